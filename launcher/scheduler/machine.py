@@ -83,6 +83,16 @@ class Scheduler:
     def awaited_models(self) -> set[str]:
         return {ticket.model for ticket in self._queue.values()}
 
+    def place_in_line(self, model: str) -> int | None:
+        """Among the models that wait for a load, from 1. None once its load has begun."""
+        awaited = dict.fromkeys(ticket.model for ticket in self._queue.values())
+        line = [each for each in awaited if each not in self._launches]
+        return line.index(model) + 1 if model in line else None
+
+    def would_evict(self, model: str) -> bool:
+        staying = (it.model for it in self._launches.values() if not it.retired)
+        return bool(self._victims(model, {*staying, *self.awaited_models()}))
+
     # Recording facts
 
     def _record(self, event: events.Event) -> None:
@@ -133,7 +143,19 @@ class Scheduler:
         if refusal := self._refusal(ticket.model):
             self._effects.append(Reject(ticket.id, ticket.model, refusal))
         else:
-            self._queue[ticket.id] = ticket
+            self._enqueue(ticket)
+
+    def _enqueue(self, ticket: _Ticket) -> None:
+        """It passes those of lower priority, unless one has waited `max_wait` for a load."""
+        priority, passed = self._rules.models[ticket.model].priority, []
+        for other in reversed(self._queue.values()):
+            is_owed_a_load = self._is_overdue(other) and other.model not in self._launches
+            if self._rules.models[other.model].priority >= priority or is_owed_a_load:
+                break
+            passed.append(other.id)
+        self._queue[ticket.id] = ticket
+        for other_id in reversed(passed):
+            self._queue[other_id] = self._queue.pop(other_id)
 
     def _refusal(self, model: str) -> Refusal | None:
         if self._shutdown_by is not None:
@@ -215,7 +237,7 @@ class Scheduler:
                 continue
             overdue = {it.model for it in self._queue.values() if self._is_overdue(it)}
             rivals = (model for model in overdue if self._now >= self._backoff.until(model))
-            if any(launch.model in self._victims(it, self._launches.keys()) for it in rivals):
+            if any(launch.model in self._in_the_way(it) for it in rivals):
                 for ticket in backlog:
                     self._queue[ticket.id] = self._queue.pop(ticket.id)  # to the back
 
@@ -229,7 +251,7 @@ class Scheduler:
             if model in unavailable or self._now < self._backoff.until(model):
                 continue
             launch = self._launches.get(model)
-            victims = self._victims(model, self._launches.keys())
+            victims = self._in_the_way(model)
             if launch and launch.state in SERVING and not (victims or model in yielding):
                 if self._has_room(launch, ticket):
                     self._grant(ticket, launch)
@@ -244,6 +266,14 @@ class Scheduler:
             ahead.add(model)
             unavailable.add(model)
         return yielding
+
+    def _in_the_way(self, model: str) -> Set[str]:
+        """Those to evict. If the ones that are already leaving will do, only those."""
+        leaving = {it.model for it in self._launches.values() if it.state == State.STOPPING}
+        victims = self._victims(model, self._launches.keys() - leaving)
+        if victims or not leaving:
+            return victims
+        return leaving if self._victims(model, self._launches.keys()) else set()
 
     def _victims(self, model: str, resident: Set[str]) -> Set[str]:
         return self._rules.policy(model, resident - {model})

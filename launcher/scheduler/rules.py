@@ -12,6 +12,7 @@ class ModelRules:
     ttl: float = 0  # 0: never unload
     concurrency_limit: int = 0  # 0: none
     serialize: bool = False
+    priority: int = 0
 
 
 @dataclass(frozen=True)

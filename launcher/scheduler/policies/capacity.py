@@ -1,0 +1,45 @@
+"""Each model takes a declared amount from some pools, and as many run as the pools can hold."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Tenant:
+    amounts: Mapping[str, int] = field(default_factory=dict)  # by pool
+    evict_cost: float = 0
+
+
+@dataclass(frozen=True)
+class Capacity:
+    pools: Mapping[str, int]
+    tenants: Mapping[str, Tenant]
+
+    def __call__(self, wanted: str, resident: Set[str]) -> Set[str]:
+        # A reload has removed these, so their size is no longer known.
+        strangers = {model for model in resident if model not in self.tenants}
+        others = {model: self.tenants[model] for model in resident - strangers}
+        everyone = [self.tenants[wanted], *others.values()]
+        shortfall = {
+            pool: sum(tenant.amounts.get(pool, 0) for tenant in everyone) - size
+            for pool, size in self.pools.items()
+        }
+        return strangers | cheapest_relief(shortfall, others)
+
+
+def cheapest_relief(shortfall: Mapping[str, int], tenants: Mapping[str, Tenant]) -> set[str]:
+    """Those to evict: by lowest cost, then fewest, then id. Failing that, all who would help."""
+    pools = [pool for pool, missing in shortfall.items() if missing > 0]
+    useful = [it for it in sorted(tenants) if any(tenants[it].amounts.get(pool) for pool in pools)]
+    # Of all the choices that leave the same amounts missing, only the best can lead to the answer.
+    best: dict[tuple[int, ...], tuple[float, int, tuple[str, ...]]] = {
+        tuple(shortfall[pool] for pool in pools): (0, 0, ())
+    }
+    for model in useful:
+        freed = [tenants[model].amounts.get(pool, 0) for pool in pools]
+        for missing, (cost, count, chosen) in list(best.items()):
+            left = tuple(max(0, gap - gain) for gap, gain in zip(missing, freed, strict=True))
+            choice = cost + tenants[model].evict_cost, count + 1, (*chosen, model)
+            best[left] = min(choice, best.get(left, choice))
+    enough = best.get((0,) * len(pools))
+    return set(enough[2] if enough else useful)
