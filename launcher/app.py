@@ -6,22 +6,26 @@ import logging
 import os
 import resource
 import signal
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from launcher import logs, paths, systemd
+from launcher.activity.history import History
 from launcher.backends.builds import Inspector
 from launcher.catalog import builder
 from launcher.catalog.entries import Catalog
 from launcher.config import loader
 from launcher.config.files import Source
+from launcher.config.schema import Settings
 from launcher.errors import LauncherError
 from launcher.llama.verdicts import VerdictStore
 from launcher.process import ledger, ports
 from launcher.router import application, upstream
-from launcher.router.pipeline import Pipeline
+from launcher.router.parts import Parts
+from launcher.router.tls import Certificate
 from launcher.supervisor.launch import Services
 from launcher.supervisor.supervisor import Supervisor
 
@@ -37,6 +41,7 @@ class Options:
     # The launcher's own, then any on which it passes for Ollama. An empty host is every interface.
     addresses: Sequence[tuple[str, int]]
     watch: bool = False
+    certificate: Certificate | None = None  # for the launcher's own address
     quiet: bool = False  # log nothing, for a command that has output of its own
 
 
@@ -44,7 +49,9 @@ class App:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._inspector = Inspector()
-        self._mask = logs.Masker()
+        self._journal = logs.Journal()
+        self._history = History()
+        self._preloading: asyncio.Task[None] | None = None
         self._reload_asked = asyncio.Event()
         self._stop_asked = asyncio.Event()
         self._reloading = asyncio.Lock()
@@ -57,6 +64,7 @@ class App:
             loop.add_signal_handler(number, self._stop_asked.set)
         async with self.listening(), asyncio.TaskGroup() as group:
             systemd.ready(self._status())
+            self._preload(may_evict=True)
             chores = [self._reload_when_asked(), self._retry_backends()]
             chores += [self._watch()] if self._options.watch else []
             tasks = [group.create_task(chore) for chore in chores]
@@ -70,31 +78,35 @@ class App:
         """Serves until the block ends. Gives the URL and the API keys."""
         _raise_open_file_limit()
         self._stamp = self._options.source.stamp()
-        catalog = await self._load()
+        certificate = self._options.certificate
+        tls = certificate.load() if certificate else None
         ledger_dir = paths.state_dir() / "launches"
-        await asyncio.to_thread(ledger.sweep, ledger_dir)
 
         async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._history.close)
+            catalog = await self._load()
+            await asyncio.to_thread(ledger.sweep, ledger_dir)
             session = await stack.enter_async_context(upstream.new_session())
             verdicts = VerdictStore(paths.cache_dir() / "verdicts")
-            services = Services(session, verdicts, ledger_dir, self._mask)
+            services = Services(session, verdicts, ledger_dir, self._journal.mask)
             self._supervisor = Supervisor(catalog, services)
-            pipeline = Pipeline(self._supervisor, session)
+            self._parts = Parts(self._supervisor, session, self._history, self._journal)
+            stack.callback(self._parts.close)
             sites = []
             for index, (host, port) in enumerate(self._options.addresses):
-                runner = application.new_runner(
-                    self._supervisor, session, pipeline, self._mask, as_ollama=index > 0
-                )
+                runner = application.new_runner(self._parts, as_ollama=index > 0)
                 await runner.setup()
                 stack.push_async_callback(runner.cleanup)
-                sites.append(await self._listen(runner, host, port))
+                sites.append(await self._listen(runner, host, port, None if index else tls))
             stack.push_async_callback(self._shut_down)
             for site in sites:
                 stack.push_async_callback(site.stop)
             yield sites[0].name, catalog.settings.api_keys
 
-    async def _listen(self, runner: web.AppRunner, host: str, port: int) -> web.TCPSite:
-        site = web.TCPSite(runner, host or None, port, backlog=1024)
+    async def _listen(
+        self, runner: web.AppRunner, host: str, port: int, tls: ssl.SSLContext | None
+    ) -> web.TCPSite:
+        site = web.TCPSite(runner, host or None, port, backlog=1024, ssl_context=tls)
         try:
             await site.start()
         except OSError as error:
@@ -106,6 +118,9 @@ class App:
     async def _shut_down(self) -> None:
         log.info("shutting down; a second signal cuts running requests")
         self._stop_asked.clear()
+        self._parts.close()
+        if self._preloading:
+            self._preloading.cancel()
         drained = asyncio.create_task(self._supervisor.shut_down(SHUTDOWN_GRACE))
         impatient = asyncio.create_task(self._stop_asked.wait())
         await asyncio.wait([drained, impatient], return_when=asyncio.FIRST_COMPLETED)
@@ -116,10 +131,17 @@ class App:
         self._inspector.forget_failures()
         config = await asyncio.to_thread(loader.load, self._options.source, os.environ)
         catalog = await asyncio.to_thread(builder.build, config, self._inspector)
+        settings = config.settings
+        # A launcher that was started for one question keeps out of the service's file.
+        await self._history.configure(Settings() if self._options.quiet else settings)
         self._config = config
-        self._mask.learn(catalog.secrets)
-        sources = "none" if self._options.quiet else config.settings.log_to_stdout
-        logs.configure(self._mask, config.settings.log_level, sources)
+        self._journal.mask.learn(catalog.secrets)
+        self._journal.configure(
+            settings.log_level,
+            settings.log_to_stdout,
+            settings.log_time_format,
+            prints=not self._options.quiet,
+        )
         for warning in catalog.warnings:
             log.warning("%s", warning)
         for error in catalog.errors:
@@ -144,14 +166,28 @@ class App:
     async def _reload(self) -> str:
         """Returns the status to show."""
         try:
-            self._supervisor.configure(await self._load())
+            self._parts.configure(await self._load())
         except Exception as error:  # whatever a file holds, the old config must go on serving
             log.error("reload failed, so the old config stays")
             for line in str(error).splitlines():
                 log.error("%s", line)
             return f"{self._status()}; the last reload failed"
+        self._renew_certificate()
+        self._preload(may_evict=False)
         log.info("config reloaded")
         return self._status()
+
+    def _renew_certificate(self) -> None:
+        try:
+            if self._options.certificate:
+                self._options.certificate.load()
+        except LauncherError as error:
+            log.error("the old certificate stays: %s", error)
+
+    def _preload(self, may_evict: bool) -> None:
+        if self._preloading:
+            self._preloading.cancel()
+        self._preloading = asyncio.create_task(self._supervisor.preload(may_evict))
 
     async def _watch(self) -> None:
         previous = self._stamp
@@ -174,6 +210,7 @@ class App:
                     if found := before - _unavailable(catalog):
                         log.info("found a backend for %s", ", ".join(sorted(found)))
                         self._supervisor.configure(catalog)
+                        self._preload(may_evict=False)
 
     def _status(self) -> str:
         return f"{len(self._supervisor.catalog.entries)} models configured"

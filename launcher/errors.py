@@ -27,6 +27,15 @@ class ApiError(LauncherError):
         self.details = details or {}
 
 
+def is_the_servers_fault(status: int) -> bool:
+    """If so, another server might do better."""
+    return status >= 500 or status == 429
+
+
+def too_many_requests() -> ApiError:
+    return ApiError(429, "concurrency_limit", "Too many requests")
+
+
 def bad_field(field: str, complaint: str) -> ApiError:
     return ApiError(400, "bad_request", f"{field}: {complaint}", param=field)
 

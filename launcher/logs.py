@@ -1,15 +1,42 @@
-"""The log: one line for each record, on stdout, with every known secret masked."""
+"""The log: one line for each record, with every known secret masked.
 
+Lines go to stdout, to a bounded history, and to whoever follows them over HTTP.
+"""
+
+import contextlib
 import logging
 import re
 import sys
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import NamedTuple
 
-UPSTREAM = "launcher.upstream"  # the logger of the servers' own output
+from launcher.notices import Notices
+
+UPSTREAM = "launcher.upstream"  # the logger of the servers' output; its records have a `model`
+HISTORY = 100 << 10  # characters, for each source and each model
 MASK = "[REDACTED]"
 _LEVELS = {"debug": logging.DEBUG, "warn": logging.WARNING, "error": logging.ERROR}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _SHORT_SECRET = 8
+_TIME_FORMATS = {  # Go's names
+    "ansic": "%a %b %e %T %Y",
+    "unixdate": "%a %b %e %T %Z %Y",
+    "rubydate": "%a %b %d %T %z %Y",
+    "rfc822": "%d %b %y %R %Z",
+    "rfc822z": "%d %b %y %R %z",
+    "rfc850": "%A, %d-%b-%y %T %Z",
+    "rfc1123": "%a, %d %b %Y %T %Z",
+    "rfc1123z": "%a, %d %b %Y %T %z",
+    "rfc3339": "%FT%T%:z",
+    "rfc3339nano": "%FT%T.%f%:z",
+    "kitchen": "%-I:%M%p",
+    "stamp": "%b %e %T",
+    "stampmilli": "%b %e %T.%3f",
+    "stampmicro": "%b %e %T.%f",
+    "stampnano": "%b %e %T.%f000",
+}
 
 
 class Masker:
@@ -32,25 +59,92 @@ class Masker:
         return self._pattern.sub(MASK, text) if self._pattern else text
 
 
-class _Formatter(logging.Formatter):
-    def __init__(self, mask: Masker) -> None:
+class Line(NamedTuple):
+    text: str  # masked, and with its line break
+    model: str | None  # whose server wrote it; None for the launcher's own
+
+    @property
+    def source(self) -> str:
+        return "proxy" if self.model is None else "upstream"
+
+
+class _History:
+    def __init__(self) -> None:
+        self._lines: deque[str] = deque()
+        self._size = 0
+
+    def add(self, text: str) -> None:
+        self._lines.append(text)
+        self._size += len(text)
+        while self._size > HISTORY and len(self._lines) > 1:
+            self._size -= len(self._lines.popleft())
+
+    def __str__(self) -> str:
+        return "".join(self._lines)
+
+
+class Journal(logging.Handler):
+    """Takes every record, from any thread."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self._mask = mask
+        self.mask = Masker()
+        self.lines: Notices[Line] = Notices()
+        self.shown: Collection[str] = ()  # the sources that logToStdout selects
+        self._prints = False
+        self._time_format = ""
+        self._of_sources = {name: _History() for name in ("proxy", "upstream", "shown")}
+        self._of_models: defaultdict[str, _History] = defaultdict(_History)
 
-    def format(self, record: logging.LogRecord) -> str:
-        # Escaped, so that a client's text cannot pass for a line of its own.
-        text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], self._mask(record.getMessage()))
+    def configure(self, level: str, sources: str, time_format: str, prints: bool = True) -> None:
+        """The first three are the config's logLevel, logToStdout and logTimeFormat."""
+        self.shown = ("proxy", "upstream") if sources == "both" else (sources,)
+        self._prints = prints
+        self._time_format = _TIME_FORMATS.get(time_format.lower(), "")
+        logging.basicConfig(level=logging.WARNING, handlers=[self], force=True)
+        logging.getLogger("launcher").setLevel(_LEVELS.get(level.lower(), logging.INFO))
+        logging.getLogger(UPSTREAM).setLevel(logging.INFO)
+
+    def history(self, source: str) -> str:
+        """Of `proxy`, `upstream`, or `shown`."""
+        return str(self._of_sources[source])
+
+    def history_of(self, model: str) -> str:
+        return str(self._of_models.get(model, ""))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self._harmless(record.getMessage())
         if record.exc_info:
-            text += "\n" + self._mask(self.formatException(record.exc_info))
-        return f"[{'WARN' if record.levelno == logging.WARNING else record.levelname}] {text}"
+            text += "\n" + self.mask(logging.Formatter().formatException(record.exc_info))
+        level = "WARN" if record.levelno == logging.WARNING else record.levelname
+        stamp = _stamp(self._time_format, record.created) if self._time_format else ""
+        model = getattr(record, "model", None)
+        if model is None:
+            printed = f"{stamp}[{level}] {text}\n"
+            line = Line(printed, None)
+        else:
+            printed = f"{stamp}[{level}] {self._harmless(model)}: {text}\n"
+            line = Line(f"{text}\n", model)
+            self._of_models[model].add(line.text)
+        self._of_sources[line.source].add(line.text)
+        if line.source in self.shown:
+            self._of_sources["shown"].add(line.text)
+            if self._prints:
+                self._print(printed)
+        self.lines.send(line)
+
+    def _harmless(self, text: str) -> str:
+        # Escaped, so that a client's text cannot pass for a line of its own.
+        return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], self.mask(text))
+
+    def _print(self, text: str) -> None:
+        with contextlib.suppress(OSError, ValueError):  # a closed stdout must not stop the service
+            sys.stdout.buffer.write(text.encode(errors="replace"))
+            sys.stdout.buffer.flush()
 
 
-def configure(mask: Masker, level: str, sources: str) -> None:
-    """`level` and `sources` are the config's logLevel and logToStdout."""
-    handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(_Formatter(mask))
-    shown = {True: sources in ("upstream", "both"), False: sources in ("proxy", "both")}
-    handler.addFilter(lambda record: shown[record.name == UPSTREAM])
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("launcher").setLevel(_LEVELS.get(level.lower(), logging.INFO))
-    logging.getLogger(UPSTREAM).setLevel(logging.INFO)
+def _stamp(layout: str, when: float) -> str:
+    moment = datetime.fromtimestamp(when).astimezone()
+    offset = moment.isoformat()[-6:].replace("+00:00", "Z")
+    layout = layout.replace("%:z", offset).replace("%3f", f"{moment.microsecond // 1000:03}")
+    return f"{moment.strftime(layout)} "

@@ -52,12 +52,16 @@ def test_every_request_keeps_its_markers_on_every_template(corpus, server, half)
 def test_real_configs_give_the_commands_that_llama_swap_gives(corpus):
     env = {"HOME": "/home/user", "USERHOME": "/home/user", "OPENROUTER_API_KEY": "key"}
     files = sorted(corpus.glob("configs/*.yaml"))
-    assert files
+    assert len(files) >= 9
     for file in files:
         expected = json.loads(file.with_suffix(".expected.json").read_text())["models"]
-        models = json.loads(run("check", "-config", file, "--json", env=env).stdout)["models"]
+        checked = run("check", "-config", file, "--json", env=env)
+        assert checked.returncode == 0, checked.stderr
+        models = json.loads(checked.stdout)["models"]
+        for model in (*models.values(), *expected.values()):
+            model["aliases"].sort()
         assert models.keys() == expected.keys()
-        for field in ("argv", "proxy", "env", "ttl"):
+        for field in ("argv", "proxy", "env", "aliases", "ttl"):
             assert {k: v[field] for k, v in models.items()} == {
                 k: v[field] for k, v in expected.items()
             }, file.name

@@ -1,71 +1,84 @@
-"""A record of each inference request, in memory, in the shape of llama-swap's activity rows."""
+"""What is known of one request, from its arrival until its reply has gone out."""
 
-import itertools
+import re
 import time
-from collections import deque
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from launcher.chat.replies import Usage
+from launcher.activity.usage import Tally
 from launcher.chat.types import Json
+from launcher.logs import MASK
 
-KEPT = 1000
 CLIENT_LEFT = 499
-_UNKNOWN = -1
+_CREDENTIAL = re.compile(r"auth|cookie|key|secret|password|token$|jwt|assertion", re.IGNORECASE)
 
 
-@dataclass
+@dataclass(eq=False)
 class Record:
     """Filled in as its request goes along."""
 
     model: str
+    method: str
     path: str
+    remote: str
+    request_headers: Mapping[str, str]
+    request_body: bytes
+    is_inference: bool = True
+    id: int = 0  # among the requests in flight; its row gets another
     status: int = CLIENT_LEFT
-    content_type: str = ""
     error: str = ""
-    counts: Json = field(default_factory=dict)  # the reply's `usage` and `timings`
+    reply_headers: Mapping[str, str] = field(default_factory=dict)
+    reply_size: int = 0
+    reply_pieces: list[bytes] = field(default_factory=list)  # whole only if `is_captured`
+    capture_room: int = 0  # bytes of the reply that may be kept
+    tally: Tally = field(default_factory=Tally)
     notes: dict[str, list[str]] = field(default_factory=dict)  # fixups, and what was dropped
+    arrived: float = field(default_factory=time.time)
     began: float = field(default_factory=time.monotonic)
 
-    def count(self, reply: Json) -> None:
-        self.counts |= {k: reply[k] for k in ("usage", "timings") if isinstance(reply.get(k), dict)}
+    def sent(self, data: bytes) -> None:
+        self.reply_size += len(data)
+        if self.reply_size <= self.capture_room:
+            self.reply_pieces.append(data)
 
+    @property
+    def is_captured(self) -> bool:
+        return self.reply_size <= self.capture_room
 
-class Activity:
-    def __init__(self) -> None:
-        self._rows: deque[Json] = deque(maxlen=KEPT)
-        self._ids = itertools.count(1)
+    @property
+    def elapsed_ms(self) -> int:
+        return round((time.monotonic() - self.began) * 1000)
 
-    def add(self, record: Record) -> None:
-        row = {
-            "id": next(self._ids),
-            "timestamp": datetime.now(UTC).isoformat(timespec="seconds"),
-            "model": record.model,
-            "req_path": record.path,
-            "resp_content_type": record.content_type,
-            "resp_status_code": record.status,
-            "tokens": _tokens(record.counts),
-            "duration_ms": round((time.monotonic() - record.began) * 1000),
-            "has_capture": False,
+    def metadata(self) -> dict[str, str]:
+        return {name: ", ".join(items)[:2000] for name, items in self.notes.items() if items}
+
+    def in_flight(self) -> Json:
+        """As llama-swap's `inflight` event has it."""
+        metadata = self.metadata()
+        return {
+            "id": str(self.id),
+            "timestamp": timestamp(self.arrived),
+            "model": self.model,
+            "req_path": self.path,
+            "method": self.method,
+            "req_headers": redacted(self.request_headers),
+            "remote_ip": self.remote,
+            "resp_headers": redacted(self.reply_headers),
+            "resp_bytes": self.reply_size,
+            "elapsed_ms": self.elapsed_ms,
+            **({"metadata": metadata} if metadata else {}),
         }
-        metadata = {name: ", ".join(items)[:2000] for name, items in record.notes.items() if items}
-        optional = {"error_msg": record.error[:2000], "metadata": metadata}
-        self._rows.append(row | {key: value for key, value in optional.items() if value})
-
-    def newest_first(self, models: Collection[str]) -> list[Json]:
-        return [row for row in reversed(self._rows) if not models or row["model"] in models]
 
 
-def _tokens(counts: Json) -> Json:
-    usage, timings = Usage.of(counts) or Usage(), counts.get("timings", {})
-    unknown = _UNKNOWN if counts else 0
-    return {
-        "cache_tokens": usage.cached if timings or usage.cached else unknown,
-        "draft_tokens": timings.get("draft_n", unknown),
-        "draft_acc_tokens": timings.get("draft_n_accepted", unknown),
-        "input_tokens": timings.get("prompt_n", usage.prompt),
-        "output_tokens": usage.generated,
-        "prompt_per_second": timings.get("prompt_per_second", unknown),
-        "tokens_per_second": timings.get("predicted_per_second", unknown),
-    }
+def is_credential(name: str) -> bool:
+    """Of a header or a query parameter."""
+    return bool(_CREDENTIAL.search(name))
+
+
+def redacted(headers: Mapping[str, str]) -> dict[str, str]:
+    return {str(name): MASK if is_credential(name) else value for name, value in headers.items()}
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from launcher.backends import builds
 from launcher.backends.selection import Choice, NoBuildError, NoDeviceError, Selector
-from launcher.catalog import preflight, specs
+from launcher.catalog import policy, preflight, specs
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
 from launcher.config.loader import Config
-from launcher.config.problems import ConfigError, KeyPath, Problem, nearest
+from launcher.config.problems import ConfigError, KeyPath, Problem, suggest
+from launcher.config.schema import Served
 from launcher.fixups import registry
 from launcher.fixups.replies import registry as reply_registry
 from launcher.llama import arguments
@@ -36,12 +37,13 @@ class _Builder:
 
     def catalog(self) -> Catalog:
         entries = {model_id: self._entry(model_id) for model_id in sorted(self._settings.models)}
-        aliases = {alias: entry for entry in entries.values() for alias in entry.config.aliases}
         secrets = {secret for entry in entries.values() for secret in _secrets(entry.spec)}
+        secrets |= {peer.api_key for peer in self._settings.peers.values()}
         return Catalog(
             self._settings,
             entries,
-            aliases | entries,
+            {name: entries[owner] for name, owner in self._settings.owners.items()},
+            policy.build(self._config),
             frozenset([*self._settings.api_keys, *secrets]),
             tuple(self._warnings),
             tuple(dict.fromkeys(self._errors)),
@@ -75,8 +77,9 @@ class _Builder:
         backend = model.backend or self._settings.backend
         inherits = not model.backend and "backend" in self._settings.model_fields_set
         key: KeyPath = ("backend",) if inherits else ("models", model_id, "backend")
+        own_devices = [name for name in model.devices if not specs.is_remote_device(name)]
         try:
-            choice = self._selector.choose(backend, model.devices, model.env)
+            choice = self._selector.choose(backend, own_devices, model.env)
         except NoBuildError as error:
             self._warn_once(key, str(error))
             return Choice(error.binary, tuple(model.env), None, tuple(model.devices)), str(error)
@@ -86,7 +89,8 @@ class _Builder:
             return Choice(builds.BINARY, tuple(model.env), None, tuple(model.devices)), str(error)
 
         declared = self._settings.backends.get(backend)
-        if choice.kind == "cpu" and backend != "cpu" and not (declared and declared.kind):
+        is_meant = backend == "cpu" or model.rpc or (declared and declared.kind)
+        if choice.kind == "cpu" and not is_meant:
             mend = f"backends.{backend}.kind" if declared else "backend"
             text = (
                 f"{backend} found no GPU and runs on the CPU; '{mend}: cpu' says that you mean to"
@@ -102,12 +106,13 @@ class _Builder:
 
 def _unknown_fixups(config: Config) -> Iterator[Problem]:
     known = (*registry.NAMES, *reply_registry.NAMES)
-    for model_id, model in config.settings.models.items():
-        for name in (*model.fixups.add, *model.fixups.skip):
-            if name not in known:
-                close = nearest(name, known)
-                mend = f"did you mean {close}?" if close else "docs/fixups.md lists them"
-                yield config.problem(("models", model_id, "fixups"), f"no fixup {name!r}; {mend}")
+    for section in ("models", "peers"):
+        owners: dict[str, Served] = getattr(config.settings, section)
+        for owner, served in owners.items():
+            for name in (*served.fixups.add, *served.fixups.skip):
+                if name not in known:
+                    mend = suggest(name, known, "docs/fixups.md lists them")
+                    yield config.problem((section, owner, "fixups"), f"no fixup {name!r}; {mend}")
 
 
 def _secrets(spec: LaunchSpec) -> Iterator[str]:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from launcher.config.macros import PORT
 from launcher.config.problems import Problem
-from launcher.config.schema import BackendKind, Model, Settings
+from launcher.config.schema import COMFYUI, BackendKind, Model, Settings
 from launcher.errors import ApiError
 from launcher.process.command import Command
+from launcher.scheduler.eviction import Policy
 
 WILDCARD = "*"
+LATEST = ":latest"  # Ollama's clients add it
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class LaunchSpec:
     check_endpoint: str | None
     external_server: bool = False  # what answers at `proxy` is not the command's own process
     unpinned_gpus: BackendKind | None = None  # a kind that the command needs but does not name
+    rpc_servers: tuple[str, ...] = ()  # HOST:PORT
 
     @property
     def must_listen(self) -> bool:
@@ -51,12 +54,21 @@ class Entry:
     stop_timeout: float
     unavailable: str = ""  # why its backend cannot run it
 
+    @property
+    def aliases(self) -> list[str]:
+        return self.config.other_names(self.id)
+
+    @property
+    def ignores_websockets(self) -> bool:
+        return self.config.compat.ignore_websockets or self.id == COMFYUI
+
 
 @dataclass(frozen=True)
 class Catalog:
     settings: Settings
     entries: Mapping[str, Entry]
     names: Mapping[str, Entry]  # ids and aliases
+    policy: Policy
     secrets: frozenset[str]
     warnings: tuple[Problem, ...]
     errors: tuple[Problem, ...]  # each keeps one model from starting
@@ -70,28 +82,22 @@ class Catalog:
         return replace(self, entries=entries, names=names)
 
     def resolve(self, name: str) -> Entry:
-        entry = self._find(name)
-        if entry is None:
-            listed = (it for it, entry in self.names.items() if not entry.config.unlisted)
-            raise unknown_model(name, [it for it in listed if WILDCARD not in it])
-        return entry
+        known = self.loosely(name)
+        if known is None:
+            raise unknown_model(name, self.listed_names())
+        return self.names[known]
 
-    def route(self, asked: object) -> Entry:
-        """For a request's `model`. `defaultModel` stands in if it is absent or unknown."""
-        name = asked if isinstance(asked, str) else ""
-        if self.settings.default_model:
-            return self._find(name) or self.names[self.settings.default_model]
-        if not name:
-            message = "no model id could be identified; set 'model' to a name from /v1/models"
-            raise ApiError(404, "not_found", message, param="model")
-        return self.resolve(name)
+    def loosely(self, name: str) -> str | None:
+        """The id or alias that `name` is: exactly, with `:latest`, or by a wildcard."""
+        for exact in (name, name.removesuffix(LATEST)):
+            if exact in self.names:
+                return exact
+        patterns = (it for it in self.names if name and WILDCARD in it and _matches(it, name))
+        return max(patterns, key=lambda it: len(it.replace(WILDCARD, "")), default=None)
 
-    def _find(self, name: str) -> Entry | None:
-        if exact := self.names.get(name) or self.names.get(name.removesuffix(":latest")):
-            return exact
-        patterns = (it for it in self.names if WILDCARD in it and _matches(it, name))
-        most_specific = max(patterns, key=lambda it: len(it.replace(WILDCARD, "")), default=None)
-        return self.names[most_specific] if name and most_specific else None
+    def listed_names(self) -> list[str]:
+        shown = (name for name, entry in self.names.items() if not entry.config.unlisted)
+        return [name for name in shown if WILDCARD not in name]
 
 
 def _matches(pattern: str, name: str) -> bool:

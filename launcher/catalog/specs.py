@@ -15,7 +15,6 @@ from launcher.process.command import Command
 
 # llama-swap has no other way to name a server that something else keeps running.
 _IDLE_COMMAND = re.compile(r"(\S*sh -c )?\S*(sleep \w+|tail -f /dev/null)")
-_USER_INFO = re.compile(r"(?<=://)[^/]*@")  # llama-swap ignores it too
 
 
 def from_cmd(model: Model) -> LaunchSpec:
@@ -23,9 +22,10 @@ def from_cmd(model: Model) -> LaunchSpec:
     idles = bool(_IDLE_COMMAND.fullmatch(" ".join(words)))
     return LaunchSpec(
         _command(model, words, model.env),
-        _proxy(model, f"http://localhost:{PORT}"),
+        model.proxy or f"http://localhost:{PORT}",
         _check_endpoint(model, is_llama=bool(arguments.own_part(words))),
         external_server=model.external_server or idles,
+        rpc_servers=_rpc_servers(model, words),
     )
 
 
@@ -40,20 +40,38 @@ def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
     if not any(arguments.values(flags, "-a", "--alias")):
         words += "--alias", model_id
     pinned_by_flag = any(arguments.values(flags, "-dev", "--device"))
-    if choice.devices and not pinned_by_flag:
-        words += "--device", ",".join(choice.devices)
-    pinned = pinned_by_flag or choice.devices or choice.kind == "cpu"
+    if model.rpc:  # before --device, which may name what it adds
+        words += "--rpc", ",".join(model.rpc)
+    rpc_servers = _rpc_servers(model, flags)
+    devices = _with_remote_devices(model, choice) if rpc_servers else choice.devices
+    if devices and not pinned_by_flag:
+        words += "--device", ",".join(devices)
+    pinned = pinned_by_flag or devices or choice.kind == "cpu"
     prefix = next(arguments.values(flags, "--api-prefix"), "")
     return LaunchSpec(
         _command(model, words + flags, choice.env),
-        _proxy(model, f"http://127.0.0.1:{PORT}{prefix}"),
+        model.proxy or f"http://127.0.0.1:{PORT}{prefix}".rstrip("/"),
         _check_endpoint(model, is_llama=True),
         unpinned_gpus=None if pinned else choice.kind,
+        rpc_servers=rpc_servers,
     )
 
 
-def _proxy(model: Model, default: str) -> str:
-    return _USER_INFO.sub("", model.proxy or default, count=1).rstrip("/")
+def is_remote_device(name: str) -> bool:
+    return name.upper().startswith("RPC")
+
+
+def _with_remote_devices(model: Model, choice: Choice) -> tuple[str, ...]:
+    """--device shuts out all that it does not name, and only the user knows the remote names."""
+    spelled = {name.lower(): name for name in choice.devices}
+    return tuple(spelled.get(name.lower(), name) for name in model.devices)
+
+
+def _rpc_servers(model: Model, words: Sequence[str]) -> tuple[str, ...]:
+    # In a container, the names in a command may mean other hosts than they do here.
+    own = arguments.own_part(words) if model.cmd else words
+    written = (each for value in arguments.values(own, "--rpc") for each in value.split(","))
+    return tuple(dict.fromkeys([*model.rpc, *written]))
 
 
 def _command(model: Model, words: Sequence[str], env: Sequence[str]) -> Command:

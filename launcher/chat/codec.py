@@ -6,6 +6,7 @@ a fixup can mend them.
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import orjson
@@ -13,6 +14,8 @@ import orjson
 from launcher.chat.types import Json
 
 SURROGATE = re.compile("[\ud800-\udfff]")
+_COLON = re.compile(r"\s*:\s*")
+_DECODER = json.JSONDecoder()
 
 
 def loads(data: bytes | str) -> Any:
@@ -40,6 +43,33 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+def patch(original: bytes, before: Json, after: Json) -> bytes:
+    """`after` as JSON, in which each field that is still `before`'s keeps its original bytes."""
+    if after is before:
+        return original
+    try:
+        spellings = dict(_fields(original.decode()))
+    except (ValueError, RecursionError):  # not UTF-8, or too deep for this parser
+        return dumps(after)
+    fields = (
+        spellings[key].encode()
+        if key in before and before[key] is value
+        else dumps(key) + b":" + dumps(value)
+        for key, value in after.items()
+    )
+    return b"{" + b",".join(fields) + b"}"
+
+
+def _fields(text: str) -> Iterator[tuple[str, str]]:
+    """The name and the text of each field of an object that is known to be valid."""
+    end = 0
+    while (start := text.find('"', end)) >= 0:
+        name, end = _DECODER.raw_decode(text, start)
+        colon = _COLON.match(text, end)
+        _, end = _DECODER.raw_decode(text, colon.end() if colon else end)
+        yield name, text[start:end]
 
 
 def dumps_text(value: Any) -> str:

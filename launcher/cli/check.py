@@ -8,7 +8,7 @@ from argparse import Namespace
 
 from launcher.backends.builds import Inspector
 from launcher.catalog import builder
-from launcher.catalog.entries import Entry
+from launcher.catalog.entries import Catalog, Entry
 from launcher.chat.types import Json
 from launcher.config import loader
 from launcher.config.files import Source
@@ -16,10 +16,7 @@ from launcher.logs import Masker
 
 
 def run(arguments: Namespace) -> int:
-    config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
-    catalog = builder.build(config, Inspector())
-    mask = Masker()
-    mask.learn(catalog.secrets)
+    catalog, mask = _load(arguments)
     models = {entry.id: _describe(entry) for entry in catalog.entries.values()}
     if arguments.json:
         print(json.dumps({"models": models}, indent=2))
@@ -28,6 +25,27 @@ def run(arguments: Namespace) -> int:
             aliases = f" (also {', '.join(model['aliases'])})" if model["aliases"] else ""
             words = [*(["env", *model["env"]] if model["env"] else []), *model["argv"]]
             print(f"{model_id}{aliases}:\n  {shlex.join(map(mask, words))}")
+    return _report(catalog, mask)
+
+
+def validate(arguments: Namespace) -> int:
+    """llama-swap's `-validate`."""
+    catalog, mask = _load(arguments)
+    if not catalog.errors:
+        print(
+            f"config is valid: {len(catalog.entries)} models, {len(catalog.settings.peers)} peers"
+        )
+    return _report(catalog, mask)
+
+
+def _load(arguments: Namespace) -> tuple[Catalog, Masker]:
+    config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
+    catalog, mask = builder.build(config, Inspector()), Masker()
+    mask.learn(catalog.secrets)
+    return catalog, mask
+
+
+def _report(catalog: Catalog, mask: Masker) -> int:
     for label, problems in (("warning", catalog.warnings), ("error", catalog.errors)):
         for problem in problems:
             print(mask(f"{label}: {problem}"), file=sys.stderr)
@@ -40,6 +58,6 @@ def _describe(entry: Entry) -> Json:
         "argv": spec.command.argv,
         "proxy": spec.proxy,
         "env": spec.command.env,
-        "aliases": entry.config.aliases,
+        "aliases": entry.aliases,
         "ttl": entry.ttl,
     }

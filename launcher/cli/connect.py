@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
 from launcher.backends.builds import Inspector
 from launcher.catalog import builder
@@ -13,6 +14,7 @@ from launcher.cli import remote
 from launcher.cli.clients import CLIENTS, KEY_VARIABLE, Address
 from launcher.config import loader
 from launcher.config.files import Source
+from launcher.config.schema import Settings
 from launcher.errors import LauncherError
 from launcher.llama import arguments as llama_arguments
 
@@ -47,8 +49,18 @@ def _from_config(arguments: Namespace) -> tuple[str, int | None]:
     if catalog.settings.api_keys and not os.environ.get(KEY_VARIABLE):
         _note(f"the config has apiKeys; set {KEY_VARIABLE} to have one filled in")
     name = arguments.model or catalog.settings.default_model or _only(list(catalog.entries))
+    if name not in catalog.names and name in _other_names(catalog.settings):
+        return name, None
     sizes = llama_arguments.values(catalog.resolve(name).spec.command.argv, "-c", "--ctx-size")
     return name, next((int(size) for size in reversed([*sizes]) if size.isdecimal()), None)
+
+
+def _other_names(settings: Settings) -> Iterator[str]:
+    yield from settings.selectors
+    for profile in settings.profiles.values():
+        yield from profile.pins
+    for peer_id, peer in settings.peers.items():
+        yield from (name for model in peer.models for name in (model, f"{peer_id}/{model}"))
 
 
 def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:

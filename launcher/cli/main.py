@@ -9,8 +9,8 @@ from launcher.errors import LauncherError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser.parse(sys.argv[1:] if argv is None else argv)
     try:
+        arguments = parser.parse(sys.argv[1:] if argv is None else argv)
         return int(importlib.import_module(f"launcher.cli.{arguments.command}").run(arguments))
     except LauncherError as error:
         print(f"error: {error}", file=sys.stderr)

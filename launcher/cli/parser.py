@@ -7,6 +7,7 @@ from typing import Any
 
 from launcher import __version__
 from launcher.cli.clients import CLIENTS
+from launcher.errors import LauncherError
 
 PROGRAM = "llama-launcher"
 _INSTALLABLE = ("cuda", "rocm", "vulkan", "metal", "sycl", "cpu")
@@ -22,7 +23,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     version = f"version: {__version__} ({PROGRAM}), built at unknown"
     _flag(top, "version", action="version", version=version)
-    _serve_flags(top, default_address=":8080")
+    _serve_flags(top, default_host="")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
 
     def command(name: str, summary: str, parent: Any = commands) -> argparse.ArgumentParser:
@@ -30,7 +31,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         assert isinstance(added, argparse.ArgumentParser)
         return added
 
-    _serve_flags(command("serve", "run the router"), default_address="127.0.0.1:8080")
+    _serve_flags(command("serve", "run the router"), default_host="127.0.0.1")
 
     check = command("check", "validate the config, and print each model's command line")
     _config_flags(check)
@@ -63,8 +64,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if arguments.command not in (None, *argv[:1]):
         top.error(f"put the flags after '{arguments.command}'")
     arguments.command = arguments.command or "serve"
+    if arguments.command == "serve":
+        if bool(arguments.tls_cert_file) != bool(arguments.tls_key_file):
+            raise LauncherError("give both -tls-cert-file and -tls-key-file, or neither")
+        default_port = 8443 if arguments.tls_cert_file else 8080
+        arguments.listen = arguments.listen or (arguments.default_host, default_port)
     if arguments.command in ("serve", "check") and not (arguments.config or arguments.config_dir):
-        top.error("give -config FILE, -config-dir DIR, or both")
+        raise LauncherError("give -config FILE, -config-dir DIR, or both")
     return arguments
 
 
@@ -83,14 +89,19 @@ def _asking_flags(parser: argparse.ArgumentParser) -> None:
     _flag(parser, "json", action="store_true", help="print JSON")
 
 
-def _serve_flags(parser: argparse.ArgumentParser, default_address: str) -> None:
+def _serve_flags(parser: argparse.ArgumentParser, default_host: str) -> None:
     _config_flags(parser)
-    listen = {"type": _address, "default": default_address, "metavar": "[HOST]:PORT"}
-    _flag(parser, "listen", **listen, help="where to listen (%(default)s)")
-    second = {"type": _address, "metavar": "[HOST]:PORT"}
-    _flag(parser, "ollama-listen", **second, help="also listen here, as Ollama (its port is 11434)")
-    watch = {"type": _truth, "nargs": "?", "const": True, "default": False, "metavar": "BOOL"}
-    _flag(parser, "watch-config", **watch, help="reload when the config changes")
+    parser.set_defaults(default_host=default_host)
+    address = {"type": _address, "metavar": "[HOST]:PORT"}
+    _flag(parser, "listen", **address, help=f"where to listen ({default_host}:8080; 8443 with TLS)")
+    _flag(
+        parser, "ollama-listen", **address, help="also listen here, as Ollama (its port is 11434)"
+    )
+    _flag(parser, "tls-cert-file", metavar="FILE", help="serve HTTPS with this PEM certificate")
+    _flag(parser, "tls-key-file", metavar="FILE", help="and this key")
+    switch = {"type": _truth, "nargs": "?", "const": True, "default": False, "metavar": "BOOL"}
+    _flag(parser, "watch-config", **switch, help="reload when the config changes")
+    _flag(parser, "validate", **switch, help="check the config, and exit")
 
 
 def _address(text: str) -> tuple[str, int]:

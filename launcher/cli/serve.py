@@ -4,11 +4,17 @@ import asyncio
 from argparse import Namespace
 
 from launcher.app import App, Options
+from launcher.cli import check
 from launcher.config.files import Source
+from launcher.router.tls import Certificate
 
 
 def run(arguments: Namespace) -> int:
+    if arguments.validate:
+        return check.validate(arguments)
     source = Source(arguments.config, arguments.config_dir)
     addresses = [*filter(None, [arguments.listen, arguments.ollama_listen])]
-    asyncio.run(App(Options(source, addresses, arguments.watch_config)).run())
+    files = arguments.tls_cert_file, arguments.tls_key_file
+    certificate = Certificate(*files) if all(files) else None
+    asyncio.run(App(Options(source, addresses, arguments.watch_config, certificate)).run())
     return 0

@@ -5,10 +5,15 @@ from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from launcher.config import flags, scalars
 from launcher.config.macros import PORT
+
+_SECONDS_IN = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "\xb5s": 1e-6, "ns": 1e-9}
+_DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?)(h|ms|m|s|us|\xb5s|ns)"
+_SHORTEST_PERIOD = 5
+_USER_INFO = re.compile(r"(?<=://)[^/]*@")  # llama-swap ignores it too
 
 
 def _text(value: Any) -> str:
@@ -54,7 +59,42 @@ def _url(value: str) -> str:
         valid = False
     if value and not valid:
         raise ValueError(f"expected a URL, such as http://127.0.0.1:{PORT}")
+    return _USER_INFO.sub("", value, count=1).rstrip("/")
+
+
+def _duration(value: Any) -> float:
+    if isinstance(value, str) and re.fullmatch(f"(?:{_DURATION_PART})+", value):
+        parts = re.findall(_DURATION_PART, value)
+        value = sum(float(amount) * _SECONDS_IN[unit] for amount, unit in parts)
+    if not isinstance(value, int | float) or value < _SHORTEST_PERIOD:
+        raise ValueError(f"expected a time of at least {_SHORTEST_PERIOD}s, such as 15s or 1m30s")
     return value
+
+
+def _comma_list(value: Any) -> list[str]:
+    items = value if isinstance(value, list) else _text(value).split(",")
+    return [text for item in items if (text := _text(item).strip())]
+
+
+def _address(value: str) -> str:
+    found = re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", value)
+    if not found or not 0 < int(found[2]) <= 65535:
+        raise ValueError("expected HOST:PORT, such as 192.168.1.20:50052")
+    return value
+
+
+def _path_pattern(value: str) -> str:
+    value = value.replace(r"\z", r"\Z")  # RE2's spelling
+    try:
+        re.compile(value)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"is no regular expression: {error}") from None
+    return value
+
+
+def _written_as(*types: str) -> WithJsonSchema:
+    """For editors. Any value may also be a macro, and so a string."""
+    return WithJsonSchema({"type": ["string", *types]})
 
 
 def _without_spellings(value: Any) -> Any:
@@ -67,11 +107,28 @@ def _without_spellings(value: Any) -> Any:
     return float(value) if isinstance(value, scalars.SpelledFloat) else value
 
 
-Text = Annotated[str, BeforeValidator(_text)]
-Switch = Annotated[bool, BeforeValidator(_switch)]
-Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+Text = Annotated[str, BeforeValidator(_text), _written_as("number", "boolean", "null")]
+Switch = Annotated[bool, BeforeValidator(_switch), _written_as("boolean")]
+Number = Annotated[
+    float, BeforeValidator(_number), Field(allow_inf_nan=False), _written_as("number")
+]
 Seconds = Annotated[Number, Field(ge=0)]
-Integer = Annotated[int, BeforeValidator(lambda value: int(_number(value)))]
+Duration = Annotated[float, BeforeValidator(_duration), _written_as("number")]
+Integer = Annotated[int, BeforeValidator(lambda value: int(_number(value))), _written_as("number")]
+Whole = Annotated[Integer, Field(ge=0)]
+Count = Annotated[Integer, Field(ge=1)]
+Address = Annotated[Text, AfterValidator(_address)]
+PathPattern = Annotated[Text, AfterValidator(_path_pattern)]
+CommaList = Annotated[list[str], BeforeValidator(_comma_list), _written_as("array")]
+HeaderName = Annotated[
+    Text, AfterValidator(_matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "expected one name to an item"))
+]
+Origin = Annotated[
+    Text,
+    AfterValidator(
+        _matching(r"\*|null|[a-z][\w+.-]*://[\w.:\[\]-]+", "expected *, or scheme://host[:port]")
+    ),
+]
 Url = Annotated[Text, AfterValidator(_url)]
 Variable = Annotated[Text, AfterValidator(_matching(r"[^=]+=.*", "expected NAME=value"))]
 Variables = Annotated[
@@ -81,5 +138,6 @@ Variables = Annotated[
 ApiKey = Annotated[
     Text, AfterValidator(_matching(r"\S+", "a key cannot be empty or hold spaces; remove them"))
 ]
-Flags = Annotated[list[Text], BeforeValidator(flags.to_arguments)]
+Flags = Annotated[list[Text], BeforeValidator(flags.to_arguments), _written_as("array", "object")]
 Metadata = Annotated[dict[str, Any], BeforeValidator(_without_spellings)]
+Params = Annotated[Metadata, BeforeValidator(lambda given: {} if given is None else given)]

@@ -19,6 +19,10 @@ _MENDS = {
     "list_type": "expected a list; write [a, b], or one '- item' to a line",
     "dict_type": _MAPPING,
     "model_type": _MAPPING,
+    "missing": "is required",
+    "too_short": "cannot be empty",
+    "string_too_short": "cannot be empty",
+    "string_pattern_mismatch": "holds a character that cannot be sent in a header",
 }
 
 

@@ -104,8 +104,8 @@ def _substitute(node: Node, macros: Macros, key: KeyPath) -> Node:
         items = enumerate(node.value)
         return node.holding([_substitute(item, macros, (*key, index)) for index, item in items])
     if isinstance(node.value, dict):
-        entries = node.value.items()
-        return node.holding({name: _substitute(v, macros, (*key, name)) for name, v in entries})
+        entries = _with_expanded_keys(node, macros, key) if _has_macro_keys(key) else node.value
+        return node.holding({k: _substitute(v, macros, (*key, k)) for k, v in entries.items()})
     if not isinstance(node.value, str) or "${" not in node.value:
         return node
     text = node.value
@@ -121,6 +121,20 @@ def _substitute(node: Node, macros: Macros, key: KeyPath) -> Node:
     return node.holding(text)
 
 
+def _has_macro_keys(key: KeyPath) -> bool:
+    return key[0] == "models" and key[2:] == ("filters", "setParamsByID")
+
+
+def _with_expanded_keys(mapping: Node, macros: Macros, key: KeyPath) -> dict[str, Node]:
+    entries: dict[str, Node] = {}
+    for written, child in mapping.entries.items():
+        name = scalars.as_macro_text(_substitute(child.holding(written), macros, key).plain())
+        if name in entries:
+            raise fail(child.place, (*key, written), f"is {name!r}, as another key is; remove one")
+        entries[name] = child
+    return entries
+
+
 def _refuse_leftovers(node: Node, key: KeyPath, macros: Macros, allowed: Collection[str]) -> None:
     if isinstance(node.value, str):
         for name in _REFERENCE.findall(node.value):
@@ -131,6 +145,8 @@ def _refuse_leftovers(node: Node, key: KeyPath, macros: Macros, allowed: Collect
             _refuse_leftovers(item, (*key, index), macros, allowed)
     else:
         for name, child in node.entries.items():
+            if _has_macro_keys(key):
+                _refuse_leftovers(child.holding(name), key, macros, allowed=())
             _refuse_leftovers(child, (*key, name), macros, allowed)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from launcher.errors import LauncherError
 
 KeyPath = tuple[str | int, ...]
+Finding = tuple[KeyPath, str]  # a problem that has not been given its file and line
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     by_plain_spelling = {_plain(name): name for name in known}
     close = difflib.get_close_matches(_plain(word), by_plain_spelling, n=1, cutoff=0.65)
     return by_plain_spelling[close[0]] if close else None
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
+    close = nearest(word, known)
+    return f"did you mean {close}?" if close else otherwise
 
 
 def _plain(word: str) -> str:

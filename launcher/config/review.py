@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from launcher.config import references
 from launcher.config.macros import PORT
-from launcher.config.problems import KeyPath, nearest
-from launcher.config.schema import BACKEND_KINDS, Model, Section, Settings
-
-Finding = tuple[KeyPath, str]
+from launcher.config.problems import Finding, KeyPath, nearest, suggest
+from launcher.config.schema import BACKEND_KINDS, Model, Settings
+from launcher.config.section import Section
 
 _FLAGS_WE_SET = {
     "--port": "the launcher picks the port; remove this flag",
@@ -24,28 +24,43 @@ def errors(settings: Settings) -> Iterator[Finding]:
         elif not backend.binary and name not in BACKEND_KINDS:
             yield ("backends", name), "needs 'binary: /path/to/llama-server'"
 
-    owners: dict[str, str] = {}
     for model_id, model in settings.models.items():
         key = ("models", model_id)
         if not model_id:
             yield key, "a model needs a name"
-        for index, alias in enumerate(model.aliases):
-            if (owner := owners.setdefault(alias, model_id)) != model_id:
-                yield (*key, "aliases", index), f"{alias!r} is an alias of {owner} too; remove one"
         yield from _launch_errors(key, model)
         if model.backend and not model.cmd:
             yield from _unknown_backend((*key, "backend"), model.backend, backends)
-    names = [*settings.models, *owners]
-    if settings.default_model and settings.default_model not in names:
-        close = nearest(settings.default_model, names)
-        mend = f"did you mean {close}?" if close else "name one of the models"
-        yield ("defaultModel",), f"no model {settings.default_model!r}; {mend}"
+    cors = settings.security.cors
+    if cors.allow_credentials and cors.allows_any_origin:
+        text = "browsers refuse this for any origin; list yours in allowedOrigins"
+        yield ("security", "cors", "allowCredentials"), text
+    yield from _router_errors(settings)
+    yield from references.errors(settings)
+
+
+def _router_errors(settings: Settings) -> Iterator[Finding]:
+    older = [name for name in ("groups", "matrix") if getattr(settings, name)]
+    if len(older) > 1:
+        yield ("matrix",), "cannot stand beside groups; keep one of the two"
+    elif older and settings.routing.router.model_fields_set:
+        yield (older[0],), "cannot stand beside routing.router; move it under its settings"
+    router = settings.router
+    if router.use in ("matrix", "capacity") and not getattr(router.settings, router.use):
+        yield ("routing", "router", "use"), f"needs routing.router.settings.{router.use}"
+    elif router.use == "capacity" and router.settings.capacity:
+        pools = router.settings.capacity.pools
+        for model_id, model in settings.models.items():
+            for pool, amount in model.capacities.items():
+                key = ("models", model_id, "capacities", pool)
+                yield from references.unknown(key, "pool", pool, pools)
+                if amount > pools.get(pool, amount):
+                    yield key, f"is more than the pool's {pools[pool]}, so it could never load"
 
 
 def _unknown_backend(key: KeyPath, name: str, known: list[str]) -> Iterator[Finding]:
     if name not in known:
-        close = nearest(name, known)
-        mend = f"did you mean {close}?" if close else "add it under 'backends', or pick another."
+        mend = suggest(name, known, "add it under 'backends', or pick another.")
         yield key, f"unknown backend {name!r}; {mend} Known: {', '.join(known)}"
 
 
@@ -64,6 +79,8 @@ def _launch_errors(key: KeyPath, model: Model) -> Iterator[Finding]:
                 yield (*key, "flags"), f"{flag}: '{styles[0]}' already sets it; remove this flag"
             elif flag in ("-dev", "--device") and model.devices:
                 yield (*key, "flags"), f"{flag}: 'devices' already sets it; remove this flag"
+            elif flag == "--rpc" and model.rpc:
+                yield (*key, "flags"), f"{flag}: 'rpc' already sets it; remove this flag"
     elif not model.proxy:
         unknown = [f"{name!r}" for name in model.model_extra or {}]
         hint = f" (found {', '.join(unknown)})" if unknown else ""
@@ -72,18 +89,41 @@ def _launch_errors(key: KeyPath, model: Model) -> Iterator[Finding]:
 
 def warnings(settings: Settings) -> Iterator[Finding]:
     yield from _unused_keys((), settings)
-    if not settings.models:
+    yield from references.warnings(settings)
+    yield from _idle_router_keys(settings)
+    if not (settings.models or settings.peers):
         yield ("models",), "there are none, so every request will be refused"
     for model_id, model in settings.models.items():
         for name in ("flags", "backend", "devices"):
             if model.cmd and getattr(model, name):
                 yield ("models", model_id, name), "has no effect beside cmd; put it in the command"
+        if model.cmd and model.rpc and "--rpc" not in model.cmd:
+            yield (
+                ("models", model_id, "rpc"),
+                "is only checked beside cmd; add --rpc to the command",
+            )
+
+
+def _idle_router_keys(settings: Settings) -> Iterator[Finding]:
+    router = settings.router
+    for name, use in (("groups", "group"), ("matrix", "matrix"), ("capacity", "capacity")):
+        if getattr(router.settings, name) and router.use != use:
+            yield (*settings.router_key, name), f"has no effect without 'routing.router.use: {use}'"
+    sized = (model_id for model_id, model in settings.models.items() if model.capacities)
+    if router.use != "capacity" and (first := next(sized, None)):
+        yield (
+            ("models", first, "capacities"),
+            "has no effect without 'routing.router.use: capacity'",
+        )
 
 
 def _unused_keys(key: KeyPath, section: Section) -> Iterator[Finding]:
     for name in section.model_extra or {}:
         if name in section.inert_keys:
-            yield (*key, name), "a llama-swap key that this version does not act on"
+            yield (
+                (*key, name),
+                f"a llama-swap key that has no effect here: {section.inert_keys[name]}",
+            )
         else:
             close = nearest(name, [*section.known_keys(), *section.inert_keys])
             mend = f"; did you mean {close}?" if close else ""

@@ -1,44 +1,49 @@
 """Every key of the config, with its type and default. docs/configuration.md describes them."""
 
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import BeforeValidator, Field
 
 from launcher.config import scalars
 from launcher.config.fields import (
+    Address,
     ApiKey,
+    CommaList,
+    Count,
+    Duration,
     Flags,
+    HeaderName,
     Integer,
     Metadata,
     Number,
+    Origin,
+    Params,
+    PathPattern,
     Seconds,
     Switch,
     Text,
     Url,
     Variables,
+    Whole,
 )
+from launcher.config.routing import (
+    Group,
+    Matrix,
+    Profiles,
+    Router,
+    RouterSettings,
+    Routing,
+    Selector,
+)
+from launcher.config.section import Section
 
 BackendKind = Literal["cuda", "rocm", "metal", "sycl", "vulkan", "cpu"]
 BACKEND_KINDS: tuple[BackendKind, ...] = get_args(BackendKind)  # the best first
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="allow", frozen=True)
-
-    # Keys of llama-swap that are accepted and have no effect here.
-    inert_keys: ClassVar[tuple[str, ...]] = ()
-
-    @classmethod
-    def known_keys(cls) -> list[str]:
-        return [field.alias or name for name, field in cls.model_fields.items()]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_keeps_the_default(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return {key: value for key, value in given.items() if value is not None}
-        return {} if given is None else given
+Modality = Literal["text", "audio", "image", "video"]
+COMFYUI = "comfyui_auto"
+_NOT_REUSED = "each request has a connection of its own"
+_NO_TUNNELS = "there are no Tailcat tunnels"
 
 
 class Backend(Section):
@@ -48,10 +53,19 @@ class Backend(Section):
 
 
 class Timeouts(Section):
-    inert_keys = ("keepalive", "tlsHandshake", "expectContinue", "idleConn")
+    inert_keys: ClassVar = {
+        "keepalive": _NOT_REUSED,
+        "idleConn": _NOT_REUSED,
+        "tlsHandshake": "'connect' covers the handshake",
+        "expectContinue": "a body is sent without asking first",
+    }
 
     connect: Seconds = 30
     response_header: Seconds = 0
+
+
+class PeerTimeouts(Timeouts):
+    response_header: Seconds = 60
 
 
 class FixupChoice(Section):
@@ -73,15 +87,55 @@ def _fixup_choice(given: Any) -> Any:
     return {"auto": switch}
 
 
-class Model(Section):
-    inert_keys = ("useModelName", "filters", "sendLoadingState", "compat", "capabilities")
+class Filters(Section):
+    strip_params: CommaList = []
+    legacy_strip_params: Annotated[CommaList, Field(alias="strip_params")] = []
+    set_params: Params = {}
+    set_params_by_id: Annotated[dict[str, Params], Field(alias="setParamsByID")] = {}
 
+
+class Served(Section):
+    """What is done to a request, whether it goes to a model here or to a peer."""
+
+    inert_keys: ClassVar = {"disableKeepAlives": _NOT_REUSED, "tailcat": _NO_TUNNELS}
+
+    filters: Filters = Filters()
+    timeouts: Timeouts = Timeouts()
+    translate: Switch = False
+    fixups: Annotated[
+        FixupChoice,
+        BeforeValidator(_fixup_choice, json_schema_input_type=FixupChoice | list[str] | str | bool),
+    ] = FixupChoice()
+    reasoning_replay: Literal["full", "keep-last", "none"] = "full"
+    retries: Annotated[Integer, Field(ge=0, le=5)] = 0
+
+    @cached_property
+    def wants_chat(self) -> bool:
+        """Whether even a server that is not llama-server is to get chat completions."""
+        asks = self.translate, self.fixups.add, self.retries, self.reasoning_replay != "full"
+        return any(asks)
+
+
+class Compat(Section):
+    ignore_websockets: Switch = False
+
+
+class Capabilities(Section):
+    inputs: Annotated[list[Modality], Field(alias="in")] = []
+    outputs: Annotated[list[Modality], Field(alias="out")] = []
+    tools: Switch | None = None
+    reranker: Switch | None = None
+    context: Whole = 0
+
+
+class Model(Served):
     cmd: Text = ""
     model: Text = ""
     hf: Text = ""
     flags: Flags = []
     backend: Text = ""
     devices: list[Text] = []
+    rpc: list[Address] = []
     env: Variables = []
     cmd_stop: Text = ""
     proxy: Url = ""
@@ -93,41 +147,142 @@ class Model(Section):
     aliases: list[Text] = []
     unlisted: Switch = False
     metadata: Metadata = {}
+    capabilities: Capabilities = Capabilities()
 
     ttl: Annotated[Number, Field(ge=-1)] = -1
     health_check_timeout: Number = 0
     unload_timeout: Seconds = 0
     concurrency_limit: Integer = 0
-    timeouts: Timeouts = Timeouts()
-
-    fixups: Annotated[FixupChoice, BeforeValidator(_fixup_choice)] = FixupChoice()
-    reasoning_replay: Literal["full", "keep-last", "none"] = "full"
     serialize: Switch = False
-    retries: Annotated[Integer, Field(ge=0, le=5)] = 0
+    capacities: dict[str, Whole] = {}
+    evict_cost: Annotated[Whole, Field(alias="evict_cost")] = 0
+
+    use_model_name: Text = ""
+    send_loading_state: Switch | None = None
+    compat: Compat = Compat()
+
+    def other_names(self, own_id: str) -> list[str]:
+        variants = (name for name in self.filters.set_params_by_id if name != own_id)
+        return list(dict.fromkeys([*self.aliases, *variants]))
+
+
+class Peer(Served):
+    proxy: Annotated[Url, Field(min_length=1)]
+    models: list[Text] = []
+    api_key: Annotated[Text, Field(pattern=r"^[ -~]*$")] = ""
+    timeouts: PeerTimeouts = PeerTimeouts()
+    discover: Switch = False
+    check_endpoint: Text = "/health"
+    check_interval: Seconds = 10
+
+
+class OnStartup(Section):
+    preload: list[Text] = []
+    profile: Text = ""
+
+
+class Hooks(Section):
+    on_startup: Annotated[OnStartup, Field(alias="on_startup")] = OnStartup()
+
+
+class Upstream(Section):
+    ignore_paths: list[PathPattern] = []
+
+
+class Store(Section):
+    path: Annotated[Text, Field(min_length=1)]
+
+
+class Performance(Section):
+    disabled: Switch = False
+    every: Duration = 5
+
+
+class UiActivity(Section):
+    session_id: Annotated[list[Text], Field(alias="session_id")] = [
+        "X-Session-ID",
+        "X-Litellm-Session-Id",
+    ]
+
+
+class Ui(Section):
+    activity: UiActivity = UiActivity()
+
+
+class Cors(Section):
+    allowed_origins: list[Origin] = []
+    allow_credentials: Switch = False
+    allowed_methods: list[HeaderName] = []
+    allowed_headers: list[HeaderName] = []
+    exposed_headers: list[HeaderName] = []
+    max_age: Whole = 86400
+
+    @property
+    def allows_any_origin(self) -> bool:
+        return not self.allowed_origins or "*" in self.allowed_origins
+
+
+class Security(Section):
+    cors: Cors = Cors()
 
 
 class Settings(Section):
-    inert_keys = (
-        *("groups", "matrix", "routing", "hooks", "profiles", "selectors", "peers", "upstream"),
-        *("store", "performance", "ui", "captureBuffer", "metricsMaxInMemory", "security"),
-        *("sendLoadingState", "logRequests", "logTimeFormat", "globalConcurrencyLimit"),
-    )
+    inert_keys: ClassVar = {"logRequests": "every request is logged", "tailcat": _NO_TUNNELS}
 
     models: dict[str, Model] = {}
     macros: dict[str, Any] = {}
     backend: Text = "auto"
     backends: dict[str, Backend] = {}
+    peers: dict[str, Peer] = {}
+
+    groups: dict[str, Group] = {}
+    matrix: Matrix | None = None
+    routing: Routing = Routing()
+    profiles: Profiles = {}
+    selectors: dict[str, Selector] = {}
+    hooks: Hooks = Hooks()
+    default_model: Text = ""
 
     start_port: Annotated[Integer, Field(ge=1, le=65535)] = 5800
     health_check_timeout: Number = 120
     unload_timeout: Seconds = 10
     global_ttl: Annotated[Seconds, Field(alias="globalTTL")] = 0
-    default_model: Text = ""
     keep_alive_after: Seconds = 240
     max_wait: Seconds = 60
-    max_queue: Annotated[Integer, Field(ge=1)] = 1024
+    max_queue: Count = 1024
+    global_concurrency_limit: Whole = 0
+    send_loading_state: Switch = False
+    upstream: Upstream = Upstream()
 
     api_keys: list[ApiKey] = []
+    security: Security = Security()
     include_aliases_in_list: Switch = False
+
     log_level: Text = "info"
+    log_time_format: Text = ""
     log_to_stdout: Literal["proxy", "upstream", "both", "none"] = "proxy"
+    store: Store | None = None
+    metrics_max_in_memory: Integer = 1000
+    capture_buffer: Number = 5
+    performance: Performance = Performance()
+    ui: Ui = Ui()
+
+    @cached_property
+    def router(self) -> Router:
+        """Wherever the file has it: under `routing`, or in the older `groups` or `matrix`."""
+        if not (self.groups or self.matrix):
+            return self.routing.router
+        settings = RouterSettings.model_construct(groups=self.groups, matrix=self.matrix)
+        return Router.model_construct(use="matrix" if self.matrix else "group", settings=settings)
+
+    @property
+    def router_key(self) -> tuple[str, ...]:
+        """The path of the mapping that holds `groups` or `matrix`."""
+        return () if self.groups or self.matrix else ("routing", "router", "settings")
+
+    @cached_property
+    def owners(self) -> dict[str, str]:
+        """The model that each id and alias names."""
+        models = self.models.items()
+        aliases = {name: owner for owner, model in models for name in model.other_names(owner)}
+        return aliases | {model_id: model_id for model_id in self.models}

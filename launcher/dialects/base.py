@@ -49,3 +49,4 @@ class Dialect:
     ending: re.Pattern[bytes]  # a stream that stops without a match was cut short
     keep_alive: bytes
     stream_type: str = "text/event-stream"
+    keep_alive_opens_the_reply: bool = False  # so that no other encoder can take the stream over

@@ -1,81 +1,39 @@
-"""The route table, and what wraps every route: the key check, error bodies and the access log."""
+"""What wraps every route: CORS, the key check, error bodies and the access log."""
 
+import asyncio
 import logging
+import time
 
-import aiohttp
 from aiohttp import web
 from aiohttp.abc import AbstractAccessLogger
 from aiohttp.typedefs import Handler
 
+from launcher.activity.records import CLIENT_LEFT
 from launcher.errors import ApiError
-from launcher.logs import Masker
-from launcher.router import auth
-from launcher.router.admin import Admin
-from launcher.router.endpoints import ENDPOINTS, dialect_at
-from launcher.router.inspection import Inspection
-from launcher.router.ollama import Ollama
-from launcher.router.passthrough import Passthrough
-from launcher.router.pipeline import Pipeline
-from launcher.router.responses import error_response
-from launcher.supervisor.supervisor import Supervisor
+from launcher.router import auth, cors, routes
+from launcher.router.parts import Parts
+from launcher.router.responses import error_response, text_response
 
 MAX_BODY_MIB = 128
+_POLLED = ("/health", "/wol-health", "/metrics", "/api/performance")
+_CHANGES_SOMETHING = ("/unload", "/props", "/v1/audio/voices", "/sdapi/v1/loras")  # so no HEAD
 log = logging.getLogger(__name__)
 
 
-def new_runner(
-    supervisor: Supervisor,
-    session: aiohttp.ClientSession,
-    pipeline: Pipeline,
-    mask: Masker,
-    as_ollama: bool,
-) -> web.AppRunner:
-    """`as_ollama` decides the routes that both Ollama and llama-swap have."""
+def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
+    async def add_cors(request: web.Request, response: web.StreamResponse) -> None:
+        cors.decorate(request, response, parts.settings.security.cors)
 
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            auth.check(request, supervisor.catalog.settings.api_keys)
-            return await handler(request)
-        except ApiError as error:
-            failure = error
-        except web.HTTPRequestEntityTooLarge:
-            failure = ApiError(413, "request_too_large", f"the body is over {MAX_BODY_MIB} MiB")
-        except web.RequestPayloadError:
-            request.content.feed_eof()  # or aiohttp would try to read the rest, and log a traceback
-            failure = ApiError(400, "bad_request", "the body does not match its encoding")
-            response = error_response(failure, dialect_at(request.path))
-            response.force_close()
-            return response
-        except web.HTTPNotFound:
-            return web.Response(status=404, text="404 page not found")
-        return error_response(failure, dialect_at(request.path))
-
-    ollama = Ollama(supervisor)
-    admin, inspection = Admin(supervisor, pipeline.activity, mask), Inspection(supervisor, pipeline)
-    app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_MIB << 20)
-    app.add_routes(
-        [
-            *(web.post(path, pipeline.handle) for path in ENDPOINTS),
-            web.route("*", "/upstream/{rest:.+}", Passthrough(supervisor, session).handle),
-            web.get("/v1/models", admin.models),
-            web.get("/models", admin.models),
-            web.get("/running", admin.running),
-            web.get("/health", admin.health),
-            web.get("/wol-health", admin.health),
-            web.get("/unload", admin.unload_all, allow_head=False),
-            web.post("/api/models/unload", admin.unload_all),
-            web.post("/api/models/unload/{name:.+}", admin.unload),
-            web.get("/api/metrics/activity", admin.activity),
-            web.get("/api/probe/{name:.+}", inspection.probe),
-            web.post("/api/explain/{name:.+}", inspection.explain),
-            web.get("/api/tags", ollama.tags),
-            web.get("/api/ps", ollama.ps),
-            web.post("/api/show", ollama.show),
-            web.get("/api/version", ollama.version if as_ollama else admin.version),
-            *([web.get("/", ollama.greeting)] if as_ollama else []),
-        ]
-    )
+    app = web.Application(client_max_size=MAX_BODY_MIB << 20)
+    app.on_response_prepare.append(add_cors)
+    methods: dict[str, dict[str, routes.Route]] = {}
+    for route in routes.table(as_ollama):
+        methods.setdefault(route.path, {})[route.method] = route
+        if route.method == "GET" and route.path not in _CHANGES_SOMETHING:
+            methods[route.path]["HEAD"] = route
+    methods["/{rest:.*}"] = {}
+    for path, by_method in methods.items():
+        app.router.add_route("*", path, _guarded(parts, by_method))
     # Cancellation is how a client that leaves ends its generation and gives up its place.
     return web.AppRunner(
         app,
@@ -86,12 +44,51 @@ def new_runner(
     )
 
 
+def _guarded(parts: Parts, by_method: dict[str, routes.Route]) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        if request.method == "OPTIONS":  # a browser sends no key with it
+            return web.Response(status=204)
+        route, began = by_method.get(request.method) or by_method.get("*"), time.monotonic()
+        try:
+            if not (route and route.is_open):
+                auth.check(request, parts.settings.api_keys)
+            return await route.handler(parts, request) if route else _no_route(by_method)
+        except ApiError as error:
+            return error_response(request, error)
+        except web.HTTPRequestEntityTooLarge:
+            failure = ApiError(413, "request_too_large", f"the body is over {MAX_BODY_MIB} MiB")
+            return error_response(request, failure)
+        except web.RequestPayloadError:
+            request.content.feed_eof()  # or aiohttp would try to read the rest, and log a traceback
+            failure = ApiError(400, "bad_request", "the body does not match its encoding")
+            response = error_response(request, failure)
+            response.force_close()
+            return response
+        except asyncio.CancelledError:
+            _log_request(request, CLIENT_LEFT, 0, time.monotonic() - began)
+            raise
+
+    return handle
+
+
+def _no_route(by_method: dict[str, routes.Route]) -> web.Response:
+    if not by_method:
+        return text_response("404 page not found", 404)
+    response = text_response("Method Not Allowed", 405)
+    response.headers["Allow"] = ", ".join(by_method)
+    return response
+
+
 class _AccessLog(AbstractAccessLogger):
     def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
-        # No query string: some clients put their key there.
-        self.logger.log(
-            logging.DEBUG if request.path.endswith("health") else logging.INFO,
+        _log_request(request, response.status, response.body_length, time)
+
+
+def _log_request(request: web.BaseRequest, status: int, size: int, seconds: float) -> None:
+    # No query string: some clients put their key there.
+    if request.path not in _POLLED:
+        log.info(
             'Request %s "%s %s HTTP/%d.%d" %d %d "%s" %.3fs',
             *(request.remote, request.method, request.path, *request.version),
-            *(response.status, response.body_length, request.headers.get("User-Agent", ""), time),
+            *(status, size, request.headers.get("User-Agent", ""), seconds),
         )

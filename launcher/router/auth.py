@@ -8,11 +8,9 @@ from aiohttp import web
 
 from launcher.errors import ApiError
 
-_OPEN_PATHS = ("/health", "/wol-health", "/", "/favicon.ico")
-
 
 def check(request: web.Request, keys: Sequence[str]) -> None:
-    if not keys or request.path in _OPEN_PATHS:
+    if not keys:
         return
     offered = presented_key(request)
     matches = [hmac.compare_digest(offered, _as_bytes(key)) for key in keys]

@@ -1,4 +1,4 @@
-"""Puts one conversation to a leased server: repairs it, sends it, and decides whether to ask again.
+"""Puts one conversation to a server: repairs it, sends it, and decides whether to ask again.
 
 Calls are held until an attempt ends, so a later attempt can replace them in the same stream.
 """
@@ -13,8 +13,7 @@ from aiohttp import web
 
 from launcher.chat import codec, replies, tools, turns
 from launcher.chat.memory import Shelf
-from launcher.chat.types import Chunk, Json, Request
-from launcher.config.schema import Model
+from launcher.chat.types import Chunk, Request
 from launcher.dialects.base import Translation
 from launcher.errors import ApiError, bad_gateway
 from launcher.fixups import registry
@@ -22,6 +21,7 @@ from launcher.fixups.replies import held_calls, review
 from launcher.router import attempt, repairs
 from launcher.router.attempt import Attempt
 from launcher.router.exchange import Delivery, Exchange
+from launcher.router.payloads import Payload
 from launcher.router.repairs import Repaired
 
 RETRY = "retry"
@@ -31,14 +31,13 @@ log = logging.getLogger(__name__)
 @dataclass
 class Conversation:
     exchange: Exchange
-    model: Model
     thoughts: Shelf
     translation: Translation
-    body: Json  # as the client sent it
-    raw: bytes
+    payload: Payload
 
     def __post_init__(self) -> None:
-        self._llama = self.exchange.launch.llama
+        self._llama = self.exchange.server.llama
+        self._config = self.exchange.server.config
         self._delivery = Delivery(self.exchange, self.translation.encoder, self.translation.streams)
         self._noted: list[str] = []
 
@@ -56,11 +55,18 @@ class Conversation:
             raise bad_gateway(f"the server could not count the tokens: {error}") from error
         return self.exchange.respond({"input_tokens": count})
 
+    async def show_prompt(self) -> web.Response:
+        try:
+            prompt = await self._render(self._repair(self.translation.request).repair.request)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise bad_gateway(f"the server could not render it: {error}") from error
+        return self.exchange.respond({"prompt": prompt})
+
     async def _ask_until_right(self, request: Request) -> list[Chunk]:
         """Returns the ending to deliver."""
         latest = await self._ask(request)
-        holds_calls = held_calls.NAME in repairs.names_for(self.model, self._llama)
-        for _ in range(self.model.retries if holds_calls and replies.is_single(request) else 0):
+        holds_calls = held_calls.NAME in repairs.names_for(self._config, self._llama)
+        for _ in range(self._config.retries if holds_calls and replies.is_single(request) else 0):
             corrections = [] if latest.was_cut_off else review.corrections(request, latest.message)
             if not corrections:
                 break
@@ -102,7 +108,8 @@ class Conversation:
         if latest.parser_error:
             if latest.is_silent or not latest.unparsed:
                 raise latest.parser_error
-            await self._count_afterwards(chat, latest)
+            if self._llama:
+                await self._count_afterwards(chat, latest)
         return latest
 
     async def _attempt(
@@ -115,7 +122,7 @@ class Conversation:
                 {} if self.translation.streams else {"stream_options": {"include_usage": True}}
             )
             chat = chat | changes | counted
-        body = self.raw if chat is self.body else codec.dumps(chat)
+        body = self.payload.data if chat is self.payload.fields else codec.dumps(chat)
         return await attempt.run(self.exchange, self._delivery, repaired, body, earlier)
 
     async def _after_refusal(
@@ -138,7 +145,7 @@ class Conversation:
         return second, latest
 
     def _repair(self, request: Request, on_trial: Set[str] = frozenset()) -> Repaired:
-        names = repairs.names_for(self.model, self._llama, on_trial)
+        names = repairs.names_for(self._config, self._llama, on_trial)
         repaired = repairs.apply(request, names, self._llama, self.thoughts)
         notes = {"fixups": repaired.repair.applied, "failed": list(repaired.repair.failed)}
         self.exchange.record.notes |= notes
@@ -167,7 +174,7 @@ class Conversation:
                 "total_tokens": prompt + generated,
             }
             latest.ending[-1] = latest.ending[-1] | {"usage": usage}
-            self.exchange.record.count(latest.ending[-1])
+            self.exchange.record.tally.count(latest.ending[-1])
 
     async def _prompt_tokens(self, chat: Request) -> int:
         assert self._llama

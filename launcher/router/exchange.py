@@ -1,8 +1,8 @@
-"""One client's dealings with a leased server: what is sent, and how the reply is delivered."""
+"""One client's dealings with a server: what is sent, and how the reply is delivered."""
 
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -12,16 +12,17 @@ from aiohttp import web
 from launcher.activity.records import Record
 from launcher.chat import codec, replies, sse, turns
 from launcher.chat.types import Chunk, Json
-from launcher.dialects.base import Dialect, Encoder
-from launcher.errors import ApiError, bad_gateway, context_overflow
+from launcher.dialects.base import Encoder
+from launcher.errors import ApiError, bad_gateway, context_overflow, is_the_servers_fault
 from launcher.router import relay, upstream
+from launcher.router.endpoints import Endpoint
 from launcher.router.outlet import Outlet
+from launcher.router.payloads import Payload
 from launcher.router.responses import json_response
-from launcher.supervisor.launch import Launch
+from launcher.router.servers import Server
 
 _NOTE_HEADER = "X-Llama-Launcher-{}"
 _LONGEST_HEADER = 2000
-_LONGEST_COUNTED_REPLY = 1 << 20  # a batch of embeddings is not worth parsing for its usage
 _OVERFLOW = re.compile(
     r"exceeds the available context|context size has been exceeded", re.IGNORECASE
 )
@@ -30,28 +31,35 @@ _OVERFLOW = re.compile(
 @dataclass(frozen=True)
 class Exchange:
     session: aiohttp.ClientSession
-    request: web.Request
     outlet: Outlet
-    launch: Launch
-    record: Record
+    server: Server
 
-    async def untouched(self, raw: bytes, dialect: Dialect) -> web.StreamResponse:
-        async with self._send(self.request.rel_url.raw_path_qs, raw) as reply:
-            if reply.is_event_stream:
-                for event in sse.parse(await relay.events(reply, self.outlet, dialect)):
-                    self.record.count(codec.loads_object(event.data) or {})
-                return self.outlet.response
-            answer, status = await reply.read(), reply.response.status
-        # A stream that keep-alives have opened cannot take a body.
-        if self.outlet.is_open or (status >= 400 and self.launch.llama):
-            raise self._reported(status, answer)
-        if len(answer) <= _LONGEST_COUNTED_REPLY:
-            self.record.count(codec.loads_object(answer) or {})
-        return web.Response(body=answer, status=status, headers=reply.headers())
+    @property
+    def record(self) -> Record:
+        return self.outlet.record
+
+    async def untouched(
+        self, endpoint: Endpoint, payload: Payload, has_fallback: bool
+    ) -> web.StreamResponse:
+        request = self.outlet.request
+        target = (endpoint.forwarded_as or request.path) + (payload.query and f"?{payload.query}")
+        async with self._send(request.method, target, payload.content_type, payload.data) as reply:
+            status = reply.response.status
+            is_ours_to_word = (
+                (status >= 400 and self.server.llama)
+                or (has_fallback and is_the_servers_fault(status))
+                or (self.outlet.is_open and not reply.is_event_stream)  # keep-alives have begun
+            )
+            if is_ours_to_word:
+                raise self._reported(status, await reply.read())
+            ending = endpoint.dialect if endpoint.has_known_ending else None
+            return await relay.carry(reply, self.outlet, ending)
 
     async def chunks(self, route: str, body: bytes) -> AsyncGenerator[Chunk, None]:
         """The server's reply, streamed or not. Raises ApiError for a refusal or a break."""
-        async with self._send(route, body) as reply:
+        if self.outlet.request.path.startswith("/v/") and not self.server.llama:
+            route = route.removeprefix("/v1")
+        async with self._send("POST", route, "application/json", body) as reply:
             if reply.response.status != 200:
                 raise self._reported(reply.response.status, await reply.read())
             headers = reply.headers()
@@ -83,25 +91,27 @@ class Exchange:
     def _parse(self, event: sse.Event) -> Chunk:
         chunk = codec.loads_object(event.data)
         if chunk is None:
-            raise bad_gateway(f"{self.launch.entry.id} answered with something other than JSON")
+            raise bad_gateway(f"{self.server.name} answered with something other than JSON")
         if event.name == "error" or chunk.get("error"):
             raise self._reported(200, event.data)
-        self.record.count(chunk)
+        self.record.tally.count(chunk)
         return chunk
 
     def _reported(self, status: int, body: bytes) -> ApiError:
         error = upstream.reported_error(status, body)
         if error.code != "exceed_context_size_error" and not _OVERFLOW.search(error.message[:200]):
             return error
-        limit = error.details.get("n_ctx") or (self.launch.llama and self.launch.llama.context) or 0
+        limit = error.details.get("n_ctx") or (self.server.llama and self.server.llama.context) or 0
         return context_overflow(error.details.get("n_prompt_tokens") or limit + 1, limit)
 
-    @contextlib.asynccontextmanager
-    async def _send(self, target: str, body: bytes) -> AsyncIterator[upstream.Reply]:
-        headers = upstream.forwarded_headers(self.request)
-        headers.update({"Content-Type": "application/json", "Accept-Encoding": "identity"})
-        async with upstream.send(self.session, self.launch, "POST", target, headers, body) as reply:
-            yield reply
+    def _send(
+        self, method: str, target: str, content_type: str, body: bytes
+    ) -> contextlib.AbstractAsyncContextManager[upstream.Reply]:
+        headers = self.server.headers(self.outlet.request)
+        headers["Accept-Encoding"] = "identity"
+        if content_type:
+            headers["Content-Type"] = content_type
+        return upstream.send(self.session, self.server, method, target, headers, body)
 
     def _notes(self) -> dict[str, str]:
         # Field names come from the client, so they are escaped.

@@ -13,9 +13,11 @@ from collections.abc import AsyncIterator, Callable
 from aiohttp import web
 from multidict import CIMultiDict
 
+from launcher.activity.records import Record
+
 STALLED_READER = 120  # seconds; a client that reads nothing must not hold its model for ever
 KEEP_ALIVE_INTERVAL = 10
-_UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
 class ClientGoneError(Exception):
@@ -23,42 +25,66 @@ class ClientGoneError(Exception):
 
 
 class Outlet:
-    def __init__(self, request: web.Request, content_type: str | None = None) -> None:
-        self._request = request
+    def __init__(self, request: web.Request, record: Record) -> None:
+        self.request = request
+        self.record = record
+        self.has_replied = False  # something of the model's has gone out
         self._turn = asyncio.Lock()
         self._last_write = time.monotonic()
         self.response = web.StreamResponse()
-        if content_type:
-            self.expect_stream(content_type)
+        self._is_a_stream = False
 
     @property
     def is_open(self) -> bool:
         return self.response.prepared
 
     def expect_stream(self, content_type: str) -> None:
-        self.add_headers({"Content-Type": content_type, **_UNBUFFERED})
+        self._is_a_stream = True
+        self.add_headers({"Content-Type": content_type, **UNBUFFERED})
 
     def add_headers(self, headers: CIMultiDict[str] | dict[str, str]) -> None:
         if not self.is_open:
             self.response.headers.update(headers)
 
-    async def write(self, data: bytes, opens: bool = False) -> None:
-        """Raises ClientGoneError. Nothing opens the response unless `opens` says so."""
-        if not (data or opens):
-            return
+    def adopt(self, status: int, headers: CIMultiDict[str]) -> None:
+        """A server's own head, in place of whatever was expected."""
+        if not self.is_open:
+            self._is_a_stream = False
+            self.response = web.StreamResponse(status=status, headers=headers)
+
+    async def open(self) -> None:
+        self.has_replied |= not self._is_a_stream or self.response.status != 200
+        await self.fill(b"")
+
+    async def write(self, data: bytes) -> None:
+        """Raises ClientGoneError, as all writing does."""
+        if data:
+            self.has_replied = True
+            await self.fill(data)
+
+    async def fail(self, last_words: bytes) -> None:
+        if self._is_a_stream:
+            await self.write(last_words)
+        else:
+            self._abort()  # or half a body would look whole
+
+    async def fill(self, data: bytes) -> None:
+        """For bytes of the launcher's own, which any reply could follow."""
         try:
             async with self._turn, asyncio.timeout(STALLED_READER):
                 if not self.is_open:
-                    await self.response.prepare(self._request)
+                    await self.response.prepare(self.request)
+                    self.record.reply_headers = self.response.headers
                 await self.response.write(data)
         except (ConnectionError, TimeoutError) as error:
-            self.abort()
+            self._abort()
             raise ClientGoneError from error
         self._last_write = time.monotonic()
+        self.record.sent(data)
 
-    def abort(self) -> None:
-        if self._request.transport:
-            self._request.transport.abort()
+    def _abort(self) -> None:
+        if self.request.transport:
+            self.request.transport.abort()
 
     @contextlib.asynccontextmanager
     async def kept_alive(
@@ -76,7 +102,7 @@ class Outlet:
         with contextlib.suppress(ClientGoneError):
             while True:
                 left = self._last_write + (interval if self.is_open else after) - time.monotonic()
-                if left > 0:
-                    await asyncio.sleep(min(left, interval))
+                if left > 0 or not self._is_a_stream:
+                    await asyncio.sleep(min(left, interval) if left > 0 else interval)
                 else:
-                    await self.write(sign_of_life(), opens=True)
+                    await self.fill(sign_of_life())

@@ -1,70 +1,113 @@
-"""`/upstream/MODEL/PATH`: any request, sent to the model's server untouched."""
+"""`/upstream/MODEL/PATH` and `/comfyui/PATH`: any request, sent to a model's server untouched."""
 
+import re
 from urllib.parse import unquote
 
-import aiohttp
 from aiohttp import web
 
-from launcher.catalog.entries import Catalog, Entry
+from launcher.config.schema import COMFYUI
 from launcher.errors import ApiError
-from launcher.router import relay, upstream
-from launcher.router.endpoints import dialect_at, endpoint_at
-from launcher.router.outlet import ClientGoneError, Outlet
+from launcher.router import relay, servers, tracking, upstream, websockets
+from launcher.router.endpoints import Wanted, dialect_at, served_at
+from launcher.router.naming import Names
+from launcher.router.parts import Parts
+from launcher.router.responses import redirect
+from launcher.router.servers import LocalServer, PeerServer, Server
+from launcher.router.targets import Local, Remote, Target
+from launcher.scheduler.states import State
 from launcher.supervisor.launch import Launch
-from launcher.supervisor.supervisor import Supervisor
 
 # A forgotten browser tab asks for these, and must not swap a model in.
-_ASSET_SUFFIXES = (".js", ".json", ".css", ".png", ".gif", ".jpg", ".jpeg", ".ico", ".txt")
-_GENERATING = ("/completions", "/completion", "/infill", "/messages", "/responses", "/embeddings")
+_ASSETS = [r"\.(js|json|css|png|gif|jpg|jpeg|ico|txt)$"]
+_MOST_SLASHES_IN_A_NAME = 16
 
 
-class Passthrough:
-    def __init__(self, supervisor: Supervisor, session: aiohttp.ClientSession) -> None:
-        self._supervisor = supervisor
-        self._session = session
+async def to_model(parts: Parts, request: web.Request) -> web.StreamResponse:
+    target, path = _split(request.rel_url.raw_path, parts.names)
+    patterns = parts.settings.upstream.ignore_paths or _ASSETS
+    is_ignored = any(re.search(pattern, unquote(path)) for pattern in patterns)
+    return await _pass_on(parts, request, target, path, may_load=not is_ignored)
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
-        raw_path, query = request.rel_url.raw_path, request.rel_url.raw_query_string
-        query = f"?{query}" if query else ""
-        entry, path = _split(raw_path, self._supervisor.catalog)
-        if not path:
-            moved = 301 if request.method in ("GET", "HEAD") else 308
-            return web.Response(status=moved, headers={"Location": f"{raw_path}/{query}"})
-        if path.endswith(_ASSET_SUFFIXES) and not self._supervisor.is_ready(entry.id):
-            message = f"model {entry.id} is not loaded; a request for an asset does not load it"
+
+async def to_comfyui(parts: Parts, request: web.Request) -> web.StreamResponse:
+    entry = parts.catalog.entries.get(COMFYUI)
+    if entry is None:
+        raise ApiError(404, "not_found", f"model not found; /comfyui needs one called {COMFYUI}")
+    path = "".join(f"/{segment}" for segment in request.rel_url.raw_path.split("/")[2:])
+    return await _pass_on(parts, request, Local(entry, COMFYUI), path, may_load=path == "/")
+
+
+async def _pass_on(
+    parts: Parts, request: web.Request, target: Target, path: str, may_load: bool
+) -> web.StreamResponse:
+    query = f"?{request.rel_url.raw_query_string}" if request.rel_url.raw_query_string else ""
+    if not path:
+        status = 301 if request.method in ("GET", "HEAD") else 308
+        return redirect(f"{request.rel_url.raw_path}/{query}", status)
+    is_socket = websockets.is_asked_for(request)
+    if isinstance(target, Local):
+        is_unseen = is_socket and target.entry.ignores_websockets
+        if (is_unseen or not may_load) and not parts.supervisor.is_ready(target.id):
+            message = f"model {target.id} is not loaded; a request of this kind does not load it"
             raise ApiError(409, "conflict", message)
-        headers, body = upstream.forwarded_headers(request), await request.read()
+    if is_socket:
+        return await _bridge(parts, request, target, path + query)
+    return await _relay(parts, request, target, path, query)
 
-        outlet, endpoint = Outlet(request), endpoint_at(path)
 
-        async def serve(launch: Launch) -> web.StreamResponse:
-            target = path + query
-            async with upstream.send(
-                self._session, launch, request.method, target, headers, body
-            ) as reply:
-                if not reply.is_event_stream:
-                    await relay.body(reply, outlet)
-                    return outlet.response
-                try:
-                    await relay.events(reply, outlet, endpoint.dialect if endpoint else None)
-                except ApiError as error:
-                    await outlet.write(dialect_at(path).stream_error(error))
-            return outlet.response
+async def _relay(
+    parts: Parts, request: web.Request, target: Target, path: str, query: str
+) -> web.StreamResponse:
+    body, endpoint = await request.read(), served_at(path) if request.method == "POST" else None
+    outlet = tracking.new_outlet(parts, request, target.id, path, body, endpoint is not None)
+    generates = endpoint is not None and endpoint.wanted is Wanted.ANSWER
+    ending = endpoint.dialect if endpoint and endpoint.has_known_ending else None
 
-        generates = request.method == "POST" and path.endswith(_GENERATING)
+    async def serve(server: Server) -> web.StreamResponse:
+        headers = server.headers(request)
+        if endpoint:
+            headers["Accept-Encoding"] = "identity"  # so that its usage can be read
+        sending = upstream.send(parts.session, server, request.method, path + query, headers, body)
+        async with sending as reply:
+            return await relay.carry(reply, outlet, ending)
+
+    async def reach() -> web.StreamResponse:
+        if isinstance(target, Remote):
+            return await serve(PeerServer(target))
+        return await servers.with_lease(
+            lambda: parts.supervisor.lease(target.id, generates),
+            lambda launch: serve(LocalServer(launch, target.config)),
+        )
+
+    return await tracking.run(parts, outlet, reach, dialect_at(path).stream_error)
+
+
+async def _bridge(
+    parts: Parts, request: web.Request, target: Target, path: str
+) -> web.StreamResponse:
+    if isinstance(target, Remote):
+        return await websockets.bridge(parts.session, PeerServer(target), request, path)
+    supervisor = parts.supervisor
+
+    def is_in_the_way() -> bool:
+        return supervisor.states().get(target.id) == State.DRAINING
+
+    async def serve(launch: Launch) -> web.StreamResponse:
+        server = LocalServer(launch, target.config)
+        return await websockets.bridge(parts.session, server, request, path, is_in_the_way)
+
+    if target.entry.ignores_websockets and (launch := supervisor.launch_of(target.id)):
         try:
-            return await upstream.with_lease(
-                lambda: self._supervisor.lease(entry.id, generates), serve
-            )
-        except ClientGoneError:
-            return outlet.response
+            return await serve(launch)
+        except servers.UndeliveredError as undelivered:
+            raise undelivered.failure from None
+    return await servers.with_lease(lambda: supervisor.lease(target.id, generates=False), serve)
 
 
-def _split(raw_path: str, catalog: Catalog) -> tuple[Entry, str]:
+def _split(raw_path: str, names: Names) -> tuple[Target, str]:
     """A name may hold slashes, so the longest one wins. The rest keeps its escaping."""
     segments = raw_path.split("/")[2:]
-    longest = 1 + max((name.count("/") for name in catalog.names), default=0)
-    for count in range(min(len(segments), longest), 0, -1):
-        if entry := catalog.names.get(unquote("/".join(segments[:count]))):
-            return entry, "".join(f"/{segment}" for segment in segments[count:])
+    for count in range(min(len(segments), _MOST_SLASHES_IN_A_NAME), 0, -1):
+        if target := names.exactly(unquote("/".join(segments[:count]))):
+            return target, "".join(f"/{segment}" for segment in segments[count:])
     raise ApiError(404, "not_found", "model not found")

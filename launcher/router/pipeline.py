@@ -1,139 +1,190 @@
-"""The way of an inference request: parse, resolve, translate, lease, exchange, record.
+"""The way of an inference request: parse, resolve, filter, translate, lease, exchange, record.
 
 Everything that can refuse a request comes before the lease, so a bad request evicts nothing.
 """
 
 import contextlib
 import logging
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
 
-import aiohttp
 from aiohttp import web
 
-from launcher.activity.records import Activity, Record
-from launcher.catalog.entries import Entry
 from launcher.chat import codec
-from launcher.chat.memory import Memory, Shelf
-from launcher.chat.types import Json
 from launcher.dialects.base import Translation
-from launcher.errors import ApiError
-from launcher.router import auth, bodies, upstream
+from launcher.errors import ApiError, is_the_servers_fault
+from launcher.router import auth, filters, loading_state, payloads, servers, tracking
 from launcher.router.conversation import Conversation
-from launcher.router.endpoints import ENDPOINTS, Endpoint
+from launcher.router.endpoints import CHAT_COMPLETIONS, ENDPOINTS, Endpoint, Wanted
 from launcher.router.exchange import Delivery, Exchange
-from launcher.router.outlet import ClientGoneError, Outlet
+from launcher.router.naming import Route
+from launcher.router.outlet import Outlet
+from launcher.router.parts import Parts
+from launcher.router.payloads import Payload
 from launcher.router.responses import json_response
+from launcher.router.servers import LocalServer, PeerServer, Server
+from launcher.router.targets import Local, Remote, Target
 from launcher.supervisor.launch import Launch
-from launcher.supervisor.supervisor import Supervisor
 
-REMEMBERED_REASONING_BYTES = 32 << 20
-STORED_RESPONSES_BYTES = 64 << 20
 log = logging.getLogger(__name__)
+
+
+async def handle(parts: Parts, request: web.Request) -> web.StreamResponse:
+    endpoint = ENDPOINTS[request.path]
+    payload = await payloads.read(request, must_be_json=endpoint.translate is not None)
+    route = parts.names.route(payload.model)
+    outlet = tracking.new_outlet(
+        parts, request, route.targets[0].id, request.path, payload.original, is_inference=True
+    )
+    call = _Call(parts, endpoint, outlet, payload, route.targets[0])
+    return await tracking.run(parts, outlet, lambda: call.follow(route), call.last_words)
+
+
+def rewritten(payload: Payload, target: Target, endpoint: Endpoint) -> Payload:
+    if target.sent_as:
+        payload = payload.naming(target.sent_as)
+    if (fields := payload.fields) is None:
+        return payload
+    if endpoint.translate and loading_state.OPENING.encode() in payload.original:
+        fields = loading_state.removed_from(fields)
+    if not endpoint.always_translated:
+        fields = filters.apply(fields, target)
+    return payload.with_fields(fields)
 
 
 @dataclass
 class _Call:
-    request: web.Request
+    parts: Parts
     endpoint: Endpoint
-    raw: bytes
-    body: Json
     outlet: Outlet
-    record: Record
+    payload: Payload  # this and all below are for the target that is being tried
+    target: Target
+    has_fallback: bool = False
     translation: Translation | None = None  # None while it goes through untouched
 
-    def sign_of_life(self) -> bytes:
-        encoder = self.translation and self.translation.encoder
-        return encoder.keep_alive() if encoder else self.endpoint.dialect.keep_alive
+    async def follow(self, route: Route) -> web.StreamResponse:
+        original, (*earlier, last) = self.payload, route.targets
+        for target in earlier:
+            try:
+                return await self._try(route, target, original, has_fallback=True)
+            except ApiError as error:
+                if not (is_the_servers_fault(error.status) and self._can_start_over()):
+                    raise
+                cause = error.message.partition("\n")[0][:200]
+                log.warning("%s: trying the next target: %s", route.selector, cause)
+                self.outlet.record.notes.setdefault("failover", []).append(target.id)
+        return await self._try(route, last, original, has_fallback=False)
 
     def last_words(self, error: ApiError) -> bytes:
         encoder = self.translation and self.translation.encoder
         return encoder.fail(error) if encoder else self.endpoint.dialect.stream_error(error)
 
+    def _sign_of_life(self) -> bytes:
+        encoder = self.translation and self.translation.encoder
+        return encoder.keep_alive() if encoder else self.endpoint.dialect.keep_alive
 
-class Pipeline:
-    def __init__(self, supervisor: Supervisor, session: aiohttp.ClientSession) -> None:
-        self._supervisor = supervisor
-        self._session = session
-        self._thoughts = Memory(REMEMBERED_REASONING_BYTES)
-        self._responses = Memory(STORED_RESPONSES_BYTES)
-        self.activity = Activity()
+    def _can_start_over(self) -> bool:
+        if self.outlet.is_open and self.endpoint.dialect.keep_alive_opens_the_reply:
+            return False
+        return not self.outlet.has_replied
 
-    def shelves(self, request: web.Request) -> tuple[Shelf, Shelf]:
-        """This client's stored responses, and its remembered reasoning."""
-        key = auth.presented_key(request)
-        return self._responses.shelf(key), self._thoughts.shelf(key)
+    async def _try(
+        self, route: Route, target: Target, original: Payload, has_fallback: bool
+    ) -> web.StreamResponse:
+        self.target, self.has_fallback, self.translation = target, has_fallback, None
+        self.payload = rewritten(original, target, self.endpoint)
+        self.outlet.record.model = target.id
+        if route.selector is None:
+            return await self._dispatch()
+        self.outlet.record.notes["selector"] = [route.selector]
+        with self.parts.names.chooser.holding(route.selector, target):
+            return await self._dispatch()
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
-        endpoint, raw = ENDPOINTS[request.path], await request.read()
-        body = bodies.parse(raw)
-        entry = self._supervisor.catalog.route(body.get("model"))
-        outlet, record = Outlet(request), Record(entry.id, request.path)
-        call = _Call(request, endpoint, raw, body, outlet, record)
-        try:
-            response = await self._dispatch(call, entry)
-            record.status, record.content_type = response.status, response.content_type
-            return response
-        except ClientGoneError:
-            return outlet.response
-        except ApiError as error:
-            record.status, record.error = error.status, error.message
-            if not outlet.is_open:
-                raise
-            log.warning("%s: the stream failed: %s", entry.id, error.message[:200])
-            with contextlib.suppress(ClientGoneError):
-                await outlet.write(call.last_words(error))
-            return outlet.response
-        finally:
-            self.activity.add(record)
-
-    async def _dispatch(self, call: _Call, entry: Entry) -> web.StreamResponse:
-        if call.endpoint.always_translated or not self._supervisor.is_known_foreign(entry):
-            self._translate(call)
-        translation = call.translation
-        keep_alive = translation.keep_alive if translation else None
+    async def _dispatch(self) -> web.StreamResponse:
+        target, supervisor = self.target, self.parts.supervisor
+        may_be_llama = isinstance(target, Local) and not supervisor.is_known_foreign(target.entry)
+        self._translate(for_llama=may_be_llama)
+        translation = self.translation
         if translation and not translation.request:
-            await self._load_or_unload(entry, keep_alive)
+            if isinstance(target, Local) and (
+                translation.keep_alive != 0 or supervisor.is_ready(target.id)
+            ):
+                await supervisor.load(target.id, translation.keep_alive)
             return json_response(translation.encoder.whole({}))
 
         async with contextlib.AsyncExitStack() as stack:
-            if translation.streams if translation else call.body.get("stream") is True:
-                call.outlet.expect_stream(call.endpoint.dialect.stream_type)
-                if after := self._supervisor.catalog.settings.keep_alive_after:
+            if self._streams():
+                self.outlet.expect_stream(self.endpoint.dialect.stream_type)
+                if after := self.parts.settings.keep_alive_after:
                     await stack.enter_async_context(
-                        call.outlet.kept_alive(after, call.sign_of_life)
+                        self.outlet.kept_alive(after, self._sign_of_life)
                     )
-            return await upstream.with_lease(
-                lambda: self._supervisor.lease(entry.id, call.endpoint.generates, keep_alive),
-                lambda launch: self._serve(call, launch),
+            if isinstance(target, Remote):
+                return await self._serve(PeerServer(target))
+            return await servers.with_lease(
+                lambda: self._lease(target),
+                lambda launch: self._serve(
+                    LocalServer(launch, supervisor.current_entry(launch).config)
+                ),
             )
 
-    def _translate(self, call: _Call) -> None:
-        if call.endpoint.translate and call.translation is None:
-            call.translation = call.endpoint.translate(call.body, self.shelves(call.request)[0])
+    def _streams(self) -> bool:
+        if self.translation:
+            return self.translation.streams
+        return (self.payload.fields or {}).get("stream") is True
 
-    async def _load_or_unload(self, entry: Entry, keep_alive: float | None) -> None:
-        if keep_alive != 0 or self._supervisor.is_ready(entry.id):
-            async with self._supervisor.lease(entry.id, generates=False, keep_alive=keep_alive):
-                pass
+    def _translate(self, for_llama: bool) -> None:
+        endpoint, fields = self.endpoint, self.payload.fields
+        is_asked_for = self.target.config.wants_chat and endpoint.wanted is Wanted.ANSWER
+        if not (for_llama or is_asked_for or endpoint.always_translated):
+            self.translation = None
+        elif endpoint.translate and fields is not None and self.translation is None:
+            responses, _ = self.parts.shelves(auth.presented_key(self.outlet.request))
+            self.translation = translation = endpoint.translate(fields, responses)
+            if endpoint.always_translated and translation.request:
+                # Filters name OpenAI's fields, which Ollama's requests have only now.
+                request = filters.apply(translation.request, self.target)
+                self.translation = replace(translation, request=request)
 
-    async def _serve(self, call: _Call, launch: Launch) -> web.StreamResponse:
-        exchange = Exchange(self._session, call.request, call.outlet, launch, call.record)
-        if launch.llama or call.endpoint.always_translated:
-            self._translate(call)
-        else:
-            call.translation = None
-        translation = call.translation
+    def _lease(self, target: Local) -> contextlib.AbstractAsyncContextManager[Launch]:
+        supervisor, wish = self.parts.supervisor, target.config.send_loading_state
+        keep_alive = self.translation.keep_alive if self.translation else None
+        lease = supervisor.lease(target.id, self.endpoint.wanted is Wanted.ANSWER, keep_alive)
+        tells = self.parts.settings.send_loading_state if wish is None else wish
+        is_chat_stream = self.outlet.request.path == CHAT_COMPLETIONS and self._streams()
+        if tells and is_chat_stream and not supervisor.is_ready(target.id):
+            return self._telling_of_the_load(lease)
+        return lease
+
+    @contextlib.asynccontextmanager
+    async def _telling_of_the_load(
+        self, lease: contextlib.AbstractAsyncContextManager[Launch]
+    ) -> AsyncIterator[Launch]:
+        model, supervisor = self.target.id, self.parts.supervisor
+        async with contextlib.AsyncExitStack() as stack:
+            async with loading_state.told(
+                self.outlet, model, lambda: supervisor.place_in_line(model)
+            ):
+                launch = await stack.enter_async_context(lease)
+            yield launch
+
+    async def _serve(self, server: Server) -> web.StreamResponse:
+        exchange = Exchange(self.parts.session, self.outlet, server)
+        self._translate(for_llama=server.llama is not None)
+        translation = self.translation
         if translation is None:
-            return await exchange.untouched(call.raw, call.endpoint.dialect)
-        call.record.notes["dropped"] = list(translation.dropped)
+            return await exchange.untouched(self.endpoint, self.payload, self.has_fallback)
+        self.outlet.record.notes["dropped"] = list(translation.dropped)
         if translation.route:
             return await _forward(exchange, translation, translation.route)
-        model = self._supervisor.current_entry(launch).config
-        thoughts = self.shelves(call.request)[1]
-        conversation = Conversation(exchange, model, thoughts, translation, call.body, call.raw)
-        return await (
-            conversation.answer() if call.endpoint.generates else conversation.count_tokens()
-        )
+        _, thoughts = self.parts.shelves(auth.presented_key(self.outlet.request))
+        conversation = Conversation(exchange, thoughts, translation, self.payload)
+        match self.endpoint.wanted:
+            case Wanted.TOKEN_COUNT:
+                return await conversation.count_tokens()
+            case Wanted.PROMPT:
+                return await conversation.show_prompt()
+        return await conversation.answer()
 
 
 async def _forward(exchange: Exchange, translation: Translation, route: str) -> web.StreamResponse:

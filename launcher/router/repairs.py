@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from launcher.chat import tools
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Request
-from launcher.config.schema import Model
+from launcher.config.schema import Served
 from launcher.fixups import registry
 from launcher.fixups.base import Repair, Target, repair
 from launcher.fixups.reasoning import recall
+from launcher.fixups.replies import held_calls
 from launcher.fixups.replies import registry as reply_registry
 from launcher.fixups.replies.call_syntax import Offer
 from launcher.fixups.reply import ReplyChain, ReplyFixup, Report
@@ -17,13 +18,14 @@ from launcher.fixups.tools import as_text
 from launcher.supervisor.warmup import Llama
 
 
-def names_for(model: Model, llama: Llama | None, on_trial: Set[str] = frozenset()) -> set[str]:
-    if llama is None:
-        return set()
-    automatic = {*registry.RULES, *llama.verdict.fixups, *llama.learned, *on_trial}
-    automatic |= {*reply_registry.RULES}
-    if llama.keeps_raw_reasoning:
-        automatic -= {*reply_registry.SORT_OUT_REASONING}
+def names_for(model: Served, llama: Llama | None, on_trial: Set[str] = frozenset()) -> set[str]:
+    """Another kind of server gets only what the config asks for."""
+    automatic = {held_calls.NAME} if model.retries else set()
+    if llama:
+        automatic = {*registry.RULES, *llama.verdict.fixups, *llama.learned, *on_trial}
+        automatic |= {*reply_registry.RULES}
+        if llama.keeps_raw_reasoning:
+            automatic -= {*reply_registry.SORT_OUT_REASONING}
     names = {*(automatic if model.fixups.auto else ()), *model.fixups.add} - {*model.fixups.skip}
     if model.reasoning_replay in registry.BY_REASONING_REPLAY:
         names.add(registry.BY_REASONING_REPLAY[model.reasoning_replay])

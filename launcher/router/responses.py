@@ -1,13 +1,15 @@
 """The responses that the launcher writes itself."""
 
+import html
 from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
 
 from launcher.chat import codec
-from launcher.dialects.base import Dialect
+from launcher.dialects import openai
 from launcher.errors import ApiError
+from launcher.router.endpoints import dialect_at
 
 _ERROR_HEADERS = {
     401: {"WWW-Authenticate": 'Basic realm="llama-swap"'},
@@ -23,5 +25,31 @@ def json_response(
     return web.Response(body=body, status=status, headers=headers, content_type="application/json")
 
 
-def error_response(error: ApiError, dialect: Dialect) -> web.Response:
-    return json_response(dialect.error_body(error), error.status, _ERROR_HEADERS.get(error.status))
+def text_response(text: str, status: int = 200, kind: str = "text/plain") -> web.Response:
+    return web.Response(
+        body=text.encode(errors="replace"),
+        status=status,
+        headers={"X-Content-Type-Options": "nosniff"},
+        content_type=kind,
+        charset="utf-8",
+    )
+
+
+def redirect(location: str, status: int = 302) -> web.Response:
+    return web.Response(status=status, headers={"Location": location})
+
+
+def error_response(request: web.Request, error: ApiError) -> web.Response:
+    dialect, accepted = dialect_at(request.path), request.headers.get("Accept", "")
+    is_for_a_program = "json" in accepted or error.status == 429 or dialect is not openai.DIALECT
+    if not is_for_a_program and "text/plain" in accepted:
+        response = text_response(f"llama-swap: {error.message}", error.status)
+    elif not is_for_a_program and "text/html" in accepted:
+        page = (
+            f"<!doctype html><title>{error.status}</title><pre>{html.escape(error.message)}</pre>"
+        )
+        response = text_response(page, error.status, "text/html")
+    else:
+        response = json_response(dialect.error_body(error), error.status)
+    response.headers.update(_ERROR_HEADERS.get(error.status, {}))
+    return response

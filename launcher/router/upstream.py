@@ -1,34 +1,17 @@
-"""Sends a request to a leased server, and turns every way that can fail into an ApiError."""
+"""Sends a request to a server, and turns every way that can fail into an ApiError."""
 
 import asyncio
 import contextlib
-import errno
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 import aiohttp
-from aiohttp import web
 from multidict import CIMultiDict
-from yarl import URL
 
 from launcher.chat import codec
-from launcher.errors import ApiError, bad_gateway
-from launcher.supervisor.launch import Launch
-
-_EXIT_NOTICE = 1.0  # how long after a broken connection we wait to learn of an exit
-_HOP_BY_HOP = {
-    *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
-    *("te", "trailer", "transfer-encoding", "upgrade", "content-length"),
-}
-# aiohttp has already answered `Expect` and inflated the body.
-_CONSUMED = ("Host", "Expect", "Content-Encoding")
-
-
-class UndeliveredError(Exception):
-    """The server died before it read the request."""
-
-    def __init__(self, failure: ApiError) -> None:
-        self.failure = failure
+from launcher.errors import ApiError
+from launcher.router.headers import end_to_end
+from launcher.router.servers import Server
 
 
 def new_session() -> aiohttp.ClientSession:
@@ -43,25 +26,10 @@ def new_session() -> aiohttp.ClientSession:
     )
 
 
-async def with_lease(
-    lease: Callable[[], contextlib.AbstractAsyncContextManager[Launch]],
-    serve: Callable[[Launch], Awaitable[web.StreamResponse]],
-) -> web.StreamResponse:
-    """A request that was handed a server which had just died gets the restarted one."""
-    with contextlib.suppress(UndeliveredError):
-        async with lease() as launch:
-            return await serve(launch)
-    try:
-        async with lease() as launch:
-            return await serve(launch)
-    except UndeliveredError as undelivered:
-        raise undelivered.failure from None
-
-
 @dataclass(frozen=True)
 class Reply:
     response: aiohttp.ClientResponse
-    launch: Launch
+    server: Server
 
     @property
     def is_event_stream(self) -> bool:
@@ -85,61 +53,47 @@ class Reply:
         return b"".join(pieces)
 
     async def cut_short(self) -> ApiError:
-        return await _failure(self.launch, "broke off its reply")
+        return await self.server.broken("broke off its reply")
+
+
+@contextlib.asynccontextmanager
+async def reaching(server: Server) -> AsyncIterator[None]:
+    """Around all that happens until the server's headers have come."""
+    try:
+        async with asyncio.timeout(server.config.timeouts.response_header or None):
+            yield
+    except aiohttp.ClientOSError as error:
+        raise await server.unreachable(error) from error
+    except TimeoutError:
+        raise server.timed_out() from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise await server.broken("closed the connection without an answer") from error
+    server.answered()
 
 
 @contextlib.asynccontextmanager
 async def send(
     session: aiohttp.ClientSession,
-    launch: Launch,
+    server: Server,
     method: str,
     target: str,
     headers: Mapping[str, str],
     body: bytes,
 ) -> AsyncIterator[Reply]:
     """`target` is an escaped path and query. Leaving the block early cancels the generation."""
-    limits = launch.entry.config.timeouts
+    async with reaching(server):
+        response = await session.request(
+            method,
+            server.url(target),
+            headers=headers,
+            data=body or None,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(sock_connect=server.config.timeouts.connect or None),
+        )
     try:
-        async with asyncio.timeout(limits.response_header or None):
-            response = await session.request(
-                method,
-                URL(launch.url + target, encoded=True),
-                headers=headers,
-                data=body or None,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(sock_connect=limits.connect or None),
-            )
-    except aiohttp.ClientOSError as error:
-        # Refused, or reset, which is how the kernel closes a connection that nobody has read.
-        failure = await _failure(launch, f"cannot be reached ({error.strerror})")
-        if error.errno == errno.ECONNREFUSED and not launch.ending and launch.spec.must_listen:
-            launch.fail("its server has stopped listening, though its command still runs")
-        raise (UndeliveredError(failure) if launch.crashed else failure) from error
-    except TimeoutError:
-        message = f"{launch.entry.id} did not answer within its 'timeouts'"
-        raise ApiError(504, "gateway_timeout", message) from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise await _failure(launch, "closed the connection without an answer") from error
-    try:
-        yield Reply(response, launch)
+        yield Reply(response, server)
     finally:
         response.close()
-
-
-def forwarded_headers(request: web.Request) -> CIMultiDict[str]:
-    headers = end_to_end(request.headers)
-    for name in _CONSUMED:
-        headers.popall(name, None)
-    if request.remote:
-        hops = [*headers.getall("X-Forwarded-For", []), request.remote]
-        headers["X-Forwarded-For"] = ", ".join(hops)
-    return headers
-
-
-def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
-    named = {name.strip().lower() for name in headers.get("Connection", "").split(",")}
-    unwanted = _HOP_BY_HOP | named
-    return CIMultiDict((k, v) for k, v in headers.items() if k.lower() not in unwanted)
 
 
 def reported_error(status: int, body: bytes) -> ApiError:
@@ -153,9 +107,3 @@ def reported_error(status: int, body: bytes) -> ApiError:
         status = detail["code"] if detail.get("code") in range(400, 600) else 500
     extras = {k: v for k, v in detail.items() if k not in ("message", "code", "type", "param")}
     return ApiError(status, str(detail.get("type", "upstream_error")), str(message), details=extras)
-
-
-async def _failure(launch: Launch, symptom: str) -> ApiError:
-    # The wait also means that a client which retries at once finds the scheduler informed.
-    ended = await launch.has_ended(within=_EXIT_NOTICE)
-    return bad_gateway(f"{launch.entry.id} {launch.ending if ended else symptom}")

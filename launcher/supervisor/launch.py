@@ -117,11 +117,13 @@ class Launch:
             await asyncio.wait([exit_, load], return_when=asyncio.FIRST_COMPLETED)
             if exit_.done():
                 await readiness.require_vacant_port(self.spec)  # it may have lost a race for it
+                ending = f"upstream command exited prematurely: it {exit_.result()}"
             else:
                 load.result()
                 log.info("%s: ready in %.1f s", self.entry.id, time.monotonic() - began)
                 self._report(events.Warmed(self.id, self.llama.slots if self.llama else 0))
-            raise LauncherError(f"its server {await exit_}{_quote(child.output.lines)}")
+                ending = f"its server {await exit_}"
+            raise LauncherError(ending + _quote(child.output.lines))
         finally:
             exit_.cancel()
             load.cancel()
@@ -153,7 +155,7 @@ class Launch:
         self._report(events.Failed(self.id, cause))
 
     def _log_output(self, line: str) -> None:
-        upstream_log.info("%s: %s", self.entry.id, line)
+        upstream_log.info("%s", line, extra={"model": self.entry.id})
 
 
 def _require_gpus(spec: LaunchSpec) -> None:

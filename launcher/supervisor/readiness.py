@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -14,6 +15,7 @@ from launcher.process import ports
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 0.1
 _UNCHECKED_WAIT = 3
+_RPC_TIMEOUT = 3
 _CHECK_TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
@@ -29,6 +31,22 @@ async def require_vacant_port(spec: LaunchSpec) -> None:
     address = _own_address(spec)
     if address and await _is_answering(*address):
         raise PortTakenError(address[1])
+
+
+async def unreachable(servers: Iterable[str]) -> list[str]:
+    """Those of these HOST:PORT addresses that take no connection."""
+
+    async def complaint(server: str) -> str:
+        host, _, port = server.rpartition(":")
+        try:
+            async with asyncio.timeout(_RPC_TIMEOUT):
+                _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
+        except (OSError, ValueError, OverflowError):
+            return server
+        writer.close()
+        return ""
+
+    return [*filter(None, await asyncio.gather(*map(complaint, servers)))]
 
 
 async def wait_until_healthy(

@@ -12,15 +12,19 @@ from typing import assert_never
 
 from launcher.catalog import preflight
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec, unknown_model
-from launcher.errors import ApiError
+from launcher.config.schema import COMFYUI
+from launcher.errors import ApiError, too_many_requests
+from launcher.notices import Notices
 from launcher.scheduler import effects, events
 from launcher.scheduler.effects import Refusal
 from launcher.scheduler.machine import Scheduler
 from launcher.scheduler.rules import ModelRules, Rules
 from launcher.scheduler.states import State
+from launcher.supervisor import readiness
 from launcher.supervisor.launch import Launch, Services
 from launcher.supervisor.warmup import Llama
 
+COMFYUI_CONCURRENCY = 50  # its page alone makes dozens of requests at once
 log = logging.getLogger(__name__)
 
 
@@ -34,6 +38,7 @@ class Supervisor:
         self._launches: dict[int, Launch] = {}
         self._seen: dict[LaunchSpec, Llama | None] = {}  # what each last turned out to be
         self._timer: asyncio.TimerHandle | None = None
+        self.changes: Notices[str] = Notices()  # a model whose state has changed
         self.configure(catalog)
 
     def configure(self, catalog: Catalog) -> None:
@@ -48,7 +53,7 @@ class Supervisor:
         self, model: str, generates: bool = True, keep_alive: float | None = None
     ) -> AsyncIterator[Launch]:
         """Waits for the model, and keeps it from being evicted until the block ends."""
-        if cause := self._obstacle(model):
+        if cause := self._obstacle(model) or await self._remote_obstacle(model):
             raise self._explain(model, Refusal.START_FAILED, cause)
         ticket = next(self._ticket_ids)
         outcome = self._waiting[ticket] = self._loop.create_future()
@@ -61,6 +66,29 @@ class Supervisor:
         finally:
             self._handle(events.Released(ticket))
             del self._waiting[ticket]
+
+    async def load(self, model: str, keep_alive: float | None = None) -> None:
+        async with self.lease(model, generates=False, keep_alive=keep_alive):
+            pass
+
+    async def preload(self, may_evict: bool) -> None:
+        for name in self.catalog.settings.hooks.on_startup.preload:
+            entry = self.catalog.names.get(name)
+            if entry and (may_evict or not self._scheduler.would_evict(entry.id)):
+                try:
+                    await self.load(entry.id)
+                except ApiError as error:
+                    log.error("%s: was not preloaded: %s", entry.id, error.message.split("\n")[0])
+
+    def states(self) -> dict[str, State]:
+        """Of each model that is not stopped."""
+        return self._scheduler.states()
+
+    def place_in_line(self, model: str) -> int | None:
+        return self._scheduler.place_in_line(model)
+
+    def launch_of(self, model: str) -> Launch | None:
+        return next((it for it in self._launches.values() if it.entry.id == model), None)
 
     def running(self) -> list[tuple[Launch, State]]:
         states = self._scheduler.states()
@@ -123,6 +151,17 @@ class Supervisor:
                 return None
         return preflight.obstacle(entry)
 
+    async def _remote_obstacle(self, model: str) -> str | None:
+        entry = self.catalog.entries.get(model)
+        if entry is None or not entry.spec.rpc_servers:
+            return None
+        # An RPC server takes one client at a time, so one that is in use would not answer.
+        in_use = {each for it in self._launches.values() for each in it.spec.rpc_servers}
+        silent = await readiness.unreachable(
+            it for it in entry.spec.rpc_servers if it not in in_use
+        )
+        return f"no RPC server answers at {', '.join(silent)}" if silent else None
+
     def _handle(self, event: events.Event) -> None:
         if isinstance(event, events.Released | events.Tick):  # these lead to evictions
             self._refuse_hopeless_waiters()
@@ -155,6 +194,7 @@ class Supervisor:
                 self._settle(ticket, self._explain(model, refusal, cause))
             case effects.Announce(model, state):
                 log.debug("%s: is %s", model, state)
+                self.changes.send(model)
             case _:
                 assert_never(effect)
 
@@ -168,7 +208,7 @@ class Supervisor:
             case Refusal.UNKNOWN_MODEL:
                 return unknown_model(model)
             case Refusal.CONCURRENCY_LIMIT:
-                return ApiError(429, "concurrency_limit", "Too many requests")
+                return too_many_requests()
             case Refusal.QUEUE_FULL:
                 held = self.catalog.settings.max_queue
                 return ApiError(503, "queue_full", f"{held} requests are already held (maxQueue)")
@@ -182,13 +222,18 @@ class Supervisor:
 
 
 def _rules(catalog: Catalog) -> Rules:
-    models = {
-        entry.id: ModelRules(
-            entry.spec, entry.ttl, max(entry.config.concurrency_limit, 0), entry.config.serialize
+    settings, models = catalog.settings, {}
+    ranked = settings.routing.scheduler.settings.fifo.priority
+    priorities = {settings.owners[name]: priority for name, priority in ranked.items()} | ranked
+    for entry in catalog.entries.values():
+        limit = max(entry.config.concurrency_limit, 0)
+        if limit and entry.id == COMFYUI:
+            limit = max(limit, COMFYUI_CONCURRENCY)
+        priority = priorities.get(entry.id, 0)
+        models[entry.id] = ModelRules(
+            entry.spec, entry.ttl, limit, entry.config.serialize, priority
         )
-        for entry in catalog.entries.values()
-    }
-    return Rules(models, catalog.settings.max_wait, catalog.settings.max_queue)
+    return Rules(models, settings.max_wait, settings.max_queue, catalog.policy)
 
 
 async def _gone(launches: Iterable[Launch]) -> None:

@@ -19,6 +19,7 @@ INSTALLED = {"XDG_DATA_HOME": str(ROOT / ".cache/data"), "XDG_CACHE_HOME": str(R
     [
         ("serve -config c", ("127.0.0.1", 8080), False),
         ("-config c", ("", 8080), False),
+        ("-config c -tls-cert-file a -tls-key-file b", ("", 8443), False),
         ("--config=c -listen=[::1]:9 -watch-config", ("::1", 9), True),
         ("--watch-config=false -config-dir d --listen localhost:9", ("localhost", 9), False),
     ],
@@ -31,15 +32,23 @@ def test_llama_swaps_flags_and_default_address(arguments, address, watch):
 def test_exit_codes(tmp_path):
     assert re.fullmatch(r"version: \S+ \(.+\), built at .+\n", run("-version").stdout)
     for bad_flags in (
-        [],
         ["-nope"],
         ["-config", "c", "-listen", "8080"],
         ["-listen=:1", "serve", "-config=c"],
     ):
         assert run(*bad_flags).returncode == 2
+    assert run().returncode == run("-config=c", "-tls-key-file=k").returncode == 1
     missing = run("-config", tmp_path / "c.yaml")
     assert missing.returncode == 1
     assert missing.stderr.endswith("c.yaml: cannot be read: No such file or directory\n")
+
+
+def test_validate_checks_the_config_and_exits(tmp_path):
+    (tmp_path / "c.yaml").write_text("models: {a: {cmd: 'absent ${PORT}'}}")
+    valid = run("-config", tmp_path / "c.yaml", "-validate")
+    assert (valid.returncode, valid.stdout) == (0, "config is valid: 1 models, 0 peers\n")
+    (tmp_path / "c.yaml").write_text("models: {a: {cmd: 'absent ${PORT}', ttl: -2}}")
+    assert run("-validate", "-config", tmp_path / "c.yaml").returncode == 1
 
 
 def test_a_taken_address_is_a_plain_error(tmp_path):

@@ -103,11 +103,12 @@ def test_keys_that_do_nothing_are_warned_of(read):
           a:
             cmd: server ${PORT}
             flags: -c 1
-            sendLoadingState: true
+            timeouts: {idleConn: 5}
     """)
     assert [str(warning).partition("c.yaml:")[2] for warning in config.warnings()] == [
         "1: globalTtl: unknown key, ignored; did you mean globalTTL?",
-        "6: models.a.sendLoadingState: a llama-swap key that this version does not act on",
+        "6: models.a.timeouts.idleConn: a llama-swap key that has no effect here: "
+        "each request has a connection of its own",
         "5: models.a.flags: has no effect beside cmd; put it in the command",
     ]
 

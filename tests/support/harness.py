@@ -1,7 +1,6 @@
 """Runs the real command as a process, and talks to it as a client would."""
 
 import contextlib
-import http.client
 import itertools
 import json
 import os
@@ -12,6 +11,8 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
+from http.client import HTTPConnection, HTTPMessage, HTTPSConnection
 from pathlib import Path
 
 import psutil
@@ -65,7 +66,7 @@ def run(*arguments, env=None):
 @dataclass
 class Answer:
     status: int
-    headers: http.client.HTTPMessage
+    headers: HTTPMessage
     text: str
 
     @property
@@ -75,6 +76,11 @@ class Answer:
     @property
     def error(self):
         return self.json["error"]["message"]
+
+    @property
+    def sent(self):
+        """The body that a stand-in got."""
+        return json.loads(self.json["raw"])
 
     @property
     def events(self):
@@ -101,13 +107,15 @@ class Answer:
 
 
 class Client:
-    def __init__(self, port):
+    def __init__(self, port, tls=None):
         self.port = port
+        self.tls = tls
         self.url = f"http://127.0.0.1:{port}"
 
     def send(self, method, path, body=None, headers=None):
         """Returns the connection without waiting for an answer."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        kind = partial(HTTPSConnection, context=self.tls) if self.tls else HTTPConnection
+        connection = kind("127.0.0.1", self.port, timeout=120)
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
         connection.request(method, path, data, headers or {})
         return connection
@@ -139,9 +147,9 @@ def finish(response):
 
 
 class Launcher(Client):
-    def __init__(self, folder, config, flags=(), env=None, host="127.0.0.1"):
-        super().__init__(free_port())
-        self.config_file = folder / "config.yaml"
+    def __init__(self, folder, config, flags=(), env=None, host="127.0.0.1", port=None, tls=None):
+        super().__init__(port or free_port(), tls)
+        self.config_file = folder / f"{self.port}.yaml"
         self._start_port = free_port()
         self._log_file = folder / f"{self.port}.log"
         self.write_config(config)
@@ -176,6 +184,9 @@ class Launcher(Client):
 
     def running(self):
         return {row["model"]: row["state"] for row in self.get("/running").json["running"]}
+
+    def rows(self, query=""):
+        return self.get(f"/api/metrics/activity?{query}").json["data"]
 
     def tree(self):
         return psutil.Process(self.process.pid).children(recursive=True)

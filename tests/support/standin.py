@@ -2,7 +2,7 @@
 
 A request steers it: `chunks` and `pause` shape the reply, `size` pads each chunk, and `die_after`
 kills the server in the middle of one. The header `X-Script` gives a stream to replay instead, in
-pieces of `X-Piece` bytes.
+pieces of `X-Piece` bytes. The fields of `reply` are added to a whole reply.
 """
 
 import argparse
@@ -21,6 +21,7 @@ parser.add_argument("--slow-start", type=float, default=0)
 parser.add_argument("--ignore-term", action="store_true")
 parser.add_argument("--close-delimited", action="store_true")
 parser.add_argument("--api-key")
+parser.add_argument("--status", type=int, default=200, help="of every answer to a POST")
 options = parser.parse_args()
 counts = {"active": 0, "peak": 0, "cancelled": 0, "written": 0}
 lock = threading.Lock()
@@ -38,18 +39,22 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = json.loads(raw or "{}")
+        body = json.loads(raw) if raw.startswith(b"{") else {}
         with lock:
             counts["active"] += 1
             counts["peak"] = max(counts["peak"], counts["active"])
         try:
-            if body.get("stream"):
+            if options.status != 200:
+                self.answer({"error": {"message": f"{options.name} says no"}}, options.status)
+            elif body.get("stream"):
                 self.stream(body)
             else:
                 time.sleep(body.get("pause", 0))
                 if "die_after" in body:
                     os._exit(3)
-                self.answer(self.identity() | {"raw": raw.decode()})
+                self.answer(
+                    self.identity() | {"raw": raw.decode("latin-1")} | body.get("reply", {})
+                )
         except OSError:
             counts["cancelled"] += 1
         finally:
@@ -60,6 +65,7 @@ class Handler(BaseHTTPRequestHandler):
         return {
             "name": options.name,
             "pid": os.getpid(),
+            "method": self.command,
             "path": self.path,
             "headers": dict(self.headers),
             "env": {k: v for k, v in os.environ.items() if k in ("GREETING", "NOTIFY_SOCKET")},
@@ -70,6 +76,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
+        self.send_header("Access-Control-Allow-Origin", "the server's own")
+        self.send_header("Set-Cookie", "session=private")
         self.end_headers()
         self.wfile.write(data)
 

@@ -181,4 +181,5 @@ DIALECT = Dialect(
     _stream_error,
     re.compile(rb'"type": ?"(response\.(completed|incomplete|failed)|error)"|data: ?\{ ?"error"'),
     sse.frame({"type": "keepalive"}, "keepalive"),
+    keep_alive_opens_the_reply=True,
 )

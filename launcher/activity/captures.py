@@ -1,0 +1,63 @@
+"""The latest requests and replies, whole, in bounded memory. They never reach the disk."""
+
+import base64
+from collections import deque
+
+from launcher.activity.records import Record, redacted
+from launcher.chat.types import Json
+
+_OVERHEAD = 2048  # headers and bookkeeping
+
+
+class Captures:
+    def __init__(self) -> None:
+        self._limit = 0
+        self._size = 0
+        self._oldest_first: deque[Record] = deque()
+        self._row_ids: dict[Record, int | None] = {}  # None until its row is written
+        self._by_row: dict[int, Record] = {}
+
+    def reset(self, limit: int) -> None:
+        self._limit = limit
+        self._shrink_to(0)
+
+    def room_beside(self, request_body: bytes) -> int:
+        """For the reply. Negative if the request alone is too large."""
+        return self._limit - len(request_body) - _OVERHEAD
+
+    def keep(self, record: Record) -> None:
+        if record.is_captured:
+            record.reply_pieces = [b"".join(record.reply_pieces)]
+            self._oldest_first.append(record)
+            self._row_ids[record] = None
+            self._size += _size(record)
+            self._shrink_to(self._limit)
+
+    def number(self, record: Record, row_id: int) -> None:
+        if record in self._row_ids:
+            self._row_ids[record], self._by_row[row_id] = row_id, record
+
+    def __contains__(self, row_id: int) -> bool:
+        return row_id in self._by_row
+
+    def describe(self, row_id: int) -> Json:
+        record = self._by_row[row_id]
+        return {
+            "id": row_id,
+            "req_path": record.path,
+            "req_headers": redacted(record.request_headers),
+            "req_body": base64.b64encode(record.request_body).decode(),
+            "resp_headers": redacted(record.reply_headers),
+            "resp_body": base64.b64encode(record.reply_pieces[0]).decode(),
+        }
+
+    def _shrink_to(self, size: int) -> None:
+        while self._oldest_first and self._size > size:
+            record = self._oldest_first.popleft()
+            self._size -= _size(record)
+            if (row_id := self._row_ids.pop(record)) is not None:
+                del self._by_row[row_id]
+
+
+def _size(record: Record) -> int:
+    return len(record.request_body) + record.reply_size + _OVERHEAD

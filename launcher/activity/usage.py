@@ -1,0 +1,83 @@
+"""Token counts and speeds, from a reply in any dialect and from any server."""
+
+import contextlib
+import json
+from typing import Any
+
+from launcher.chat.types import Json
+
+_SECTIONS = ("usage", "timings", "metrics")
+_DECODER = json.JSONDecoder()
+_LONGEST_SECTION = 4096
+_UNKNOWN = -1
+COLUMNS = (
+    *("cache_tokens", "draft_tokens", "draft_acc_tokens", "input_tokens", "output_tokens"),
+    *("prompt_per_second", "tokens_per_second"),
+)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._found: dict[str, Json] = {}
+
+    def count(self, reply: Json) -> None:
+        """A reply, or one chunk of it. Later figures replace earlier ones."""
+        for name in _SECTIONS:
+            if isinstance(section := reply.get(name), dict):
+                self._found[name] = self._found.get(name, {}) | section
+
+    def scan(self, data: bytes) -> None:
+        """For part of a reply that nothing else needs parsed. Quotes in text are escaped."""
+        for name in _SECTIONS:
+            key = f'"{name}":'.encode()
+            for start in dict.fromkeys([data.find(key), data.rfind(key)]):
+                if start >= 0:
+                    text = data[start + len(key) : start + _LONGEST_SECTION].decode(
+                        errors="replace"
+                    )
+                    with contextlib.suppress(ValueError, RecursionError):
+                        self.count({name: _DECODER.raw_decode(text.lstrip())[0]})
+
+    def figures(self) -> tuple[float, ...]:
+        """In the order of COLUMNS. With llama.cpp's `timings`, input leaves out cached tokens."""
+        if not self._found:
+            return (0,) * len(COLUMNS)
+        usage, timings, metrics = (self._found.get(name, {}) for name in _SECTIONS)
+        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+        cached = details.get("cached_tokens") if isinstance(details, dict) else None
+        prompt = _first(
+            timings.get("prompt_n"), usage.get("prompt_tokens"), usage.get("input_tokens")
+        )
+        generated = (
+            timings.get("predicted_n"),
+            usage.get("completion_tokens"),
+            usage.get("output_tokens"),
+        )
+        # vLLM gives times instead of rates.
+        waited, gap = (
+            _first(metrics.get("time_to_first_token_ms")),
+            _first(metrics.get("mean_itl_ms")),
+        )
+        prefill = 1000 * prompt / waited if waited > 0 else None
+        decoding = metrics.get("tokens_per_second"), 1000 / gap if gap > 0 else None
+        counts = (
+            _first(timings.get("cache_n"), cached, usage.get("cache_read_input_tokens")),
+            _first(timings.get("draft_n")),
+            _first(timings.get("draft_n_accepted")),
+            max(prompt, 0),
+            max(_first(*generated), 0),
+        )
+        return (
+            *map(int, counts),
+            _first(timings.get("prompt_per_second"), prefill),
+            _first(timings.get("predicted_per_second"), *decoding),
+        )
+
+
+def _first(*values: Any) -> float:
+    """The first that is a plausible number."""
+    for value in values:
+        if type(value) in (int, float) and 0 <= value < 1e15:
+            number: float = value
+            return number
+    return _UNKNOWN

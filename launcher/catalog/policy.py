@@ -1,0 +1,89 @@
+"""Turns the config's groups, matrix or pools into the scheduler's eviction policy."""
+
+import re
+from collections.abc import Iterator
+
+from launcher.config import references, routing
+from launcher.config.loader import Config
+from launcher.config.problems import ConfigError, Finding, KeyPath, suggest
+from launcher.config.schema import Settings
+from launcher.scheduler.eviction import Policy, one_at_a_time
+from launcher.scheduler.policies import expressions
+from launcher.scheduler.policies.capacity import Capacity, Tenant
+from launcher.scheduler.policies.expressions import CycleError, Expression, ExpressionError
+from launcher.scheduler.policies.groups import Group, Groups
+from launcher.scheduler.policies.matrix import Matrix
+
+_VAR = re.compile(r"[A-Za-z0-9._-]{1,32}")
+
+
+def build(config: Config) -> Policy:
+    """Raises ConfigError."""
+    settings, router = config.settings, config.settings.router
+    policy: Policy = one_at_a_time
+    if router.use == "matrix" and router.settings.matrix:
+        policy = _matrix(config, router.settings.matrix)
+    elif router.use == "capacity" and router.settings.capacity:
+        tenants = {k: Tenant(v.capacities, v.evict_cost) for k, v in settings.models.items()}
+        policy = Capacity(router.settings.capacity.pools, tenants)
+    elif router.settings.groups:
+        homes: dict[str, Group] = {}
+        for it in router.settings.groups.values():
+            homes |= dict.fromkeys(it.members, Group(it.swap, it.exclusive, it.persistent))
+        policy = Groups(homes)
+    _refuse(config, list(_rival_targets(settings, policy)))
+    return policy
+
+
+def _matrix(config: Config, matrix: routing.Matrix) -> Matrix:
+    key = (*config.settings.router_key, "matrix")
+    ids = {model: model for model in config.settings.models} | matrix.vars
+    findings = list(_bad_names(key, matrix, config.settings))
+
+    def model_named(name: str) -> str:
+        if name not in ids:
+            mend = suggest(name, ids, "add it to 'vars'")
+            raise ExpressionError(f"{name!r} is neither a var nor a model id; {mend}")
+        return ids[name]
+
+    sets: dict[str, Expression] = {}
+    for name, text in matrix.sets.items():
+        try:
+            sets[name] = expressions.parse(text, model_named)
+        except ExpressionError as error:
+            findings.append(((*key, "sets", name), str(error)))
+            continue
+        for other in expressions.references(sets[name]):
+            findings += references.unknown((*key, "sets", name), "set", other, matrix.sets)
+    _refuse(config, findings)
+    try:
+        sets = expressions.in_solving_order(sets)
+    except CycleError as cycle:
+        text = "refers to itself, directly or through other sets"
+        raise ConfigError(config.problem((*key, "sets", cycle.name), text)) from None
+    return Matrix(sets, {ids[name]: cost for name, cost in matrix.evict_costs.items()})
+
+
+def _bad_names(key: KeyPath, matrix: routing.Matrix, settings: Settings) -> Iterator[Finding]:
+    for name, model in matrix.vars.items():
+        if not _VAR.fullmatch(name):
+            yield (*key, "vars", name), "a name is up to 32 letters, digits, '.', '_' and '-'"
+        yield from references.unknown((*key, "vars", name), "model id", model, settings.models)
+    for name in matrix.evict_costs.keys() - matrix.vars.keys():
+        yield from references.unknown(
+            (*key, "evict_costs", name), "model id", name, settings.models
+        )
+
+
+def _rival_targets(settings: Settings, policy: Policy) -> Iterator[Finding]:
+    """Spilling over to a model that evicts the first would only swap back and forth."""
+    for name, selector in settings.selectors.items():
+        local = {settings.owners[it] for it in selector.targets if it in settings.owners}
+        if selector.strategy == "spillover" and any(policy(it, local - {it}) for it in local):
+            text = "cannot all be loaded at once; put them in one 'swap: false' group or matrix set"
+            yield ("selectors", name, "targets"), text
+
+
+def _refuse(config: Config, findings: list[Finding]) -> None:
+    if findings:
+        raise ConfigError(*(config.problem(*finding) for finding in findings))

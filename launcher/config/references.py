@@ -1,0 +1,112 @@
+"""Finds names that lead nowhere, and names that would lead two ways."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from launcher.config.problems import Finding, KeyPath, suggest
+from launcher.config.schema import Settings
+
+_PRIORITY = ("routing", "scheduler", "settings", "fifo", "priority")
+_ON_STARTUP = ("hooks", "on_startup")
+
+
+def errors(settings: Settings) -> Iterator[Finding]:
+    yield from _aliases(settings)
+    yield from _peers(settings)
+    yield from _groups(settings)
+    targets = _Targets(settings)
+    yield from _selectors(settings, targets)
+    for profile_id, profile in settings.profiles.items():
+        for name, target in profile.pins.items():
+            if target and target not in settings.selectors:
+                yield from targets.check(("profiles", profile_id, "pins", name), target)
+    if settings.default_model and settings.default_model not in settings.selectors:
+        yield from targets.check(("defaultModel",), settings.default_model)
+    for name in settings.routing.scheduler.settings.fifo.priority:
+        yield from unknown((*_PRIORITY, name), "model", name, settings.owners)
+    if profile_id := settings.hooks.on_startup.profile:
+        yield from unknown((*_ON_STARTUP, "profile"), "profile", profile_id, settings.profiles)
+
+
+def warnings(settings: Settings) -> Iterator[Finding]:
+    for index, name in enumerate(settings.hooks.on_startup.preload):
+        yield from unknown((*_ON_STARTUP, "preload", index), "model", name, settings.owners)
+
+
+def unknown(key: KeyPath, kind: str, name: str, known: Collection[str]) -> Iterator[Finding]:
+    if name not in known:
+        yield key, f"no {kind} {name!r}; {suggest(name, known, f'name one of the {kind}s')}"
+
+
+class _Targets:
+    """The names that a pin or a selector may lead to."""
+
+    def __init__(self, settings: Settings) -> None:
+        pairs = {(name, model) for name, peer in settings.peers.items() for model in peer.models}
+        self._hosts = Counter(model for _, model in pairs)
+        unique = (model for model, hosts in self._hosts.items() if hosts == 1)
+        self._known = {*settings.owners, *(f"{peer}/{model}" for peer, model in pairs), *unique}
+        self._open_ended = tuple(f"{name}/" for name, it in settings.peers.items() if it.discover)
+
+    def check(self, key: KeyPath, name: str) -> Iterator[Finding]:
+        if name not in self._known and name in self._hosts:
+            yield key, f"several peers have {name!r}; write PEER/{name}"
+        elif not name.startswith(self._open_ended):
+            yield from unknown(key, "model", name, self._known)
+
+
+def _aliases(settings: Settings) -> Iterator[Finding]:
+    owners: dict[str, str] = {}
+    for model_id, model in settings.models.items():
+        key = ("models", model_id)
+        places: dict[str, KeyPath] = {}
+        for name in model.filters.set_params_by_id.keys() - {model_id}:
+            places[name] = (*key, "filters", "setParamsByID", name)
+            if name in settings.models:
+                yield places[name], "is the id of another model; choose another name"
+        places |= {alias: (*key, "aliases", index) for index, alias in enumerate(model.aliases)}
+        for alias, place in places.items():
+            if (owner := owners.setdefault(alias, model_id)) != model_id:
+                yield place, f"{alias!r} is an alias of {owner} too; remove one"
+
+
+def _peers(settings: Settings) -> Iterator[Finding]:
+    pinned = (name for profile in settings.profiles.values() for name in profile.pins)
+    taken = {*settings.owners, *settings.selectors, *pinned}
+    for peer_id, peer in settings.peers.items():
+        if not (peer.models or peer.discover):
+            yield ("peers", peer_id), "needs 'models: [...]', or 'discover: true'"
+        for index, model in enumerate(peer.models):
+            if (name := f"{peer_id}/{model}") in taken:
+                text = f"{name!r} is also a model, alias, selector or pin; rename one"
+                yield ("peers", peer_id, "models", index), text
+
+
+def _groups(settings: Settings) -> Iterator[Finding]:
+    homes: dict[str, str] = {}
+    groups = settings.router.settings.groups if settings.router.use == "group" else {}
+    for group_id, group in groups.items():
+        for index, member in enumerate(group.members):
+            key: KeyPath = (*settings.router_key, "groups", group_id, "members", index)
+            if member in homes:
+                yield key, f"{member!r} is already in the group {homes[member]}; remove one"
+            yield from unknown(key, "model id", member, settings.models)
+            homes[member] = group_id
+
+
+def _selectors(settings: Settings, targets: _Targets) -> Iterator[Finding]:
+    for selector_id, selector in settings.selectors.items():
+        if selector_id in settings.owners:
+            yield ("selectors", selector_id), "is also a model's id or alias; rename one"
+        seen = set()
+        for index, name in enumerate(selector.targets):
+            key, model = ("selectors", selector_id, "targets", index), settings.owners.get(name)
+            if name in settings.selectors:
+                yield key, f"{name!r} is a selector; list its targets instead"
+            elif faults := list(targets.check(key, name)):
+                yield from faults
+            elif selector.strategy == "warm" and model is None:
+                yield key, "'warm' takes only models of this box; use 'pin' or 'spillover'"
+            elif selector.strategy == "spillover" and (model or name) in seen:
+                yield key, f"{name!r} is the same model as an earlier target; remove it"
+            seen.add(model or name)

@@ -1,0 +1,82 @@
+"""The keys that say which models may be loaded together, and which model a name stands for."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from launcher.config.fields import Count, Integer, Metadata, Switch, Text
+from launcher.config.section import Section
+
+
+class Group(Section):
+    swap: Switch = True
+    exclusive: Switch = True
+    persistent: Switch = False
+    members: list[Text] = []
+
+
+class Matrix(Section):
+    vars: dict[str, Text] = {}
+    evict_costs: Annotated[dict[str, Count], Field(alias="evict_costs")] = {}
+    sets: Annotated[dict[str, Text], Field(min_length=1)]
+
+
+class Capacity(Section):
+    pools: Annotated[dict[str, Count], Field(min_length=1)]
+
+
+class RouterSettings(Section):
+    groups: dict[str, Group] = {}
+    matrix: Matrix | None = None
+    capacity: Capacity | None = None
+
+
+class Router(Section):
+    use: Literal["group", "matrix", "capacity"] = "group"
+    settings: RouterSettings = RouterSettings()
+
+
+class Fifo(Section):
+    priority: dict[str, Integer] = {}
+
+
+class QueueSettings(Section):
+    fifo: Fifo = Fifo()
+
+
+class Queue(Section):
+    use: Literal["fifo"] = "fifo"
+    settings: QueueSettings = QueueSettings()
+
+
+class Routing(Section):
+    router: Router = Router()
+    scheduler: Queue = Queue()
+
+
+class Profile(Section):
+    description: Text = ""
+    pins: Annotated[dict[str, Text], Field(min_length=1)]  # an empty target disables the name
+
+
+def _not_the_old_form(given: Any) -> Any:
+    if isinstance(given, list):
+        raise ValueError("a list of models is the old form; use 'groups', or give it 'pins'")
+    return given
+
+
+Profiles = dict[str, Annotated[Profile, BeforeValidator(_not_the_old_form)]]
+
+
+class SelectorSettings(Section):
+    spillover: Count = 1
+
+
+class Selector(Section):
+    strategy: Literal["pin", "warm", "spillover"]
+    targets: Annotated[list[Text], Field(min_length=1)]
+    settings: SelectorSettings = SelectorSettings()
+    name: Text = ""
+    description: Text = ""
+    unlisted: Switch = False
+    metadata: Metadata = {}

@@ -1,0 +1,132 @@
+"""Reads the GPUs from their drivers: NVIDIA's through NVML, and AMD's from sysfs.
+
+A figure that a card does not report is 0, as in llama-swap.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+MIB = 1 << 20
+_AMD = "0x1002"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: str
+    name: str
+    uuid: str = ""
+    id: int = 0
+    memory_used: int = 0  # bytes
+    memory_total: int = 0
+    busy_percent: float = 0
+    temperature: float = 0
+    memory_temperature: float = 0
+    fan_percent: float = 0
+    watts: float = 0
+
+    @property
+    def memory_percent(self) -> float:
+        return 100 * self.memory_used / self.memory_total if self.memory_total else 0
+
+
+def read() -> list[Gpu]:
+    library = _nvml()
+    found = [*(nvidia(library) if library else ()), *amd(Path("/sys/class/drm"))]
+    return [replace(gpu, id=index) for index, gpu in enumerate(found)]
+
+
+def nvidia(nvml: Any) -> Iterator[Gpu]:
+    def ask(function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return function(*arguments)
+        except nvml.NVMLError:  # a data-centre card has no fan, and a DGX Spark no memory figure
+            return 0
+
+    for index in range(ask(nvml.nvmlDeviceGetCount)):
+        if not (card := ask(nvml.nvmlDeviceGetHandleByIndex, index)):
+            continue
+        memory = ask(nvml.nvmlDeviceGetMemoryInfo, card)
+        yield Gpu(
+            "nvidia",
+            ask(nvml.nvmlDeviceGetName, card) or "NVIDIA GPU",
+            ask(nvml.nvmlDeviceGetUUID, card) or "",
+            memory_used=memory and memory.total - memory.free,
+            memory_total=memory and memory.total,
+            busy_percent=getattr(ask(nvml.nvmlDeviceGetUtilizationRates, card), "gpu", 0),
+            temperature=ask(nvml.nvmlDeviceGetTemperature, card, nvml.NVML_TEMPERATURE_GPU),
+            fan_percent=ask(nvml.nvmlDeviceGetFanSpeed, card),
+            watts=ask(nvml.nvmlDeviceGetPowerUsage, card) / 1000,
+        )
+
+
+def amd(drm: Path) -> Iterator[Gpu]:
+    cards = [card for card in drm.glob("card*") if card.name[4:].isdecimal()]
+    for card in sorted(cards, key=lambda card: int(card.name[4:])):
+        device = card / "device"
+        if _text(device / "vendor") != _AMD:
+            continue
+        gpu = Gpu(
+            "amd",
+            _text(device / "product_name") or f"AMD GPU {_text(device / 'device')}",
+            _text(device / "unique_id"),
+            memory_used=_number(device / "mem_info_vram_used"),
+            memory_total=_number(device / "mem_info_vram_total"),
+        )
+        # Asking a sleeping card for its temperature would wake it.
+        is_asleep = _text(device / "power/runtime_status") == "suspended"
+        yield gpu if is_asleep else _with_sensors(gpu, device)
+
+
+def _with_sensors(gpu: Gpu, device: Path) -> Gpu:
+    sensors = next(device.glob("hwmon/hwmon*"), device)
+    microwatts = _number(sensors / "power1_average") or _number(sensors / "power1_input")
+    return replace(
+        gpu,
+        busy_percent=_number(device / "gpu_busy_percent"),
+        temperature=_number(sensors / "temp1_input") / 1000,
+        memory_temperature=_number(sensors / "temp3_input") / 1000,
+        fan_percent=round(_number(sensors / "pwm1") * 100 / 255),
+        watts=microwatts / 1e6,
+    )
+
+
+@functools.cache
+def _has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _nvml() -> Any:
+    if not _has_nvidia_driver():  # the module is large, and of no use without the driver
+        return None
+    import pynvml
+
+    try:
+        _start(pynvml)
+    except pynvml.NVMLError:  # it is tried again next time: at boot, the driver may come late
+        return None
+    return pynvml
+
+
+@functools.cache
+def _start(nvml: Any) -> None:
+    nvml.nvmlInit()
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _number(path: Path) -> int:
+    text = _text(path)
+    return int(text) if text.isdecimal() else 0

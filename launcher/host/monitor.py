@@ -1,0 +1,93 @@
+"""Samples the machine's load at an interval, and remembers the last hour."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+from dataclasses import dataclass
+
+import psutil
+
+from launcher.config.schema import Performance
+from launcher.host import gpus
+
+REMEMBERED = 3600
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    time: float
+    cpu_percent: list[float]  # by core
+    memory_total: int
+    memory_used: int
+    memory_free: int
+    swap_total: int
+    swap_used: int
+    load: tuple[float, float, float]
+    network: dict[str, tuple[int, int]]  # by interface: bytes received and sent
+    gpus: list[gpus.Gpu]
+
+
+class Monitor:
+    def __init__(self) -> None:
+        self._samples: deque[Sample] = deque()
+        self._task: asyncio.Task[None] | None = None
+        self._has_tried = asyncio.Event()
+        self._cpu_times: list[tuple[float, float]] = []  # by core: idle, and in all
+
+    def configure(self, settings: Performance) -> None:
+        self.close()
+        if not settings.disabled:
+            self._task = asyncio.create_task(self._keep_sampling(settings.every))
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task = None
+
+    async def samples(self) -> list[Sample] | None:
+        """From the oldest. None if sampling is off."""
+        if self._task is None:
+            return None
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._has_tried.wait(), 5)
+        return list(self._samples)
+
+    async def _keep_sampling(self, every: float) -> None:
+        while True:
+            try:
+                self._samples.append(await asyncio.to_thread(self._sample))
+            except (OSError, psutil.Error) as error:
+                log.debug("cannot read the machine's load: %s", error)
+            self._has_tried.set()
+            while self._samples and self._samples[0].time < time.time() - REMEMBERED:
+                self._samples.popleft()
+            await asyncio.sleep(every)
+
+    def _sample(self) -> Sample:
+        memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+        counters = psutil.net_io_counters(pernic=True).items()
+        return Sample(
+            time.time(),
+            self._cpu_percent(),
+            *(memory.total, memory.total - memory.available, memory.available),
+            *(swap.total, swap.used),
+            psutil.getloadavg(),
+            {name: (it.bytes_recv, it.bytes_sent) for name, it in counters},
+            gpus.read(),
+        )
+
+    def _cpu_percent(self) -> list[float]:
+        """psutil's own keeps its last reading by thread, and any of the pool's may come here."""
+        now = [
+            (it.idle + getattr(it, "iowait", 0), sum(it[:8]))  # what follows is counted in `user`
+            for it in psutil.cpu_times(percpu=True)
+        ]
+        before = self._cpu_times if len(self._cpu_times) == len(now) else [(0, 0)] * len(now)
+        self._cpu_times = now
+        spans = ((new[0] - old[0], new[1] - old[1]) for new, old in zip(now, before, strict=True))
+        return [
+            round(100 * max(1 - idle / total, 0), 1) if total > 0 else 0 for idle, total in spans
+        ]

@@ -1,0 +1,1 @@
+"""Other boxes: which models each has, and whether it is up."""

@@ -1,0 +1,90 @@
+"""One peer, and what has been learned of it."""
+
+import logging
+import time
+
+import aiohttp
+
+from launcher.chat import codec
+from launcher.config import schema
+
+DOUBTED_FOR = 30  # seconds after a failure, unless it answers sooner
+MOST_DISCOVERED = 2000
+_LONGEST_LIST = 16 << 20
+_CHECK_TIMEOUT = aiohttp.ClientTimeout(total=5)
+_LIST_TIMEOUT = aiohttp.ClientTimeout(total=20)
+log = logging.getLogger(__name__)
+
+
+class Peer:
+    def __init__(self, peer_id: str, config: schema.Peer) -> None:
+        self.id = peer_id
+        self.config = config
+        self.models = dict.fromkeys(config.models)  # a set, in order
+        self._trouble = ""
+        self._doubted_until = 0.0
+
+    @property
+    def is_up(self) -> bool:
+        """Only ever decides who is tried first. A peer that seems down is still tried."""
+        return time.monotonic() >= self._doubted_until
+
+    def credentials(self) -> dict[str, str]:
+        key = self.config.api_key
+        return {"Authorization": f"Bearer {key}", "x-api-key": key} if key else {}
+
+    def answered(self) -> None:
+        if self._trouble:
+            log.info("peer %s: is back", self.id)
+        self._trouble, self._doubted_until = "", 0
+
+    def failed(self, trouble: str) -> None:
+        if not self._trouble:
+            log.warning("peer %s: is down: %s", self.id, trouble)
+        self._trouble = trouble
+        self._doubted_until = time.monotonic() + self.config.check_interval + DOUBTED_FOR
+
+    async def check(self, session: aiohttp.ClientSession) -> None:
+        """A 404 counts as up: many servers have no health route."""
+        url = f"{self.config.proxy}/{self.config.check_endpoint.lstrip('/')}"
+        try:
+            async with session.get(
+                url, headers=self.credentials(), timeout=_CHECK_TIMEOUT, allow_redirects=False
+            ) as reply:
+                if reply.status >= 500:
+                    self.failed(f"its health check answers {reply.status}")
+                else:
+                    self.answered()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self.failed(str(error) or "its health check timed out")
+
+    async def discover(self, session: aiohttp.ClientSession) -> None:
+        """Raises ValueError, and then keeps the models that it had."""
+        url, headers = f"{self.config.proxy}/v1/models", {"Accept-Encoding": "identity"}
+        body = bytearray()
+        try:
+            async with session.get(
+                url,
+                headers=headers | self.credentials(),
+                timeout=_LIST_TIMEOUT,
+                allow_redirects=False,
+            ) as reply:
+                while len(body) < _LONGEST_LIST and (piece := await reply.content.readany()):
+                    body += piece
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ValueError(str(error) or "it timed out") from None
+        listed = (codec.loads_object(bytes(body)) or {}).get("data")
+        if reply.status != 200 or not isinstance(listed, list):
+            raise ValueError(f"/v1/models gave no list (HTTP {reply.status})")
+        found = [it["id"] for it in listed if _is_its_own_model(it)][:MOST_DISCOVERED]
+        self.models = dict.fromkeys([*self.config.models, *found])
+
+
+def _is_its_own_model(listed: object) -> bool:
+    """Two boxes that discover each other would otherwise list each other's lists without end."""
+    match listed:
+        case {"meta": {"llamaswap": {"type": "peer"}}}:
+            return False
+        case {"id": str(name)}:
+            return 0 < len(name) <= 256 and name.isprintable()
+    return False

@@ -1,0 +1,69 @@
+"""The finished requests: their rows, their totals, and their captures."""
+
+import math
+
+from aiohttp import web
+
+from launcher.activity.store import SORT_COLUMNS, Query, Store
+from launcher.chat.types import Json
+from launcher.errors import ApiError, bad_field
+from launcher.router.api import parameters
+from launcher.router.parts import Parts
+from launcher.router.responses import json_response
+
+
+async def rows(parts: Parts, request: web.Request) -> web.Response:
+    query = Query(
+        _models(request),
+        parameters.moment(request, "start"),
+        parameters.moment(request, "end"),
+        parameters.number(request, "min_id"),
+        parameters.number(request, "max_id"),
+        parameters.choice(request, "sort", SORT_COLUMNS),
+        parameters.choice(request, "order", ("desc", "asc")) == "desc",
+        parameters.number(request, "page") or 1,
+        parameters.number(request, "limit", most=999) or 25,
+    )
+    found, total = await parts.history.read(lambda store: store.page(query))
+    data = [row | {"has_capture": row["id"] in parts.history.captures} for row in found]
+    paging = {"page": query.page, "limit": query.limit, "total": total}
+    return json_response({"data": data, **paging, "total_pages": -(-total // query.limit)})
+
+
+async def stats(parts: Parts, request: web.Request) -> web.Response:
+    query = Query(_models(request))
+
+    def gather(store: Store) -> Json:
+        histograms = {
+            f"{kind}_histogram": _histogram(store.speeds(query, f"{kind}_speed"))
+            for kind in ("prompt", "gen")
+        }
+        return store.totals(query) | histograms
+
+    return json_response(await parts.history.read(gather))
+
+
+async def capture(parts: Parts, request: web.Request) -> web.Response:
+    row_id = parameters.as_whole_number(request.match_info["id"])
+    if row_id is None:
+        raise bad_field("id", "expected the number of an activity row")
+    await parts.history.settle()
+    if row_id not in parts.history.captures:
+        raise ApiError(404, "not_found", "capture not found")
+    return json_response(parts.history.captures.describe(row_id))
+
+
+def _models(request: web.Request) -> list[str]:
+    return [name for name in request.query.getall("model", []) if name]
+
+
+def _histogram(ascending: list[float]) -> Json | None:
+    if not ascending:
+        return None
+    low, high, count = ascending[0], ascending[-1], len(ascending)
+    bins = [0] * (min(max(math.ceil(math.log2(count)) + 1, 5), 20) if high > low else 1)
+    width = (high - low) / len(bins)
+    for value in ascending:
+        bins[min(int((value - low) / width), len(bins) - 1) if width else 0] += 1
+    percentiles = {f"p{it}": ascending[math.ceil(count * it / 100) - 1] for it in (50, 95, 99)}
+    return {"bins": bins, "min": low, "max": high, "binSize": width, **percentiles}

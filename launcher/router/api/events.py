@@ -1,0 +1,122 @@
+"""`/api/events`: the state of the launcher, and then each change to it."""
+
+import contextlib
+import time
+
+from aiohttp import web
+
+from launcher.activity.records import Record
+from launcher.chat import codec
+from launcher.chat.types import Json
+from launcher.logs import Line
+from launcher.router.api import facts
+from launcher.router.api.feeds import Feed
+from launcher.router.api.listing import public_state
+from launcher.router.parts import Parts
+from launcher.scheduler.states import State
+
+PROGRESS_INTERVAL = 0.25
+
+
+async def stream(parts: Parts, request: web.Request) -> web.StreamResponse:
+    feed = Feed(parts, "text/event-stream")
+    teller = _Teller(parts, feed)
+    with contextlib.ExitStack() as stack:
+        for subscription in (
+            parts.journal.lines.heard_by(teller.log_line),
+            parts.supervisor.changes.heard_by(teller.models),
+            parts.peers.changes.heard_by(teller.models),
+            parts.reloads.heard_by(teller.settings),
+            parts.names.profile_changes.heard_by(teller.profile),
+            parts.history.written.heard_by(teller.row),
+            parts.in_flight.changes.heard_by(teller.request),
+        ):
+            stack.enter_context(subscription)
+        teller.everything()
+        return await feed.run(request, teller.progress, PROGRESS_INTERVAL)
+
+
+class _Teller:
+    def __init__(self, parts: Parts, feed: Feed) -> None:
+        self._parts = parts
+        self._feed = feed
+        self._told: dict[int, tuple[float, str, int]] = {}  # by request: when, its model and size
+
+    def everything(self) -> None:
+        for source in ("proxy", "upstream"):
+            self._tell("logData", {"source": source, "data": self._parts.journal.history(source)})
+        self.settings(None)
+        self.profile(self._parts.names.profile)
+        requests = [self._in_flight(it) for it in self._parts.in_flight.records.values()]
+        self._tell(
+            "inflight", {"operation": "snapshot"} | ({"requests": requests} if requests else {})
+        )
+
+    def log_line(self, line: Line) -> None:
+        self._feed.put_from_any_thread(
+            _frame("logData", {"source": line.source, "data": line.text})
+        )
+
+    def models(self, _: object) -> None:
+        self._tell("modelStatus", _model_status(self._parts))
+
+    def settings(self, _: None) -> None:
+        self.models(None)
+        names = (name.strip() for name in self._parts.settings.ui.activity.session_id)
+        self._tell("uiConfig", {"activity": {"session_id": [*filter(None, dict.fromkeys(names))]}})
+
+    def profile(self, name: str | None) -> None:
+        self._tell("profileChanged", {"active": name})
+
+    def row(self, row_id: int) -> None:
+        self._tell("activity", {"id": row_id})
+
+    def request(self, record: Record) -> None:
+        if record.id in self._parts.in_flight.records:
+            self._tell("inflight", {"operation": "upsert", "request": self._in_flight(record)})
+        else:
+            self._told.pop(record.id, None)
+            self._tell("inflight", {"operation": "remove", "id": str(record.id)})
+
+    def progress(self) -> None:
+        due = time.monotonic() - PROGRESS_INTERVAL
+        for record in self._parts.in_flight.records.values():
+            when, *told = self._told[record.id]
+            if when <= due and told != [record.model, record.reply_size]:
+                self.request(record)
+
+    def _in_flight(self, record: Record) -> Json:
+        self._told[record.id] = time.monotonic(), record.model, record.reply_size
+        return record.in_flight()
+
+    def _tell(self, kind: str, payload: object) -> None:
+        self._feed.put(_frame(kind, payload))
+
+
+def _frame(kind: str, payload: object) -> bytes:
+    """llama-swap's tools expect no space after the colons, and JSON inside a string."""
+    message = codec.dumps({"type": kind, "data": codec.dumps_text(payload)})
+    return b"event:message\ndata:" + message + b"\n\n"
+
+
+def _model_status(parts: Parts) -> list[Json]:
+    states, described = parts.supervisor.states(), []
+    for entry in parts.catalog.entries.values():
+        model, known = entry.config, facts.of(entry, parts.supervisor.last_seen(entry))
+        optional = {
+            "aliases": entry.aliases,
+            "capabilities": known.flags(),
+            "context_length": known.context,
+        }
+        state = public_state(states.get(entry.id, State.STOPPED))
+        status = _status(entry.id, model.name, model.description, state, model.unlisted)
+        described.append(status | {key: value for key, value in optional.items() if value})
+    remote = (_status(f"{it.id}/{model}") | {"peerID": it.id} for it, model in parts.peers.models())
+    return [*described, *remote]
+
+
+def _status(
+    model_id: str, name: str = "", description: str = "", state: str = "", unlisted: bool = False
+) -> Json:
+    labels = {"id": model_id, "name": name, "description": description}
+    return labels | {"state": state, "unlisted": unlisted, "peerID": ""}

@@ -1,0 +1,56 @@
+"""A reply that goes on for as long as its client listens. A slow one loses messages."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from aiohttp import web
+
+from launcher.router.outlet import UNBUFFERED
+from launcher.router.parts import Parts
+
+LARGEST_BACKLOG = 2 << 20
+
+
+class Feed:
+    def __init__(self, parts: Parts, content_type: str) -> None:
+        self._parts = parts
+        self._headers = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
+        self._loop = asyncio.get_running_loop()
+        self._backlog = bytearray()
+        self._has_news = asyncio.Event()
+        self._has_ended = False
+
+    def put(self, message: bytes) -> None:
+        if len(self._backlog) < LARGEST_BACKLOG:
+            self._backlog += message
+            self._has_news.set()
+
+    def put_from_any_thread(self, message: bytes) -> None:
+        self._loop.call_soon_threadsafe(self.put, message)
+
+    async def run(
+        self,
+        request: web.Request,
+        poll: Callable[[], None] | None = None,
+        every: float | None = None,
+    ) -> web.StreamResponse:
+        """`poll` is called at least `every` so many seconds, and may put messages."""
+        response = web.StreamResponse(headers=self._headers | UNBUFFERED)
+        with contextlib.suppress(ConnectionError), self._parts.closing.heard_by(self._end):
+            await response.prepare(request)
+            while request.method != "HEAD":
+                if poll:
+                    poll()
+                news, self._backlog = self._backlog, bytearray()
+                self._has_news.clear()
+                await response.write(news)
+                if self._has_ended:
+                    break
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_news.wait(), every)
+        return response
+
+    def _end(self, _: None) -> None:
+        self._has_ended = True
+        self._has_news.set()

@@ -1,0 +1,92 @@
+"""Shows what the probe found, and what becomes of a request. Neither generates anything."""
+
+import contextlib
+import dataclasses
+import difflib
+import json
+from collections.abc import AsyncIterator
+
+import aiohttp
+from aiohttp import web
+
+from launcher.chat.types import Json
+from launcher.config.schema import Model
+from launcher.errors import ApiError, bad_field, bad_gateway
+from launcher.router import auth, payloads, pipeline, repairs
+from launcher.router.endpoints import CHAT_COMPLETIONS, ENDPOINTS
+from launcher.router.parts import Parts
+from launcher.router.responses import json_response
+from launcher.router.targets import Local
+from launcher.supervisor.warmup import Llama
+
+_MESSAGES_ONLY = ('"input_schema"', '"tool_use"', '"tool_result"', '"media_type"')
+
+
+async def probe(parts: Parts, request: web.Request) -> web.Response:
+    async with _llama(parts, parts.names.local(request.match_info["name"])) as (model, llama):
+        report = {
+            "findings": [dataclasses.asdict(finding) for finding in llama.verdict.findings],
+            "chosen": llama.verdict.fixups,
+            "active": sorted(repairs.names_for(model, llama)),
+            "refused_efforts": llama.verdict.refused_efforts,
+            "probed": llama.probed,
+        }
+    return json_response(report)
+
+
+async def explain(parts: Parts, request: web.Request) -> web.Response:
+    target = parts.names.local(request.match_info["name"])
+    payload = await payloads.read(request, must_be_json=True)
+    body = payload.fields or {}
+    path = request.query.get("endpoint") or _likely_endpoint(body)
+    translate = ENDPOINTS[path].translate if path in ENDPOINTS else None
+    if translate is None:
+        raise bad_field("endpoint", "expected a route that takes a conversation")
+    responses, thoughts = parts.shelves(auth.presented_key(request))
+    filtered = pipeline.rewritten(payload, target, ENDPOINTS[path]).fields or {}
+    chat = translate(filtered, responses)
+    if "messages" not in chat.request:
+        raise bad_field("endpoint", "this request holds no conversation")
+    async with _llama(parts, target) as (model, llama):
+        repair = repairs.apply(
+            chat.request, repairs.names_for(model, llama), llama, thoughts
+        ).repair
+        try:
+            rendering = await llama.client.render(repair.request)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise bad_gateway(f"the server could not render it: {error}") from error
+    stages = ("filters", body, filtered), ("translation", filtered, chat.request)
+    changes = [(name, before, after) for name, before, after in stages if after is not before]
+    changes += [(step.fixup.name, step.before, step.after) for step in repair.steps]
+    report = {
+        "endpoint": path,
+        "steps": [{"name": name, "diff": _diff(old, new)} for name, old, new in changes],
+        "dropped": chat.dropped,
+        "failed": repair.failed,
+        "request": repair.request,
+    }
+    return json_response(report | dataclasses.asdict(rendering))
+
+
+@contextlib.asynccontextmanager
+async def _llama(parts: Parts, target: Local) -> AsyncIterator[tuple[Model, Llama]]:
+    async with parts.supervisor.lease(target.id, generates=False) as launch:
+        if launch.llama is None:
+            message = f"{target.id} is not llama-server, so its requests go through untouched"
+            raise ApiError(409, "conflict", message)
+        yield parts.supervisor.current_entry(launch).config, launch.llama
+
+
+def _likely_endpoint(body: Json) -> str:
+    if "messages" not in body and "input" in body:
+        return "/v1/responses"
+    text = json.dumps(body)
+    is_messages = body.keys() & {"system", "stop_sequences"} or any(
+        it in text for it in _MESSAGES_ONLY
+    )
+    return "/v1/messages" if is_messages else CHAT_COMPLETIONS
+
+
+def _diff(before: Json, after: Json) -> list[str]:
+    old, new = (json.dumps(it, indent=2, ensure_ascii=False).split("\n") for it in (before, after))
+    return list(difflib.unified_diff(old, new, lineterm="", n=2))[2:]

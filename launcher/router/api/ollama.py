@@ -1,0 +1,98 @@
+"""The routes on which Ollama's clients learn about models. None of them loads one."""
+
+import hashlib
+
+from aiohttp import web
+
+from launcher.catalog.entries import LATEST, Entry
+from launcher.chat.types import Json
+from launcher.dialects.ollama.reply import timestamp
+from launcher.router import payloads
+from launcher.router.api import facts, listing
+from launcher.router.parts import Parts
+from launcher.router.responses import json_response
+from launcher.router.targets import Local
+
+# Clients turn features on by version, and this is one that has all that we translate.
+VERSION = "0.12.6"
+_STARTED = timestamp()
+_NEVER = 100 * 365 * 86400
+_DETAILS = {
+    "parent_model": "",
+    "format": "gguf",
+    "family": "llama",
+    "families": ["llama"],
+    "parameter_size": "",
+    "quantization_level": "",
+}
+
+
+async def greeting(parts: Parts, request: web.Request) -> web.Response:
+    return web.Response(text="Ollama is running")
+
+
+async def version(parts: Parts, request: web.Request) -> web.Response:
+    return json_response({"version": VERSION})
+
+
+async def tags(parts: Parts, request: web.Request) -> web.Response:
+    names = (it["id"] for it in listing.listed(parts) if it["meta"]["llamaswap"]["type"] != "alias")
+    summaries = (_summary(name, parts.catalog.entries.get(name)) for name in names)
+    return json_response({"models": [it | {"modified_at": _STARTED} for it in summaries]})
+
+
+async def ps(parts: Parts, request: web.Request) -> web.Response:
+    models = []
+    for launch, _ in parts.supervisor.running():
+        left = parts.supervisor.time_to_live(launch.entry.id)
+        loaded = {
+            "expires_at": timestamp(_NEVER if left is None else left),
+            "size_vram": 0,
+            "context_length": launch.llama.context if launch.llama else 0,
+        }
+        models.append(_summary(launch.entry.id, launch.entry) | loaded)
+    return json_response({"models": models})
+
+
+async def show(parts: Parts, request: web.Request) -> web.Response:
+    body = payloads.parse(await request.read())
+    target = parts.names.route(body.get("model") or body.get("name")).targets[0]
+    llama, known, may_see = None, facts.Facts(), False
+    if isinstance(target, Local):
+        llama = parts.supervisor.last_seen(target.entry)
+        known, may_see = facts.of(target.entry, llama), facts.has_projector(target.entry)
+    abilities = {
+        "completion": not known.embeds,
+        "tools": not known.embeds and known.calls_tools is not False,
+        "embedding": known.embeds,
+        "vision": "image" in known.inputs if known.inputs else may_see,
+        "thinking": known.thinks,
+    }
+    context = {"llama.context_length": known.context} if known.context else {}
+    return json_response(
+        {
+            "modelfile": "",
+            "parameters": "",
+            "modified_at": _STARTED,
+            "template": llama.target.template if llama else "",
+            "details": _DETAILS,
+            "model_info": {
+                "general.architecture": "llama",
+                "general.basename": target.id,
+                **context,
+            },
+            "capabilities": [name for name, has in abilities.items() if has],
+        }
+    )
+
+
+def _summary(model_id: str, entry: Entry | None) -> Json:
+    name = model_id if ":" in model_id else model_id + LATEST
+    digest = hashlib.sha256(model_id.encode()).hexdigest()
+    return {
+        "name": name,
+        "model": name,
+        "size": facts.file_size(entry) if entry else 0,
+        "digest": digest,
+        "details": _DETAILS,
+    }

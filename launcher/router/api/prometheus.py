@@ -1,0 +1,72 @@
+"""The figures of `/metrics`, under llama-swap's names so that its dashboards keep working."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from prometheus_client import generate_latest
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from launcher.host.monitor import Sample
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+Series = Iterable[tuple[dict[str, str], float]]
+_MEMORY = {
+    "memory_total": "RAM in all",
+    "memory_used": "RAM that programs hold",
+    "memory_free": "RAM that programs could still have",
+    "swap_total": "Swap in all",
+    "swap_used": "Swap in use",
+}
+_GPU = {
+    "temperature_celsius": ("temperature", "The GPU's temperature"),
+    "vram_temperature_celsius": ("memory_temperature", "Its memory's temperature"),
+    "util_percent": ("busy_percent", "How busy it is"),
+    "memory_util_percent": ("memory_percent", "How full its memory is"),
+    "memory_used_bytes": ("memory_used", "Its memory in use"),
+    "memory_total_bytes": ("memory_total", "Its memory in all"),
+    "fan_speed_percent": ("fan_percent", "Its fan's speed"),
+    "power_draw_watts": ("watts", "The power that it draws"),
+}
+
+
+@dataclass(frozen=True)
+class _Gathered(Collector):
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return [metric for metric in self.metrics if metric.samples]
+
+
+def exposition(sample: Sample | None) -> bytes:
+    return generate_latest(_Gathered(list(_of_the_host(sample)) if sample else []))
+
+
+def _of_the_host(sample: Sample) -> Iterator[Metric]:
+    cores = (({"core": str(core)}, busy) for core, busy in enumerate(sample.cpu_percent))
+    yield _metric("cpu_util_percent", "How busy each core is", cores)
+    for name, meaning in _MEMORY.items():
+        yield _metric(f"{name}_bytes", meaning, [({}, getattr(sample, name))])
+    loads = zip(({"interval": it} for it in ("1m", "5m", "15m")), sample.load, strict=True)
+    yield _metric("load_average", "The load average", loads)
+    traffic = (
+        ({"interface": interface, "direction": direction}, count)
+        for interface, counts in sample.network.items()
+        for direction, count in zip(("recv", "sent"), counts, strict=True)
+    )
+    yield _metric("network_bytes_total", "Network traffic", traffic)
+    labelled = [
+        ({"id": str(gpu.id), "name": gpu.name} | ({"uuid": gpu.uuid} if gpu.uuid else {}), gpu)
+        for gpu in sample.gpus
+    ]
+    for name, (field, meaning) in _GPU.items():
+        yield _metric(f"gpu_{name}", meaning, ((it, getattr(gpu, field)) for it, gpu in labelled))
+
+
+def _metric(name: str, meaning: str, series: Series) -> Metric:
+    name = f"llamaswap_{name}"
+    family = name.removesuffix("_total")
+    metric = Metric(family, meaning, "gauge" if family == name else "counter")
+    for labels, value in series:
+        metric.add_sample(name, labels, value)
+    return metric

@@ -1,0 +1,28 @@
+"""Which headers pass through the launcher."""
+
+from aiohttp import web
+from multidict import CIMultiDict, CIMultiDictProxy
+
+_HOP_BY_HOP = (
+    *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
+    *("TE", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length"),
+)
+# aiohttp has already answered `Expect` and inflated the body.
+_CONSUMED = ("Expect", "Content-Encoding")
+
+
+def forwarded(request: web.Request) -> CIMultiDict[str]:
+    headers = end_to_end(request.headers)
+    for name in _CONSUMED:
+        headers.popall(name, None)
+    if request.remote:
+        hops = [*headers.getall("X-Forwarded-For", []), request.remote]
+        headers["X-Forwarded-For"] = ", ".join(hops)
+    return headers
+
+
+def end_to_end(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    headers = received.copy()
+    for name in (*received.get("Connection", "").split(","), *_HOP_BY_HOP):
+        headers.popall(name.strip(), None)
+    return headers

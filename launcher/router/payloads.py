@@ -1,0 +1,83 @@
+"""A request's body and query: which model they name, and what is sent on.
+
+Whatever is not changed keeps the client's own bytes.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from urllib.parse import parse_qsl, quote_plus
+
+from aiohttp import web
+
+from launcher.chat import codec
+from launcher.chat.types import Json
+from launcher.errors import ApiError
+from launcher.router import multipart
+
+_FORM = "application/x-www-form-urlencoded"
+
+
+@dataclass(frozen=True)
+class Payload:
+    model: object
+    query: str  # escaped
+    content_type: str
+    original: bytes
+    original_fields: Json | None = None  # None unless it is JSON
+    fields: Json | None = None
+
+    @cached_property
+    def data(self) -> bytes:
+        if self.fields is None or self.original_fields is None:
+            return self.original
+        return codec.patch(self.original, self.original_fields, self.fields)
+
+    def with_fields(self, fields: Json) -> "Payload":
+        return self if fields is self.fields else replace(self, fields=fields)
+
+    def naming(self, model: str) -> "Payload":
+        renamed = replace(self, model=model, query=_renamed(self.query, model))
+        if self.fields is not None:
+            is_right = self.fields.get("model") == model
+            return renamed if is_right else renamed.with_fields(self.fields | {"model": model})
+        if self.content_type.lower().startswith(_FORM):
+            form = _renamed(self.original.decode("latin-1"), model)
+            return replace(renamed, original=form.encode("latin-1"))
+        if place := multipart.find_field(self.original, self.content_type, "model"):
+            data = self.original[: place.start] + model.encode() + self.original[place.stop :]
+            return replace(renamed, original=data)
+        return renamed
+
+
+async def read(request: web.Request, must_be_json: bool) -> Payload:
+    """JSON counts as JSON whatever its Content-Type says, since `curl -d` calls it a form."""
+    raw, query = await request.read(), request.rel_url.raw_query_string
+    content_type = request.headers.get("Content-Type", "")
+    kind, in_query = content_type.lower(), request.query.get("model") if query else None
+    model: object = None
+    is_json = must_be_json or (raw and "json" in kind) or raw[:64].lstrip().startswith(b"{")
+    if not is_json and kind.startswith("multipart/"):
+        place = multipart.find_field(raw, content_type, "model")
+        model = raw[place].decode(errors="replace") if place else None
+    elif not is_json and kind.startswith(_FORM) and b"=" in raw:
+        model = dict(parse_qsl(raw.decode(errors="replace"))).get("model")
+    elif is_json or (raw and not in_query):
+        fields = parse(raw)
+        model = fields.get("model") or in_query
+        return Payload(model, query, "application/json", raw, fields, fields)
+    return Payload(model or in_query, query, content_type, raw)
+
+
+def parse(raw: bytes) -> Json:
+    try:
+        body = codec.loads(raw)
+    except ValueError as error:
+        raise ApiError(400, "bad_request", f"the body is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise ApiError(400, "bad_request", "the body must be a JSON object")
+    return body
+
+
+def _renamed(pairs: str, model: str) -> str:
+    named = f"model={quote_plus(model)}"
+    return "&".join(named if pair.startswith("model=") else pair for pair in pairs.split("&"))

@@ -1,0 +1,139 @@
+"""The two kinds of server that a request is sent to: what each is told, and how each fails."""
+
+import contextlib
+import errno
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from launcher.activity.records import is_credential
+from launcher.config.schema import Served
+from launcher.errors import ApiError, bad_gateway
+from launcher.router import auth, headers
+from launcher.router.targets import Remote
+from launcher.supervisor.launch import Launch
+from launcher.supervisor.warmup import Llama
+
+_EXIT_NOTICE = 1.0  # how long after a broken connection we wait to learn of an exit
+_VIA = f"1.1 llama-launcher-{secrets.token_hex(8)}"
+
+
+class UndeliveredError(Exception):
+    """The server died before it read the request."""
+
+    def __init__(self, failure: ApiError) -> None:
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class LocalServer:
+    launch: Launch
+    config: Served
+
+    @property
+    def name(self) -> str:
+        return self.launch.entry.id
+
+    @property
+    def llama(self) -> Llama | None:
+        return self.launch.llama
+
+    def url(self, target: str) -> URL:
+        """`target` is an escaped path and query."""
+        return URL(self.launch.url + target, encoded=True)
+
+    def headers(self, request: web.Request) -> CIMultiDict[str]:
+        return headers.forwarded(request)
+
+    def answered(self) -> None:
+        pass
+
+    def timed_out(self) -> ApiError:
+        return ApiError(504, "gateway_timeout", f"{self.name} did not answer within its 'timeouts'")
+
+    async def unreachable(self, error: aiohttp.ClientOSError) -> Exception:
+        """Refused, or reset, which is how the kernel closes a connection that nobody has read."""
+        launch = self.launch
+        failure = await self.broken(f"cannot be reached ({error.strerror})")
+        if error.errno == errno.ECONNREFUSED and not launch.ending and launch.spec.must_listen:
+            launch.fail("its server has stopped listening, though its command still runs")
+        return UndeliveredError(failure) if launch.crashed else failure
+
+    async def broken(self, symptom: str) -> ApiError:
+        # The wait also means that a client which retries at once finds the scheduler informed.
+        ended = await self.launch.has_ended(within=_EXIT_NOTICE)
+        return bad_gateway(f"{self.name} {self.launch.ending if ended else symptom}")
+
+
+@dataclass(frozen=True)
+class PeerServer:
+    """It gets the peer's own key, and nothing that could be the client's."""
+
+    target: Remote
+    llama = None
+
+    @property
+    def name(self) -> str:
+        return self.target.id
+
+    @property
+    def config(self) -> Served:
+        return self.target.config
+
+    def url(self, target: str) -> URL:
+        path, _, query = target.partition("?")
+        kept = "&".join(it for it in query.split("&") if not is_credential(it.partition("=")[0]))
+        base = str(URL(self.target.config.proxy)).rstrip("/")
+        return URL(base + path + (f"?{kept}" if kept else ""), encoded=True)
+
+    def headers(self, request: web.Request) -> CIMultiDict[str]:
+        if any(_VIA in hops for hops in request.headers.getall("Via", ())):
+            raise ApiError(508, "loop_detected", f"{self.name} leads back to this launcher")
+        key = auth.presented_key(request).decode(errors="surrogateescape")
+        kept = CIMultiDict(
+            (name, value)
+            for name, value in headers.forwarded(request).items()
+            if not (is_credential(name) or (key and key in value.split()) or name.lower() == "host")
+        )
+        kept.add("Via", _VIA)
+        kept.update(self.target.peer.credentials())
+        return kept
+
+    def answered(self) -> None:
+        self.target.peer.answered()
+
+    def timed_out(self) -> ApiError:
+        return self._down("it did not answer within its 'timeouts'")
+
+    async def unreachable(self, error: aiohttp.ClientOSError) -> Exception:
+        return self._down(str(error))
+
+    async def broken(self, symptom: str) -> ApiError:
+        return bad_gateway(f"peer proxy error: {self.name} {symptom}")
+
+    def _down(self, trouble: str) -> ApiError:
+        self.target.peer.failed(trouble)
+        return bad_gateway(f"peer proxy error: {self.name}: {trouble}")
+
+
+Server = LocalServer | PeerServer
+
+
+async def with_lease(
+    lease: Callable[[], contextlib.AbstractAsyncContextManager[Launch]],
+    serve: Callable[[Launch], Awaitable[web.StreamResponse]],
+) -> web.StreamResponse:
+    """A request that was handed a server which had just died gets the restarted one."""
+    with contextlib.suppress(UndeliveredError):
+        async with lease() as launch:
+            return await serve(launch)
+    try:
+        async with lease() as launch:
+            return await serve(launch)
+    except UndeliveredError as undelivered:
+        raise undelivered.failure from None

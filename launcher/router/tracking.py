@@ -1,0 +1,74 @@
+"""What surrounds any request to a model: its record, the global limit, a cancel, and a failure."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from launcher.activity.records import CLIENT_LEFT, Record
+from launcher.errors import ApiError, too_many_requests
+from launcher.router.outlet import ClientGoneError, Outlet
+from launcher.router.parts import Parts
+from launcher.router.responses import error_response
+
+log = logging.getLogger(__name__)
+
+
+def new_outlet(
+    parts: Parts, request: web.Request, model: str, path: str, body: bytes, is_inference: bool
+) -> Outlet:
+    record = Record(
+        model, request.method, path, request.remote or "", request.headers, body, is_inference
+    )
+    record.capture_room = parts.history.captures.room_beside(body) if is_inference else -1
+    return Outlet(request, record)
+
+
+async def run(
+    parts: Parts,
+    outlet: Outlet,
+    serve: Callable[[], Awaitable[web.StreamResponse]],
+    last_words: Callable[[ApiError], bytes],
+) -> web.StreamResponse:
+    """`last_words` ends a stream that has begun."""
+    record, response = outlet.record, None
+    parts.in_flight.enter(record)
+    try:
+        limit = parts.settings.global_concurrency_limit
+        if record.is_inference and 0 < limit < parts.in_flight.inference_count:
+            raise too_many_requests()
+        response = await _unless_cancelled(parts, record, serve)
+        record.status = response.status
+    except ClientGoneError:
+        pass
+    except ApiError as error:
+        record.status, record.error = error.status, parts.journal.mask(error.message)
+        if outlet.is_open:
+            log.warning("%s: the reply failed: %s", record.model, error.message[:200])
+            with contextlib.suppress(ClientGoneError):
+                await outlet.fail(last_words(error))
+        else:
+            response = error_response(outlet.request, error)
+    finally:
+        if isinstance(response, web.Response) and isinstance(response.body, bytes):
+            record.reply_headers = response.headers
+            record.sent(response.body)
+        parts.in_flight.leave(record)
+        if record.is_inference and record.method == "POST":
+            parts.history.add(record)
+    return outlet.response if response is None else response
+
+
+async def _unless_cancelled(
+    parts: Parts, record: Record, serve: Callable[[], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        return await serve()
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task and parts.in_flight.was_cancelled(record) and not task.uncancel():
+            # Not a 5xx, which a client would retry.
+            raise ApiError(CLIENT_LEFT, "cancelled", "the request was cancelled") from None
+        raise

@@ -1,0 +1,92 @@
+"""Joins a client's websocket to a server's."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+import aiohttp
+from aiohttp import WSCloseCode, WSMsgType, web
+
+from launcher.errors import ApiError
+from launcher.router import upstream
+from launcher.router.servers import Server
+
+LARGEST_MESSAGE = 128 << 20
+QUIET_ENOUGH = 2  # seconds of silence, after which a socket may be closed for a swap
+Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+def is_asked_for(request: web.Request) -> bool:
+    return request.headers.get("Upgrade", "").lower() == "websocket"
+
+
+async def bridge(
+    session: aiohttp.ClientSession,
+    server: Server,
+    request: web.Request,
+    target: str,
+    is_in_the_way: Callable[[], bool] = lambda: False,
+) -> web.StreamResponse:
+    """A socket never ends by itself, so a silent one is closed once its model must yield."""
+    if not web.WebSocketResponse().can_prepare(request):
+        raise ApiError(400, "bad_request", "the websocket handshake is incomplete")
+    async with await _connect(session, server, request, target) as theirs:
+        ours = web.WebSocketResponse(
+            protocols=[*filter(None, [theirs.protocol])], max_msg_size=LARGEST_MESSAGE
+        )
+        await ours.prepare(request)
+        last_heard = time.monotonic()
+
+        async def pump(source: Socket, sink: Socket) -> tuple[int, str]:
+            nonlocal last_heard
+            with contextlib.suppress(ConnectionError):
+                while (message := await source.receive()).type in (
+                    WSMsgType.TEXT,
+                    WSMsgType.BINARY,
+                ):
+                    last_heard = time.monotonic()
+                    is_text = message.type is WSMsgType.TEXT
+                    await (sink.send_str if is_text else sink.send_bytes)(message.data)
+                if message.type is WSMsgType.CLOSE:
+                    return message.data or WSCloseCode.OK, message.extra or ""
+            return WSCloseCode.GOING_AWAY, ""
+
+        async def yield_when_needed() -> tuple[int, str]:
+            while not (is_in_the_way() and time.monotonic() - last_heard > QUIET_ENOUGH):
+                await asyncio.sleep(QUIET_ENOUGH / 4)
+            return WSCloseCode.GOING_AWAY, "the model is being unloaded"
+
+        chores = pump(ours, theirs), pump(theirs, ours), yield_when_needed()
+        tasks = [asyncio.create_task(chore) for chore in chores]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            code, reason = done.pop().result()
+            await asyncio.gather(
+                *(it.close(code=code, message=reason.encode()) for it in (ours, theirs))
+            )
+        finally:
+            for task in tasks:
+                task.cancel()
+    return ours
+
+
+async def _connect(
+    session: aiohttp.ClientSession, server: Server, request: web.Request, target: str
+) -> aiohttp.ClientWebSocketResponse:
+    headers = server.headers(request)
+    offered = ",".join(headers.getall("Sec-WebSocket-Protocol", []))
+    for name in ("Key", "Version", "Extensions", "Protocol"):  # each leg has its own handshake
+        headers.popall(f"Sec-WebSocket-{name}", None)
+    async with upstream.reaching(server):
+        try:
+            return await session.ws_connect(
+                server.url(target),
+                headers=headers,
+                protocols=[name for each in offered.split(",") if (name := each.strip())],
+                max_msg_size=LARGEST_MESSAGE,
+            )
+        except aiohttp.WSServerHandshakeError as error:
+            message = f"{server.name} refused the websocket with HTTP {error.status}"
+            status = error.status if error.status >= 400 else 502
+            raise ApiError(status, "upstream_error", message) from None
