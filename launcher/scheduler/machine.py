@@ -90,7 +90,8 @@ class Scheduler:
         return line.index(model) + 1 if model in line else None
 
     def would_evict(self, model: str) -> bool:
-        staying = (it.model for it in self._launches.values() if not it.retired)
+        present = (it for it in self._launches.values() if it.state != State.STOPPING)
+        staying = (it.model for it in present if not it.retired)
         return bool(self._victims(model, {*staying, *self.awaited_models()}))
 
     # Recording facts

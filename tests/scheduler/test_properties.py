@@ -10,6 +10,10 @@ from launcher.scheduler import effects, events
 from launcher.scheduler.backoff import LONGEST_DELAY
 from launcher.scheduler.eviction import one_at_a_time
 from launcher.scheduler.machine import Scheduler
+from launcher.scheduler.policies import expressions
+from launcher.scheduler.policies.capacity import Capacity, Tenant
+from launcher.scheduler.policies.groups import Group, Groups
+from launcher.scheduler.policies.matrix import Matrix
 from launcher.scheduler.rules import ModelRules, Rules
 
 MODELS = "abcd"
@@ -25,18 +29,25 @@ def a_with_b(wanted, resident):
     return {other for other in resident if {wanted, other} != {"a", "b"}}
 
 
+POLICIES = [
+    *(one_at_a_time, two_at_a_time, a_with_b),
+    Groups(dict.fromkeys("ab", Group(swap=False)) | {"c": Group(exclusive=False)}),
+    Matrix({"only": expressions.parse("(a | b) & c | a & d", str)}, {"c": 2}),
+    Capacity({"x": 5}, {model: Tenant({"x": size}) for size, model in enumerate(MODELS, 1)}),
+]
 model_rules = st.builds(
     ModelRules,
     revision=st.integers(0, 1),
     ttl=st.sampled_from([0, 4]),
     concurrency_limit=st.sampled_from([0, 0, 3]),
     serialize=st.booleans(),
+    priority=st.sampled_from([0, 0, 1]),
 )
 model_sets = st.dictionaries(st.sampled_from(MODELS), model_rules, min_size=3)
 
 
 class World(RuleBasedStateMachine):
-    @initialize(models=model_sets, policy=st.sampled_from([one_at_a_time, two_at_a_time, a_with_b]))
+    @initialize(models=model_sets, policy=st.sampled_from(POLICIES))
     def begin(self, models, policy):
         self.scheduler, self.now, self.policy = Scheduler(), 0.0, policy
         self.tickets = itertools.count()

@@ -80,7 +80,7 @@ class Answer:
     @property
     def sent(self):
         """The body that a stand-in got."""
-        return json.loads(self.json["raw"])
+        return json.loads(self.json["raw"].encode("latin-1"))
 
     @property
     def events(self):
@@ -187,6 +187,19 @@ class Launcher(Client):
 
     def rows(self, query=""):
         return self.get(f"/api/metrics/activity?{query}").json["data"]
+
+    def events(self):
+        """Each message of /api/events, as (type, payload)."""
+        with contextlib.closing(self.send("GET", "/api/events")) as link:
+            stream = link.getresponse()
+            while stream.readline() == b"event:message\n":
+                message = json.loads(stream.readline().removeprefix(b"data:"))
+                stream.readline()
+                yield message["type"], json.loads(message["data"])
+
+    def in_flight(self):
+        with contextlib.closing(self.events()) as events:
+            return next(it for kind, it in events if kind == "inflight").get("requests", [])
 
     def tree(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -8,17 +8,17 @@ MAX_DEPTH = 64
 _TOKEN = re.compile(r"(?P<name>[\w.-]+)|\S")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reference:
     name: str  # of another set
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Together:
     parts: "tuple[Expression, ...]"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Either:
     parts: "tuple[Expression, ...]"
 

@@ -1,0 +1,151 @@
+"""One launcher in front of others, all real and all on loopback."""
+
+import json
+import signal
+
+import anthropic
+import ollama
+import openai
+
+from tests.support.harness import CHAT, HELLO, eventually, finish, free_port, standin
+
+
+def peer(launcher, *models, **keys):
+    return {"proxy": launcher.url, "models": list(models), **keys}
+
+
+def first_of(*targets):
+    return {"any": {"strategy": "pin", "targets": list(targets)}}
+
+
+def ids(launcher):
+    return [it["id"] for it in launcher.get("/v1/models").json["data"]]
+
+
+def test_a_peer_gets_its_own_key_and_the_bare_name(launch):
+    far = launch({"apiKeys": ["peers-own-key"], "models": {"m": standin("m"), "n": standin("n")}})
+    filters = {"stripParams": "top_k", "setParams": {"seed": 1}, "setParamsByID": {"m": {"n": 2}}}
+    peers = {"far": peer(far, "m", "n", apiKey="peers-own-key", filters=filters)}
+    near = launch({"apiKeys": ["clients-key"], "peers": peers, "models": {"n": standin("local")}})
+    key = {"Authorization": "Bearer clients-key"}
+
+    answer = near.chat("far/m", headers=key, top_k=5)
+    assert answer.sent == {"model": "m", "messages": HELLO, "seed": 1, "n": 2}
+    seen = {name.lower(): value for name, value in answer.json["headers"].items()}
+    assert (seen["authorization"], seen["x-api-key"]) == ("Bearer peers-own-key", "peers-own-key")
+    assert seen["host"] == f"127.0.0.1:{far.port}"
+    assert [near.chat(it, headers=key).json["name"] for it in ("m", "n")] == ["m", "local"]
+    assert near.post(f"/upstream/far/m{CHAT}", {"model": "m"}, key).json["name"] == "m"
+
+    item = near.get("/v1/models", key).json["data"][0]
+    assert (item["id"], item["name"], item["status"]) == ("far/m", "far: m", {"value": "unloaded"})
+    assert item["meta"] == {"llamaswap": {"type": "peer", "peerID": "far"}}
+    assert "peers-own-key" not in near.log
+
+
+def test_a_clients_key_never_reaches_a_peer(launch):
+    far = launch({"models": {"m": standin("m")}})
+    near = launch({"peers": {"far": peer(far, "m")}})
+    carriers = ("x-api-key", "api-key", "X-Goog-Api-Key", "Cookie", "X-Unheard-Of")
+    headers = {"Authorization": "Bearer clients-key", **dict.fromkeys(carriers, "clients-key")}
+    for path in (CHAT, f"/upstream/far/m{CHAT}"):
+        seen = near.chat("m", f"{path}?key=clients-key&beta=1", headers | {"X-Title": "t"}).json
+        assert "clients-key" not in json.dumps(seen)
+        assert (seen["path"], seen["headers"]["X-Title"]) == (f"{CHAT}?beta=1", "t")
+
+
+def test_a_name_that_two_peers_have_must_be_spelled_out(launch):
+    nowhere = {"proxy": f"http://127.0.0.1:{free_port()}", "models": ["m"]}
+    near = launch({"peers": {"p": nowhere, "q": nowhere}})
+    assert "use p/m or q/m" in near.chat("m").error
+    down = near.chat("p/m")
+    assert (down.status, down.error.startswith("peer proxy error: ")) == (502, True)
+
+
+def test_failover_between_two_launchers_in_every_dialect(launch, llama):
+    one, two = (launch({"models": {"m": llama(word)}}) for word in ("One.", "Two."))
+    peers = {"one": peer(one, "m", checkInterval=0.1), "two": peer(two, "m")}
+    near = launch({"peers": peers, "selectors": first_of("one/m", "two/m")})
+
+    def answers():
+        client = openai.OpenAI(base_url=f"{near.url}/v1", api_key="none", max_retries=0)
+        stream = client.chat.completions.create(model="any", messages=HELLO, stream=True)
+        claude = anthropic.Anthropic(base_url=near.url, api_key="none", max_retries=0)
+        return {
+            "".join(chunk.choices[0].delta.content or "" for chunk in stream),
+            client.responses.create(model="any", input="Hello").output_text,
+            claude.messages.create(model="any", messages=HELLO, max_tokens=9).content[0].text,
+            ollama.Client(near.url).chat("any", HELLO).message.content,
+        }
+
+    assert answers() == {"One."}
+    one.process.kill()
+    one.process.wait()
+    assert answers() == {"Two."}
+    assert near.rows()[0]["model"] == "two/m"
+
+    launch({"models": {"m": llama("One.")}}, port=one.port)
+    eventually(lambda: "peer one: is back" in near.log)
+    assert answers() == {"One."}
+
+
+def test_a_frozen_peer_is_timed_out_once_and_then_tried_last(launch):
+    far = launch({"models": {"m": standin("far")}})
+    peers = {"far": peer(far, "m", timeouts={"responseHeader": 0.5}, checkInterval=0)}
+    near = launch({"peers": peers, "models": {"a": standin("a")}, "selectors": first_of("m", "a")})
+    far.process.send_signal(signal.SIGSTOP)
+    assert [near.chat("any").json["name"] for _ in range(2)] == ["a", "a"]
+    assert [row["metadata"].get("failover") for row in near.rows()] == [None, "far/m"]
+    far.process.send_signal(signal.SIGCONT)
+
+
+def test_a_health_check_finds_a_dead_peer_before_any_request_does(launch):
+    nowhere = {"proxy": f"http://127.0.0.1:{free_port()}", "models": ["m"]}
+    config = {"peers": {"dead": nowhere, "unwatched": nowhere}, "models": {"a": standin("a")}}
+    near = launch(config | {"selectors": first_of("dead/m", "a")})
+    eventually(lambda: "peer dead: is down" in near.log)
+    assert near.chat("any").json["name"] == "a"
+    assert "failover" not in near.rows()[0]["metadata"]
+    assert "unwatched" not in near.log
+
+
+def test_there_is_no_failover_after_the_first_byte(launch):
+    far = launch({"models": {"m": standin("far")}})
+    config = {"peers": {"far": peer(far, "m")}, "models": {"a": standin("a")}}
+    near = launch(config | {"selectors": first_of("m", "a")})
+    stream = near.begin_chat("any", stream=True, chunks=999, pause=0.05).getresponse()
+    assert b"far" in stream.readline()
+    far.process.kill()
+    assert "peer proxy error" in finish(stream).events[-2]["error"]["message"]
+    assert near.running() == {}
+
+
+def test_two_launchers_discover_each_other_and_a_loop_is_cut(launch):
+    port = free_port()
+    looking = {"discover": True, "checkInterval": 0.1}
+    left = launch(
+        {
+            "models": {"l": standin("l")},
+            "peers": {"right": {"proxy": f"http://127.0.0.1:{port}", **looking}},
+            "selectors": {
+                "round": {"strategy": "pin", "targets": ["right/round"], "unlisted": True}
+            },
+        }
+    )
+    right = launch(
+        {
+            "models": {"r": standin("r")},
+            "peers": {"left": {"proxy": left.url, **looking}},
+            "selectors": {
+                "round": {"strategy": "pin", "targets": ["left/round"], "unlisted": True}
+            },
+        },
+        port=port,
+    )
+    eventually(lambda: ids(left) == ["l", "right/r"] and ids(right) == ["left/l", "r"])
+    assert left.chat("r").json["name"] == "r"
+    assert [it["name"] for it in left.get("/api/tags").json["models"]] == [
+        "l:latest",
+        "right/r:latest",
+    ]
+    assert left.chat("round").status == 508
