@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL_BUILD := XDG_DATA_HOME="$(CURDIR)/.cache/data" XDG_CACHE_HOME="$(CURDIR)/.cache" \
 	$(BIN)/llama-launcher backend install cpu --build
 
-.PHONY: demo test test-corpus test-clients lint bench builds
+.PHONY: demo test test-corpus test-clients lint bench builds schema
 
 demo: .venv/.demo  ## Serve two small real models
 	$(BIN)/python -m demo -listen $(LISTEN)
@@ -28,6 +28,10 @@ test-clients: builds .cache/clients/.installed  ## Run real coding agents, with 
 bench: builds  ## Measure; TEMPLATES=DIR probes other templates than the tests' own
 	$(BIN)/python -m benchmarks.probe $(TEMPLATES)
 	$(BIN)/python -m benchmarks.repair
+	$(BIN)/python -m benchmarks.scheduling
+
+schema: .venv/.dev  ## Write the JSON Schema again, after a key or its description has changed
+	$(BIN)/python -m tests.support.config_schema
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
