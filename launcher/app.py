@@ -23,6 +23,7 @@ from launcher.config.schema import Settings
 from launcher.errors import LauncherError
 from launcher.llama.verdicts import VerdictStore
 from launcher.process import ledger, ports
+from launcher.prompts.cache import Archive
 from launcher.router import application, upstream
 from launcher.router.parts import Parts
 from launcher.router.tls import Certificate
@@ -88,7 +89,9 @@ class App:
             await asyncio.to_thread(ledger.sweep, ledger_dir)
             session = await stack.enter_async_context(upstream.new_session())
             verdicts = VerdictStore(paths.cache_dir() / "verdicts")
-            services = Services(session, verdicts, ledger_dir, self._journal.mask)
+            prompts = Archive(catalog.settings.prompt_cache, catalog.prompt_folder)
+            stack.push_async_callback(prompts.close)
+            services = Services(session, verdicts, ledger_dir, self._journal.mask, prompts)
             self._supervisor = Supervisor(catalog, services)
             self._parts = Parts(self._supervisor, session, self._history, self._journal)
             stack.callback(self._parts.close)

@@ -38,6 +38,12 @@ class Tally:
                     with contextlib.suppress(ValueError, RecursionError):
                         self.count({name: _DECODER.raw_decode(text.lstrip())[0]})
 
+    def slot_use(self) -> tuple[int, int] | None:
+        """From llama-server: the tokens that it reused, and all that its slot now holds."""
+        timings = self._found.get("timings", {})
+        counts = [int(_first(timings.get(name))) for name in ("cache_n", "prompt_n", "predicted_n")]
+        return None if _UNKNOWN in counts else (counts[0], sum(counts))
+
     def figures(self) -> tuple[float, ...]:
         """In the order of COLUMNS. With llama.cpp's `timings`, input leaves out cached tokens."""
         if not self._found:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from launcher import paths
 from launcher.backends import builds
 from launcher.backends.selection import Choice, NoBuildError, NoDeviceError, Selector
 from launcher.catalog import policy, preflight, specs
@@ -13,6 +14,7 @@ from launcher.config.schema import Served
 from launcher.fixups import registry
 from launcher.fixups.replies import registry as reply_registry
 from launcher.llama import arguments
+from launcher.prompts import files
 
 SHORTEST_START_TIMEOUT = 15  # as in llama-swap
 DEFAULT_STOP_TIMEOUT = 10
@@ -34,6 +36,9 @@ class _Builder:
         self._selector = Selector(builds.discover(config), config.settings.backends, inspector)
         self._warnings = config.warnings()
         self._errors: list[Problem] = []
+        self._prompt_folder = paths.cache_dir() / "prompts"
+        if written := config.settings.prompt_cache.path:
+            self._prompt_folder = config.path(("promptCache", "path"), written)
 
     def catalog(self) -> Catalog:
         entries = {model_id: self._entry(model_id) for model_id in sorted(self._settings.models)}
@@ -44,6 +49,7 @@ class _Builder:
             entries,
             {name: entries[owner] for name, owner in self._settings.owners.items()},
             policy.build(self._config),
+            self._prompt_folder,
             frozenset([*self._settings.api_keys, *secrets]),
             tuple(self._warnings),
             tuple(dict.fromkeys(self._errors)),
@@ -56,6 +62,7 @@ class _Builder:
             spec = specs.from_parts(self._config, model_id, choice)
         else:
             spec, unavailable = specs.from_cmd(model), ""
+        spec = self._keeping_prompts(model_id, spec)
         start_timeout = model.health_check_timeout or settings.health_check_timeout
         entry = Entry(
             model_id,
@@ -70,6 +77,20 @@ class _Builder:
         key = ("models", model_id, "model" if model.model else "cmd" if model.cmd else "flags")
         self._warnings += (self._config.problem(key, it) for it in preflight.missing_files(entry))
         return entry
+
+    def _keeping_prompts(self, model_id: str, spec: LaunchSpec) -> LaunchSpec:
+        model = self._settings.models[model_id]
+        is_built = bool(model.model or model.hf)
+        wishes = model.prompt_cache.enabled, self._settings.prompt_cache.enabled, is_built
+        if not next(it for it in wishes if it is not None) or arguments.only_embeds(
+            spec.command.argv
+        ):
+            return spec
+        keeping = specs.with_slot_folder(spec, is_built, files.exchange_in(self._prompt_folder))
+        if keeping is None and model.prompt_cache.enabled:
+            text = "has no effect, as the command does not plainly run llama-server on this host"
+            self._warnings.append(self._config.problem(("models", model_id, "promptCache"), text))
+        return keeping or spec
 
     def _choose_backend(self, model_id: str) -> tuple[Choice, str]:
         """With no usable backend: a stand-in, so the command can still be shown, and the reason."""

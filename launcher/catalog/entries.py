@@ -4,6 +4,7 @@ import difflib
 import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from launcher.config.macros import PORT
 from launcher.config.problems import Problem
@@ -13,6 +14,7 @@ from launcher.process.command import Command
 from launcher.scheduler.eviction import Policy
 
 WILDCARD = "*"
+SLOT_FLAG = "--slot-save-path"
 LATEST = ":latest"  # Ollama's clients add it
 
 
@@ -26,11 +28,19 @@ class LaunchSpec:
     external_server: bool = False  # what answers at `proxy` is not the command's own process
     unpinned_gpus: BackendKind | None = None  # a kind that the command needs but does not name
     rpc_servers: tuple[str, ...] = ()  # HOST:PORT
+    slot_folder: Path | None = None  # its --slot-save-path, if its prompt cache is to be kept
 
     @property
     def must_listen(self) -> bool:
         """Whether a refused connection shows that the command needs restarting."""
         return self.check_endpoint is not None and not self.external_server
+
+    def without_slot_folder(self, ours: Path) -> "LaunchSpec":
+        """Takes back the flag that the catalog has added, if it has."""
+        argv = self.command.argv
+        if argv[-2:] == (SLOT_FLAG, str(ours)):
+            argv = argv[:-2]
+        return replace(self, command=replace(self.command, argv=argv), slot_folder=None)
 
     def on_port(self, port: int | None) -> "LaunchSpec":
         if port is None:
@@ -69,6 +79,7 @@ class Catalog:
     entries: Mapping[str, Entry]
     names: Mapping[str, Entry]  # ids and aliases
     policy: Policy
+    prompt_folder: Path
     secrets: frozenset[str]
     warnings: tuple[Problem, ...]
     errors: tuple[Problem, ...]  # each keeps one model from starting

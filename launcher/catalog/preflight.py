@@ -4,7 +4,6 @@ It must never refuse a command that would work, so it is silent wherever it cann
 """
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +11,6 @@ from pathlib import Path
 from launcher.catalog.entries import Entry
 from launcher.llama import arguments
 from launcher.process.command import script_text
-
-_FIRST_SHARD = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 
 
 def obstacle(entry: Entry) -> str | None:
@@ -35,17 +32,9 @@ def missing_files(entry: Entry) -> Iterator[str]:
     # A script may run the server in a container or another directory, where other paths hold.
     sure = not entry.config.cmd or not argv or not script_text(argv[0])
     for name in arguments.input_files(argv):
-        for path in _shards(Path(name)):
+        for path in arguments.shards(Path(name)):
             if os.access(path, os.R_OK):
                 if os.path.isdir(path):  # noqa: PTH112
                     yield f"{path} is a directory; name the file in it"
             elif sure or (path.is_absolute() and os.access(path.parent, os.F_OK)):
                 yield f"{path} {'cannot be read' if os.access(path, os.F_OK) else 'does not exist'}"
-
-
-def _shards(path: Path) -> list[Path]:
-    first = _FIRST_SHARD.fullmatch(path.name)
-    if not first:
-        return [path]
-    numbers = range(1, int(first[2]) + 1)
-    return [path.with_name(f"{first[1]}-{number:05}-of-{first[2]}.gguf") for number in numbers]

@@ -3,15 +3,18 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from launcher.backends.selection import Choice
-from launcher.catalog.entries import LaunchSpec
+from launcher.catalog.entries import SLOT_FLAG, LaunchSpec
 from launcher.config import argv
 from launcher.config.loader import Config
 from launcher.config.macros import PORT
 from launcher.config.schema import Model
 from launcher.llama import arguments
-from launcher.process.command import Command
+from launcher.process import ports
+from launcher.process.command import Command, script_text
 
 # llama-swap has no other way to name a server that something else keeps running.
 _IDLE_COMMAND = re.compile(r"(\S*sh -c )?\S*(sleep \w+|tail -f /dev/null)")
@@ -55,6 +58,22 @@ def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
         unpinned_gpus=None if pinned else choice.kind,
         rpc_servers=rpc_servers,
     )
+
+
+def with_slot_folder(spec: LaunchSpec, is_built: bool, folder: Path) -> LaunchSpec | None:
+    """None if there is no telling that the command runs llama-server, on this host's files."""
+    command = spec.command
+    if ports.delegates(command) or spec.external_server or not command.argv:
+        return None
+    given = [*arguments.values(command.argv, SLOT_FLAG)]
+    if own := given or [*arguments.values(arguments.words(command.argv), SLOT_FLAG)]:
+        return replace(spec, slot_folder=Path(own[-1]).absolute())
+    script = script_text(command.argv[0])
+    passes_flags_on = "llama-server" in script and "$@" in script
+    if not (is_built or arguments.own_part(command.argv) or passes_flags_on):
+        return None
+    argv = (*command.argv, SLOT_FLAG, str(folder))
+    return replace(spec, command=replace(command, argv=argv), slot_folder=folder)
 
 
 def is_remote_device(name: str) -> bool:

@@ -13,6 +13,10 @@ from launcher.config.macros import PORT
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "\xb5s": 1e-6, "ns": 1e-9}
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?)(h|ms|m|s|us|\xb5s|ns)"
 _SHORTEST_PERIOD = 5
+_SIZE = re.compile(
+    r"(?P<amount>\d{1,18}(\.\d{1,9})?) ?((?P<unit>[kmgt])(?P<binary>i)?)?(?P<bytes>b)?",
+    re.IGNORECASE,
+)
 _USER_INFO = re.compile(r"(?<=://)[^/]*@")  # llama-swap ignores it too
 
 
@@ -71,6 +75,14 @@ def _duration(value: Any) -> float:
     return value
 
 
+def _size(value: Any) -> int:
+    found = _SIZE.fullmatch(_text(value).strip())
+    if not found:
+        raise ValueError("expected a size, such as 20GiB or 512MB")
+    base = 1000 if found["unit"] and not found["binary"] and found["bytes"] else 1024
+    return int(float(found["amount"]) * base ** " kmgt".index((found["unit"] or " ").lower()))
+
+
 def _comma_list(value: Any) -> list[str]:
     items = value if isinstance(value, list) else _text(value).split(",")
     return [text for item in items if (text := _text(item).strip())]
@@ -115,6 +127,7 @@ Number = Annotated[
 Seconds = Annotated[Number, Field(ge=0)]
 Duration = Annotated[float, BeforeValidator(_duration), _written_as("number")]
 Integer = Annotated[int, BeforeValidator(lambda value: int(_number(value))), _written_as("number")]
+Size = Annotated[int, BeforeValidator(_size), _written_as("number")]
 Whole = Annotated[Integer, Field(ge=0)]
 Count = Annotated[Integer, Field(ge=1)]
 Address = Annotated[Text, AfterValidator(_address)]

@@ -21,6 +21,7 @@ from launcher.config.fields import (
     Params,
     PathPattern,
     Seconds,
+    Size,
     Switch,
     Text,
     Url,
@@ -116,6 +117,25 @@ class Served(Section):
         return any(asks)
 
 
+class CacheSwitch(Section):
+    enabled: Switch | None = None
+
+
+class PromptCache(CacheSwitch):
+    max_size: Size = 20 << 30
+    min_tokens: Whole = 1024
+    timeout: Annotated[Number, Field(gt=0)] = 15
+    path: Text = ""
+
+
+def _enabled_or_keys(given: Any) -> Any:
+    return given if isinstance(given, dict) else {"enabled": given}
+
+
+def _or_a_switch(section: type[Section]) -> BeforeValidator:
+    return BeforeValidator(_enabled_or_keys, json_schema_input_type=section | bool | str)
+
+
 class Compat(Section):
     ignore_websockets: Switch = False
 
@@ -154,6 +174,7 @@ class Model(Served):
     unload_timeout: Seconds = 0
     concurrency_limit: Integer = 0
     serialize: Switch = False
+    prompt_cache: Annotated[CacheSwitch, _or_a_switch(CacheSwitch)] = CacheSwitch()
     capacities: dict[str, Whole] = {}
     evict_cost: Annotated[Whole, Field(alias="evict_cost")] = 0
 
@@ -249,6 +270,8 @@ class Settings(Section):
     global_ttl: Annotated[Seconds, Field(alias="globalTTL")] = 0
     keep_alive_after: Seconds = 240
     max_wait: Seconds = 60
+    linger: Seconds = 1
+    prompt_cache: Annotated[PromptCache, _or_a_switch(PromptCache)] = PromptCache()
     max_queue: Count = 1024
     global_concurrency_limit: Whole = 0
     send_loading_state: Switch = False

@@ -19,6 +19,7 @@ _FILE_FLAGS = (
     *("--lora", "--control-vector", "-md", "--model-draft", "--spec-draft-model"),
     *("--chat-template-file", "--grammar-file", "--api-key-file"),
 )
+_FIRST_SHARD = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 _TEMPLATE_WORDS = ("jinja", "template", "reasoning", "-rea", "think", "prefill", "chat-parsing")
 
 
@@ -49,19 +50,38 @@ def input_files(argv: Sequence[str]) -> list[str]:
     return [name for name in values(argv, *flags) if "," not in name]
 
 
+def weights(argv: Sequence[str]) -> list[Path]:
+    """Every GGUF file that the command names. The model's own come first."""
+    named = (word.rpartition("=")[2] for word in (*argv, *words(argv)))
+    names = [*values(argv, "-m", "--model"), *(it for it in named if it.endswith(".gguf"))]
+    return [shard for name in dict.fromkeys(names) for shard in shards(Path(name))]
+
+
+def shards(path: Path) -> list[Path]:
+    first = _FIRST_SHARD.fullmatch(path.name)
+    if not first:
+        return [path]
+    numbers = range(1, int(first[2]) + 1)
+    return [path.with_name(f"{first[1]}-{number:05}-of-{first[2]}.gguf") for number in numbers]
+
+
+def only_embeds(argv: Sequence[str]) -> bool:
+    return bool({"--embedding", "--embeddings", "--rerank", "--reranking"} & {*argv})
+
+
 def secrets(argv: Sequence[str]) -> list[str]:
-    words = _words(argv)
-    flags = filter(_SECRET_FLAG.fullmatch, (_spelled(word.partition("=")[0]) for word in words))
-    return [key for value in values(words, *flags) for key in value.split(",")]
+    split = words(argv)
+    flags = filter(_SECRET_FLAG.fullmatch, (_spelled(word.partition("=")[0]) for word in split))
+    return [key for value in values(split, *flags) for key in value.split(",")]
 
 
 def api_key(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
     """The key that the server will ask the launcher for."""
-    lists = [*values(argv, "--api-key"), *values(_words(argv), "--api-key")]
+    lists = [*values(argv, "--api-key"), *values(words(argv), "--api-key")]
     for name in values(argv, "--api-key-file"):
         with contextlib.suppress(OSError, ValueError):
             lists += Path(name).read_text().split()
-    lists += *values(_words(argv), "LLAMA_API_KEY"), environment.get("LLAMA_API_KEY", "")
+    lists += *values(words(argv), "LLAMA_API_KEY"), environment.get("LLAMA_API_KEY", "")
     # Inside `sh -c`, the key may be a variable.
     keys = (environment.get(it.strip("${}"), it) if it[0] == "$" else it for it in lists if it)
     return next((each.split(",")[0] for each in keys), None)
@@ -88,6 +108,6 @@ def _spelled(flag: str) -> str:
     return flag.replace("_", "-") if flag.startswith("--") else flag
 
 
-def _words(argv: Sequence[str]) -> list[str]:
+def words(argv: Sequence[str]) -> list[str]:
     """Sees into `sh -c '...'` too."""
     return [word.strip("'\";") for argument in argv for word in argument.split()]

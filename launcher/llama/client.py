@@ -1,5 +1,6 @@
 """Calls the endpoints that only llama-server has."""
 
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 
 import aiohttp
@@ -33,7 +34,7 @@ class LlamaClient:
             return None
         if status in (401, 403):
             raise KeyRefusedError
-        if status == 503 and "loading" in _error_message(reply).lower():
+        if status == 503 and "loading" in error_message(reply).lower():
             raise StillLoadingError
         is_llama = status == 200 and {"chat_template", "total_slots"} <= reply.keys()
         return reply if is_llama else None
@@ -44,7 +45,7 @@ class LlamaClient:
             return Rendering(prompt=reply["prompt"])
         if status not in (400, 500):
             raise aiohttp.ClientError(f"/apply-template answered {status}")
-        return Rendering(refusal=_error_message(reply).strip().rpartition("\n")[2] or "refused")
+        return Rendering(refusal=error_message(reply).strip().rpartition("\n")[2] or "refused")
 
     async def count_tokens(self, prompt: str) -> int:
         asked = {"content": prompt, "add_special": True, "parse_special": True}
@@ -53,21 +54,30 @@ class LlamaClient:
             raise aiohttp.ClientError(f"/tokenize answered {status}")
         return len(reply.get("tokens", []))
 
-    async def _call(self, method: str, path: str, body: bytes | None = None) -> tuple[int, Json]:
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        timeout: aiohttp.ClientTimeout = _TIMEOUT,
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         headers = {"Content-Type": "application/json"}
         if self.api_key:
             headers["Authorization"] = f"Bearer {self.api_key}"
-        async with self.session.request(
+        return self.session.request(
             method,
             self.url + path,
             data=body,
             headers=headers,
-            timeout=_TIMEOUT,
+            timeout=timeout,
             allow_redirects=False,
-        ) as response:
+        )
+
+    async def _call(self, method: str, path: str, body: bytes | None = None) -> tuple[int, Json]:
+        async with self.request(method, path, body) as response:
             return response.status, codec.loads_object(await response.read()) or {}
 
 
-def _error_message(reply: Json) -> str:
+def error_message(reply: Json) -> str:
     error = reply.get("error")
     return str(error.get("message", "") if isinstance(error, dict) else error or "")

@@ -26,7 +26,10 @@ class Command:
         return inherited | dict(variable.split("=", 1) for variable in self.env)
 
     def executable(self) -> str | None:
-        return shutil.which(self.argv[0], path=self.environment().get("PATH"))
+        return self.find(self.argv[0])
+
+    def find(self, program: str) -> str | None:
+        return shutil.which(program, path=self.environment().get("PATH"))
 
 
 def script_text(program: str) -> str:

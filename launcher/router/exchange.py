@@ -53,7 +53,9 @@ class Exchange:
             if is_ours_to_word:
                 raise self._reported(status, await reply.read())
             ending = endpoint.dialect if endpoint.has_known_ending else None
-            return await relay.carry(reply, self.outlet, ending)
+            response = await relay.carry(reply, self.outlet, ending)
+        self.server.served(target, payload.data, self.record.tally)
+        return response
 
     async def chunks(self, route: str, body: bytes) -> AsyncGenerator[Chunk, None]:
         """The server's reply, streamed or not. Raises ApiError for a refusal or a break."""
@@ -67,7 +69,9 @@ class Exchange:
             self.outlet.add_headers(headers)
             self.outlet.add_headers(self._notes())
             if not reply.is_event_stream:
-                yield replies.as_chunk(self._parse(sse.Event("", await reply.read())))
+                whole = self._parse(sse.Event("", await reply.read()))
+                self.server.served(route, body, self.record.tally)
+                yield replies.as_chunk(whole)
                 return
             framer, has_ended = sse.Framer(), False
             while data := await reply.next_bytes():
@@ -81,6 +85,7 @@ class Exchange:
                     yield chunk
             if not has_ended:
                 raise await reply.cut_short()
+        self.server.served(route, body, self.record.tally)
 
     def respond(self, value: Json) -> web.Response:
         headers = self.outlet.response.headers.copy()

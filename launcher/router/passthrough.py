@@ -69,7 +69,10 @@ async def _relay(
             headers["Accept-Encoding"] = "identity"  # so that its usage can be read
         sending = upstream.send(parts.session, server, request.method, path + query, headers, body)
         async with sending as reply:
-            return await relay.carry(reply, outlet, ending)
+            response = await relay.carry(reply, outlet, ending)
+        if generates:
+            server.served(path, body, outlet.record.tally)
+        return response
 
     async def reach() -> web.StreamResponse:
         if isinstance(target, Remote):

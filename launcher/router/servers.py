@@ -12,8 +12,10 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from launcher.activity.records import is_credential
+from launcher.activity.usage import Tally
 from launcher.config.schema import Served
 from launcher.errors import ApiError, bad_gateway
+from launcher.prompts import conversations
 from launcher.router import auth, headers
 from launcher.router.targets import Remote
 from launcher.supervisor.launch import Launch
@@ -52,6 +54,10 @@ class LocalServer:
 
     def answered(self) -> None:
         pass
+
+    def served(self, target: str, body: bytes, tally: Tally) -> None:
+        if self.launch.cache and (use := tally.slot_use()):
+            self.launch.cache.note(conversations.Served(target, body, *use))
 
     def timed_out(self) -> ApiError:
         return ApiError(504, "gateway_timeout", f"{self.name} did not answer within its 'timeouts'")
@@ -106,6 +112,9 @@ class PeerServer:
 
     def answered(self) -> None:
         self.target.peer.answered()
+
+    def served(self, target: str, body: bytes, tally: Tally) -> None:
+        pass
 
     def timed_out(self) -> ApiError:
         return self._down("it did not answer within its 'timeouts'")

@@ -30,6 +30,7 @@ class _Ticket:
     generates: bool
     keep_alive: float | None
     arrived: float
+    found_busy: bool = False  # a model that it would displace
 
 
 @dataclass
@@ -67,7 +68,8 @@ class Scheduler:
         times = [self._expiry(launch) for launch in self._launches.values()]
         times.append(self._shutdown_by)
         if self._queue:
-            times += (self._end_of_turn(launch) for launch in self._launches.values())
+            for launch in self._launches.values():
+                times += self._end_of_turn(launch), launch.last_used + self._rules.linger
         for ticket in self._queue.values():
             times += ticket.arrived + self._rules.max_wait, self._backoff.until(ticket.model)
         return min((time for time in times if time is not None and time > self._now), default=None)
@@ -85,9 +87,11 @@ class Scheduler:
 
     def place_in_line(self, model: str) -> int | None:
         """Among the models that wait for a load, from 1. None once its load has begun."""
-        awaited = dict.fromkeys(ticket.model for ticket in self._queue.values())
-        line = [each for each in awaited if each not in self._launches]
+        line = self._line()
         return line.index(model) + 1 if model in line else None
+
+    def next_to_load(self) -> str | None:
+        return next(iter(self._line()), None) if self._queue else None
 
     def would_evict(self, model: str) -> bool:
         present = (it for it in self._launches.values() if it.state != State.STOPPING)
@@ -287,10 +291,18 @@ class Scheduler:
         )
 
     def _may_displace(self, victims: Set[str], ticket: _Ticket) -> bool:
-        """A busy model keeps its place, and takes new requests, until the ticket is overdue."""
-        launches = (self._launches[victim] for victim in victims)
+        """A busy model keeps its place, and takes new requests, until the ticket is overdue.
+
+        So does one that was busy a moment ago: its client is likely to be straight back.
+        """
+        launches = [self._launches[victim] for victim in victims]
         busy = any(launch.leases or launch.state in LOADING for launch in launches)
-        return not busy or self._is_overdue(ticket)
+        ticket.found_busy |= busy
+        lingers = ticket.found_busy and any(
+            launch.state == State.READY and self._now < launch.last_used + self._rules.linger
+            for launch in launches
+        )
+        return not (busy or lingers) or self._is_overdue(ticket)
 
     def _is_overdue(self, ticket: _Ticket) -> bool:
         return self._now >= ticket.arrived + self._rules.max_wait
@@ -323,6 +335,10 @@ class Scheduler:
     def _find(self, launch_id: int, *states: State) -> _Launch | None:
         launches = self._launches.values()
         return next((it for it in launches if it.id == launch_id and it.state in states), None)
+
+    def _line(self) -> list[str]:
+        awaited = dict.fromkeys(ticket.model for ticket in self._queue.values())
+        return [model for model in awaited if model not in self._launches]
 
     def _waiters(self, model: str) -> list[_Ticket]:
         return [ticket for ticket in self._queue.values() if ticket.model == model]

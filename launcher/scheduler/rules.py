@@ -21,3 +21,4 @@ class Rules:
     max_wait: float = 60
     max_queue: int = 1024
     policy: Policy = one_at_a_time
+    linger: float = 0  # how long a model that was busy is kept for its next request

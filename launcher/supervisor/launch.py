@@ -18,13 +18,18 @@ from launcher import logs
 from launcher.backends import devices
 from launcher.catalog.entries import Entry, LaunchSpec
 from launcher.errors import LauncherError
+from launcher.llama.slots import Slots
 from launcher.llama.verdicts import VerdictStore
 from launcher.process import ports
 from launcher.process.child import Child
+from launcher.prompts import identity
+from launcher.prompts.cache import Archive, LaunchCache
+from launcher.prompts.files import exchange_in
 from launcher.scheduler import events
 from launcher.supervisor import readiness, warmup
 
 QUOTED_LINES = 8
+_EXIT_NOTICE = 1.0
 _TELLING = re.compile(
     r"error|fail|invalid|unknown|cannot|couldn't|unable|out of memory|not found|no such|assert",
     re.IGNORECASE,
@@ -39,6 +44,7 @@ class Services:
     verdicts: VerdictStore
     ledger_dir: Path
     mask: logs.Masker
+    prompts: Archive
 
 
 class Launch:
@@ -54,11 +60,14 @@ class Launch:
         self.spec = entry.spec.on_port(entry.port)
         self.url = ""
         self.llama: warmup.Llama | None = None
+        self.cache: LaunchCache | None = None
         self.ending = ""  # why it is no longer serving
         self.crashed = False
         self._services = services
         self._report = report
         self._child: Child | None = None
+        self._is_ready = False
+        self._saving: asyncio.Task[None] | None = None
         self._stop_asked = asyncio.Event()
         self._stop_timeout = entry.stop_timeout
         self.task = asyncio.create_task(self._run(), name=f"launch {entry.id}")
@@ -67,6 +76,12 @@ class Launch:
         self.ending = self.ending or f"was stopped: {why}"
         self._stop_timeout = timeout
         self._stop_asked.set()
+
+    def hurry(self) -> None:
+        """Gives up saving its prompt cache."""
+        self.cache = None
+        if self._saving:
+            self._saving.cancel()
 
     async def has_ended(self, within: float) -> bool:
         """A connection breaks a moment before the exit behind it is known, hence the wait."""
@@ -80,6 +95,9 @@ class Launch:
             await self._stop_asked.wait()
             life.cancel()
             await asyncio.wait([life])
+            if self.cache and self._is_ready and not self.crashed:
+                self._saving = asyncio.create_task(self.cache.save())
+                await asyncio.wait([self._saving])
             if self._child:
                 await self._child.stop(self._stop_timeout)
         finally:
@@ -89,17 +107,24 @@ class Launch:
         try:
             try:
                 await self._attempt()
-            except readiness.PortTakenError:
-                if self.entry.port is None:
+            except LauncherError as error:
+                if not self._may_try_again(error):
                     raise
                 if self._child:
                     await self._child.stop(0)
-                await self._attempt()  # on another port
+                await self._attempt()
         except LauncherError as error:
             self.fail(str(error))
         except Exception as error:
             log.exception("%s: the launch went wrong", self.entry.id)
             self.fail(repr(error))
+
+    def _may_try_again(self, error: LauncherError) -> bool:
+        if self.cache and self.cache.is_restoring and not self._is_ready:
+            log.warning("%s: died of its saved prompt cache, and starts without", self.entry.id)
+            self.cache.discard()
+            return True
+        return isinstance(error, readiness.PortTakenError) and self.entry.port is not None
 
     async def _attempt(self) -> None:
         """Brings the server up and watches it. Ends only by raising."""
@@ -107,7 +132,9 @@ class Launch:
         if self.entry.port is not None:
             self.spec = self.entry.spec.on_port(ports.choose(self.entry.port))
         await readiness.require_vacant_port(self.spec)
-        await asyncio.to_thread(_require_gpus, self.spec)
+        if self.spec.unpinned_gpus:
+            await asyncio.to_thread(_require_gpus, self.spec)
+        await self._prepare_cache()
         self._child = child = Child(self.spec.command, self._log_output)
         await child.start(self._services.ledger_dir, self.entry.stop_timeout)
 
@@ -121,6 +148,7 @@ class Launch:
             else:
                 load.result()
                 log.info("%s: ready in %.1f s", self.entry.id, time.monotonic() - began)
+                self._is_ready = True
                 self._report(events.Warmed(self.id, self.llama.slots if self.llama else 0))
                 ending = f"its server {await exit_}"
             raise LauncherError(ending + _quote(child.output.lines))
@@ -145,6 +173,23 @@ class Launch:
                 f"{self.spec.check_endpoint or ''}; raise healthCheckTimeout if it needs longer"
                 f"{_quote(child.output.lines)}"
             ) from None
+        if self.cache and (llama := self.llama):
+            key = identity.key_for(child.command, llama.build, llama.model_path)
+            await self.cache.restore(Slots(llama.client, llama.total_slots), key)
+            if self.cache and self.cache.is_restoring:
+                await asyncio.sleep(_EXIT_NOTICE)  # the connection broke, so it may be dying
+
+    async def _prepare_cache(self) -> None:
+        archive, folder = self._services.prompts, self.spec.slot_folder
+        if folder is None:
+            return
+        try:
+            await asyncio.to_thread(archive.files.prepare)
+        except OSError as error:  # llama-server would not start with a folder that is not there
+            log.warning("%s: runs with no saved prompt cache: %s", self.entry.id, error)
+            self.spec = self.spec.without_slot_folder(exchange_in(archive.files.root))
+        else:
+            self.cache = LaunchCache(archive, self.entry.id, folder)
 
     def fail(self, cause: str) -> None:
         cause = self._services.mask(cause)
@@ -160,10 +205,9 @@ class Launch:
 
 def _require_gpus(spec: LaunchSpec) -> None:
     """A driver can go away after start-up, and llama-server would then take the CPU."""
-    if kind := spec.unpinned_gpus:
-        listing = devices.ask(spec.command.argv[0], spec.command.environment())
-        if not listing.of_kind(kind):
-            raise LauncherError(f"its backend has no {kind} device any more ({listing})")
+    listing = devices.ask(spec.command.argv[0], spec.command.environment())
+    if not listing.of_kind(spec.unpinned_gpus):
+        raise LauncherError(f"its backend has no {spec.unpinned_gpus} device any more ({listing})")
 
 
 def _quote(output: Iterable[str]) -> str:

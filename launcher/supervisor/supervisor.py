@@ -22,6 +22,7 @@ from launcher.scheduler.rules import ModelRules, Rules
 from launcher.scheduler.states import State
 from launcher.supervisor import readiness
 from launcher.supervisor.launch import Launch, Services
+from launcher.supervisor.readahead import Readahead
 from launcher.supervisor.warmup import Llama
 
 COMFYUI_CONCURRENCY = 50  # its page alone makes dozens of requests at once
@@ -38,6 +39,7 @@ class Supervisor:
         self._launches: dict[int, Launch] = {}
         self._seen: dict[LaunchSpec, Llama | None] = {}  # what each last turned out to be
         self._timer: asyncio.TimerHandle | None = None
+        self._readahead = Readahead()
         self.changes: Notices[str] = Notices()  # a model whose state has changed
         self.configure(catalog)
 
@@ -45,6 +47,7 @@ class Supervisor:
         self.catalog = catalog.keeping(self._irreplaceable(catalog))
         specs = {entry.spec for entry in self.catalog.entries.values()}
         self._seen = {spec: seen for spec, seen in self._seen.items() if spec in specs}
+        self._services.prompts.configure(catalog.settings.prompt_cache, catalog.prompt_folder)
         self._handle(events.Configured(_rules(self.catalog)))
         self._refuse_hopeless_waiters()
 
@@ -123,6 +126,9 @@ class Supervisor:
         await _gone(launch for launch in self._launches.values() if launch.entry.id in chosen)
 
     async def shut_down(self, grace: float) -> None:
+        """With no grace, no prompt cache is saved either."""
+        for launch in self._launches.values() if not grace else ():
+            launch.hurry()
         self._handle(events.ShutdownAsked(grace))
         await _gone(self._launches.values())
 
@@ -172,6 +178,8 @@ class Supervisor:
             self._seen[launch.entry.spec] = launch.llama
         for effect in self._scheduler.step(event, self._loop.time()):
             self._perform(effect)
+        next_up = self.catalog.entries.get(self._scheduler.next_to_load() or "")
+        self._readahead.aim_at(next_up, (launch.entry for launch in self._launches.values()))
         if self._timer:
             self._timer.cancel()
         deadline = self._scheduler.next_deadline()
@@ -233,7 +241,7 @@ def _rules(catalog: Catalog) -> Rules:
         models[entry.id] = ModelRules(
             entry.spec, entry.ttl, limit, entry.config.serialize, priority
         )
-    return Rules(models, settings.max_wait, settings.max_queue, catalog.policy)
+    return Rules(models, settings.max_wait, settings.max_queue, catalog.policy, settings.linger)
 
 
 async def _gone(launches: Iterable[Launch]) -> None:

@@ -26,9 +26,12 @@ class Llama:
 
     client: LlamaClient
     target: Target
-    slots: int
+    slots: int  # how many requests it may be sent at once
+    total_slots: int
     context: int  # tokens, for one request
     keeps_raw_reasoning: bool  # the user has asked for it to stay in the answer
+    build: str
+    model_path: str
     verdict: probe.Verdict = field(default_factory=probe.Verdict)
     probed: bool = False
     learned: set[str] = field(default_factory=set)  # fixups that no render could show the need of
@@ -51,12 +54,14 @@ async def recognise(
     if props is None:
         log.info("%s: is not llama-server, so its requests go through untouched", name)
         return None
-    slots = props["total_slots"] if isinstance(props["total_slots"], int) else 0
+    total_slots = props["total_slots"] if isinstance(props["total_slots"], int) else 0
     target = target_of(props)
-    slots = slots if _renders_in_parallel(target) else 1
+    slots = total_slots if _renders_in_parallel(target) else 1
     context = (props.get("default_generation_settings") or {}).get("n_ctx") or 0
     formats = {*arguments.values(command.argv, "--reasoning-format")}
-    llama = Llama(client, target, slots, context, bool(formats & {"none", "deepseek-legacy"}))
+    keeps_raw = bool(formats & {"none", "deepseek-legacy"})
+    build, model_path = (str(props.get(name) or "") for name in ("build_info", "model_path"))
+    llama = Llama(client, target, slots, total_slots, context, keeps_raw, build, model_path)
     key = verdicts.key_for(props, _settings(command))
     verdict = store.get(key)
     if verdict is None:

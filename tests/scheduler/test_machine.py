@@ -25,9 +25,15 @@ ROOM_FOR_B = Stop(1, "to make room for b")
 class Dialogue:
     """Starts with model a ready as launch 1, and serving ticket 1."""
 
-    def __init__(self, **rules_of_a):
+    def __init__(self, linger=0, **rules_of_a):
         self.scheduler, self.now = Scheduler(), 0
-        self(Configured(Rules({"a": ModelRules(**rules_of_a), "b": ModelRules()}, max_wait=60)))
+        self(
+            Configured(
+                Rules(
+                    {"a": ModelRules(**rules_of_a), "b": ModelRules()}, max_wait=60, linger=linger
+                )
+            )
+        )
         assert self(Requested(1, "a")) == [Start(1, "a")]
         assert self(Answered(1), Warmed(1)) == [Grant(1, 1)]
 
@@ -51,6 +57,19 @@ def test_a_busy_model_takes_requests_until_max_wait_and_then_drains():
     assert say(Tick(), Requested(4, "a"), Released(1), at=120) == []
     assert say(Released(3), Stopped(1)) == [ROOM_FOR_B, Start(2, "b")]
     assert say(Answered(2), Warmed(2)) == [Grant(2, 2)]
+
+
+def test_a_model_that_was_busy_lingers_for_its_next_request_within_max_wait():
+    say = Dialogue(linger=1)
+    assert say(Requested(2, "b"), Released(1), at=10) == []
+    assert say.scheduler.next_deadline() == 11
+    assert say(Requested(3, "a"), at=10.5) == [Grant(3, 1)]
+    assert say(Released(3), at=69.5) == []
+    assert say(Tick(), at=70) == [ROOM_FOR_B]
+
+
+def test_a_model_that_is_found_idle_does_not_linger():
+    assert Dialogue(linger=1)(Released(1), Requested(2, "b")) == [ROOM_FOR_B]
 
 
 def test_a_backlog_yields_too_once_its_model_has_had_max_wait_for_it():

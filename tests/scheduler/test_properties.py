@@ -143,7 +143,9 @@ class World(RuleBasedStateMachine):
     @rule(models=model_sets)
     def reconfigure(self, models):
         self.models = models
-        self.tell(events.Configured(Rules(models, MAX_WAIT, max_queue=40, policy=self.policy)))
+        self.tell(
+            events.Configured(Rules(models, MAX_WAIT, max_queue=40, policy=self.policy, linger=1.5))
+        )
 
     @precondition(lambda self: self.waiting)
     @rule(hogs=st.lists(st.sampled_from(MODELS), min_size=1, max_size=2))

@@ -60,7 +60,7 @@ class Facts:
 def of(entry: Entry, llama: Llama | None) -> Facts:
     words, declared = {*entry.spec.command.argv}, entry.config.capabilities
     reranks = bool(words & {"--rerank", "--reranking"})
-    embeds = reranks or bool(words & {"--embedding", "--embeddings"})
+    embeds = arguments.only_embeds(entry.spec.command.argv)
     seen = Facts()
     if llama:
         inputs = (name for name, sense in _SENSES.items() if llama.target.modalities.get(sense))

@@ -1,0 +1,68 @@
+"""llama-server's `/slots` routes, which write a slot's prompt cache to a file and read it back."""
+
+import contextlib
+from dataclasses import dataclass
+
+import aiohttp
+
+from launcher.chat import codec, sse
+from launcher.llama.client import LlamaClient, error_message
+
+_UNLIMITED = aiohttp.ClientTimeout()  # the caller has one deadline for all of its calls
+
+
+class SlotError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message or f"HTTP {status}")
+        self.is_unsupported = status in (404, 501)
+
+
+@dataclass(frozen=True)
+class Slots:
+    client: LlamaClient
+    count: int
+
+    async def used(self) -> list[int]:
+        """The idle ones that have served a request since the start, the latest first."""
+        async with self.client.request("GET", "/slots", timeout=_UNLIMITED) as response:
+            body = await response.read()
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+            idle = (slot for slot in codec.loads(body) if not slot.get("is_processing"))
+            tasks = {int(slot["id"]): slot.get("id_task", -1) for slot in idle}
+            return sorted((it for it in tasks if tasks[it] >= 0), key=tasks.__getitem__)[::-1]
+        return list(range(self.count))  # under --no-slots it does not say
+
+    async def save(self, slot: int, filename: str) -> tuple[int, int]:
+        """Returns the tokens and the bytes written."""
+        tokens, size = await self._act(slot, "save", filename, "n_saved", "n_written")
+        return tokens, size
+
+    async def restore(self, slot: int, filename: str) -> int:
+        (tokens,) = await self._act(slot, "restore", filename, "n_restored")
+        return tokens
+
+    async def bring_back(self, path: str, body: bytes) -> bool:
+        """Has the server move a prompt from its own cache in RAM into a slot, by asking again.
+
+        False as soon as it shows that it would have to read the prompt anew.
+        """
+        brief = dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict", "n"), 1)
+        request = (codec.loads_object(body) or {}) | brief
+        request |= {"stream": True, "return_progress": True}
+        framer = sse.Framer()
+        async with self.client.request("POST", path, codec.dumps(request), _UNLIMITED) as response:
+            async for data in response.content.iter_any():
+                for event in sse.parse(framer.feed(data)):
+                    match codec.loads_object(event.data):
+                        case {"prompt_progress": {"cache": int(cached), "total": int(total)}}:
+                            if cached < total * 0.9:
+                                return False
+            return response.status == 200
+
+    async def _act(self, slot: int, action: str, filename: str, *wanted: str) -> list[int]:
+        path, body = f"/slots/{slot}?action={action}", codec.dumps({"filename": filename})
+        async with self.client.request("POST", path, body, _UNLIMITED) as response:
+            reply = codec.loads_object(await response.read()) or {}
+        if response.status != 200:
+            raise SlotError(response.status, error_message(reply))
+        return [reply[name] if isinstance(reply.get(name), int) else 0 for name in wanted]

@@ -1,0 +1,225 @@
+"""Saves one launch's slots before it stops, and restores them into the next before it serves."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+
+from launcher.config.schema import PromptCache
+from launcher.llama.slots import SlotError, Slots
+from launcher.prompts import conversations, files
+from launcher.prompts.conversations import Served
+from launcher.prompts.files import Files, Saved
+
+MISSES_TO_GIVE_UP = 2  # one may be a conversation that was edited far back
+BRING_BACK_TIMEOUT = 3
+_NOT_REUSED = (
+    "it reuses nothing of a restored prompt. A sliding-window model such as gpt-oss needs "
+    "--swa-full for that; for a hybrid one there is no flag"
+)
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Experience:
+    """With one model under one key, since the launcher started."""
+
+    saved: list[Served] = field(default_factory=list)
+    misses: int = 0
+    is_useless: bool = False
+    can_bring_back: bool = True
+
+
+class Archive:
+    """What outlives the launches. One thread does its disk work, so that is done in order."""
+
+    def __init__(self, settings: PromptCache, root: Path) -> None:
+        self.configure(settings, root)
+        self.experience: dict[tuple[str, str], _Experience] = {}
+        self._thread = ThreadPoolExecutor(1, "prompts")
+
+    def configure(self, settings: PromptCache, root: Path) -> None:
+        self.settings, self.files = settings, Files(root, settings.max_size)
+
+    def do(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def do_later(self, model: str, work: Callable[[], object]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except OSError as error:
+                log.warning("%s: cannot keep its prompt cache: %s", model, error)
+
+        self._thread.submit(guarded)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._thread.shutdown)
+
+
+class LaunchCache:
+    def __init__(self, archive: Archive, model: str, exchange: Path) -> None:
+        """`exchange` is the server's --slot-save-path."""
+        self._archive = archive
+        self._model = model
+        self._exchange = exchange
+        self._slots: Slots | None = None
+        self._key = ""
+        self._experience = _Experience()
+        self._served: list[Served] = []
+        self._awaits_verdict = False
+        self.is_restoring = False
+        # While the weights load. It also brings the files into the page cache.
+        self._intact = archive.do(self._check_files)
+
+    async def restore(self, slots: Slots, key: str) -> None:
+        self._slots, self._key = slots, key
+        self._experience = self._archive.experience.setdefault((self._model, key), _Experience())
+        if self._experience.is_useless:
+            return
+        began, tokens = time.monotonic(), 0
+        async with self._best_effort("restore"):
+            for saved in await self._intact:
+                if saved.key == key and saved.number < slots.count:
+                    tokens += await self._restore_one(slots, saved)
+        if tokens:
+            self._awaits_verdict = True
+            log.info(
+                "%s: restored %d tokens in %.2f s", self._model, tokens, time.monotonic() - began
+            )
+
+    def note(self, served: Served) -> None:
+        if self._slots is None or served.total < self._archive.settings.min_tokens:
+            return
+        if self._awaits_verdict:
+            self._awaits_verdict = False
+            self._judge(served)
+        self._served = conversations.with_latest(self._served, served, self._slots.count)
+
+    async def save(self) -> None:
+        slots = self._slots
+        if slots is None or self._experience.is_useless:
+            return
+        began, lengths = time.monotonic(), dict[int, int]()  # by file number
+        async with self._best_effort("save"):
+            for slot in await slots.used():
+                lengths |= await self._save_one(slots, slot, number=slot)
+            await self._save_displaced(slots, lengths)
+        if lengths:
+            self._experience.saved = self._served
+            tokens = sum(lengths.values())
+            log.info("%s: saved %d tokens in %.2f s", self._model, tokens, time.monotonic() - began)
+
+    def discard(self) -> None:
+        """Every file of this model."""
+        store = self._archive.files
+        self._archive.do_later(self._model, lambda: store.forget(self._model))
+
+    def _check_files(self) -> list[Saved]:
+        intact = []
+        with contextlib.suppress(OSError):
+            for saved in self._archive.files.of(self._model):
+                if saved.is_intact():
+                    intact.append(saved)
+                else:
+                    log.warning("%s: a saved prompt cache is damaged, and is removed", self._model)
+                    saved.remove()
+        return intact
+
+    async def _restore_one(self, slots: Slots, saved: Saved) -> int:
+        try:
+            with files.lent(saved, self._exchange) as name:
+                self.is_restoring = True  # and stays so if the server dies of it
+                tokens = await slots.restore(saved.number, name)
+        except SlotError as error:
+            self.is_restoring = False
+            if error.is_unsupported:
+                raise
+            log.warning("%s: a saved prompt cache was refused: %s", self._model, error)
+            self._archive.do_later(self._model, saved.remove)
+            return 0
+        self.is_restoring = False
+        return tokens
+
+    async def _save_one(self, slots: Slots, slot: int, number: int) -> dict[int, int]:
+        """Returns its length by its number, or nothing if it is not kept."""
+        store, written = self._archive.files, files.fresh_name(self._exchange)
+        # The size is known only afterwards. The last one is the best guess.
+        likely = max((it.size for it in store.of(self._model)), default=0)
+        if not await asyncio.to_thread(store.make_room, likely):
+            raise OSError(f"the disk of {store.root} is nearly full")
+        with contextlib.ExitStack() as unless_kept:
+            unless_kept.callback(written.unlink, missing_ok=True)
+            written.touch(mode=0o600)
+            tokens, size = await slots.save(slot, written.name)
+            if tokens < max(self._archive.settings.min_tokens, 1):
+                return {}
+            if written.stat().st_size < size or not size:
+                raise OSError(f"the server did not write it whole to {self._exchange}")
+            if size > store.max_size:
+                log.warning("%s: a prompt cache of %d MiB is over maxSize", self._model, size >> 20)
+                return {}
+            unless_kept.pop_all()
+        key = self._key
+        self._archive.do_later(self._model, lambda: store.keep(self._model, key, number, written))
+        return {number: tokens}
+
+    async def _save_displaced(self, slots: Slots, lengths: dict[int, int]) -> None:
+        """For a later request, such as a title, llama-server moves a prompt out of its slot."""
+        for served in self._served:
+            free = [number for number in range(slots.count) if number not in lengths]
+            if (
+                served.is_among([*lengths.values()])
+                or not free
+                or not self._experience.can_bring_back
+            ):
+                continue
+            self._experience.can_bring_back = False
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(BRING_BACK_TIMEOUT):
+                    self._experience.can_bring_back = await slots.bring_back(
+                        served.path, served.body
+                    )
+            if self._experience.can_bring_back and (used := await slots.used()):
+                lengths |= await self._save_one(
+                    slots, used[0], used[0] if used[0] in free else free[0]
+                )
+
+    def _judge(self, first: Served) -> None:
+        experience = self._experience
+        if first.cached >= max(self._archive.settings.min_tokens // 2, 16):
+            experience.misses = 0
+        elif any(first.continues(earlier) for earlier in experience.saved):
+            experience.misses += 1
+            if experience.misses >= MISSES_TO_GIVE_UP:
+                self._give_up(_NOT_REUSED)
+
+    def _give_up(self, why: str) -> None:
+        log.warning("%s: its prompt cache is no longer saved: %s", self._model, why)
+        self._experience.is_useless = True
+        self.discard()
+
+    @contextlib.asynccontextmanager
+    async def _best_effort(self, verb: str) -> AsyncIterator[None]:
+        seconds = self._archive.settings.timeout
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            self.is_restoring = False
+            log.warning("%s: cannot %s its prompt cache in %g s", self._model, verb, seconds)
+        except (SlotError, aiohttp.ClientError, OSError) as error:
+            if isinstance(error, SlotError) and error.is_unsupported:
+                self._give_up(
+                    f"the server cannot ({error}). If it has a projector, try --no-mmproj"
+                )
+            else:
+                log.warning("%s: cannot %s its prompt cache: %s", self._model, verb, error)

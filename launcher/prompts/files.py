@@ -1,0 +1,154 @@
+"""The saved slots on disk. Every function blocks, and may raise OSError.
+
+Format 1 is `v1/MODEL/KEY-NUMBER-CRC.slot`, which holds llama-server's own bytes. MODEL is a hash of
+the id. The CRC-32 is there because llama-server checks only a file's shape, and would answer from
+a damaged cache without complaint.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT = 1
+KEPT_FREE = 1 << 30  # of the disk; on a small one, a twentieth
+_NAME = re.compile(r"([0-9a-f]+)-([0-9]+)-([0-9a-f]{8})\.slot")
+_ABANDONED_AFTER = 3600
+_PIECE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    key: str
+    number: int
+    checksum: int
+    size: int
+    time: float
+
+    def is_intact(self) -> bool:
+        return _checksum(self.path) == self.checksum
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+
+def exchange_in(root: Path) -> Path:
+    """The one folder that servers see. A client can name files in it, so it keeps nothing."""
+    return root / "exchange"
+
+
+@dataclass(frozen=True)
+class Files:
+    root: Path
+    max_size: int
+
+    def prepare(self) -> None:
+        """Also clears away what a killed launcher left half written."""
+        for folder in (self.root, exchange_in(self.root), self._store):
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        for path in (*exchange_in(self.root).iterdir(), *self._store.glob("*/*.part")):
+            with contextlib.suppress(OSError):
+                if path.lstat().st_mtime < time.time() - _ABANDONED_AFTER:
+                    path.unlink()
+
+    def of(self, model: str) -> list[Saved]:
+        """The newest first."""
+        return _described(self._folder(model).glob("*.slot"))
+
+    def make_room(self, wanted: int) -> bool:
+        """Removes the oldest until the disk can spare `wanted`. None, if even all would not do."""
+        saved, missing = self._all(), wanted - self._spare()
+        if missing > sum(it.size for it in saved):
+            return False
+        while missing > 0:
+            saved[-1].remove()
+            missing -= saved.pop().size
+        return True
+
+    def keep(self, model: str, key: str, number: int, written: Path) -> None:
+        """Takes a file in. It replaces that number's, and any that were saved under another key."""
+        folder = self._folder(model)
+        part = folder / f"{written.name}.part"
+        try:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            shutil.move(written, part)
+            part.chmod(0o600)
+            name = f"{key}-{number}-{_checksum(part):08x}.slot"
+            replaced = [it for it in self.of(model) if it.key != key or it.number == number]
+            part.replace(folder / name)
+        finally:
+            part.unlink(missing_ok=True)
+            written.unlink(missing_ok=True)
+        for saved in replaced:
+            if saved.path.name != name:
+                saved.remove()
+        self.trim()
+
+    def forget(self, model: str) -> None:
+        for saved in self.of(model):
+            saved.remove()
+
+    def trim(self) -> None:
+        saved = self._all()
+        excess = max(sum(it.size for it in saved) - self.max_size, -self._spare())
+        while saved and excess > 0:
+            saved[-1].remove()
+            excess -= saved.pop().size
+
+    @property
+    def _store(self) -> Path:
+        return self.root / f"v{FORMAT}"
+
+    def _folder(self, model: str) -> Path:
+        return self._store / hashlib.sha256(model.encode(errors="replace")).hexdigest()[:16]
+
+    def _all(self) -> list[Saved]:
+        return _described(self._store.glob("*/*.slot"))
+
+    def _spare(self) -> int:
+        disk = shutil.disk_usage(self.root)
+        return disk.free - min(KEPT_FREE, disk.total // 20)
+
+
+@contextlib.contextmanager
+def lent(saved: Saved, exchange: Path) -> Iterator[str]:
+    """Gives the name under which a server can read it."""
+    link = fresh_name(exchange)
+    link.symlink_to(saved.path)
+    try:
+        yield link.name
+    finally:
+        link.unlink(missing_ok=True)
+
+
+def fresh_name(exchange: Path) -> Path:
+    return exchange / f"launcher-{os.urandom(12).hex()}"
+
+
+def _described(paths: Iterable[Path]) -> list[Saved]:
+    found = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            if name := _NAME.fullmatch(path.name):
+                stat = path.stat()
+                found.append(
+                    Saved(
+                        path, name[1], int(name[2]), int(name[3], 16), stat.st_size, stat.st_mtime
+                    )
+                )
+    return sorted(found, key=lambda it: it.time, reverse=True)
+
+
+def _checksum(path: Path) -> int:
+    checksum, piece = 0, memoryview(bytearray(_PIECE))
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(piece):
+            checksum = zlib.crc32(piece[:size], checksum)
+    return checksum

@@ -1,0 +1,226 @@
+"""The prompt cache across swaps, on a real llama-server."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.conversations import answer, user
+from tests.support.harness import ROOT, eventually, standin
+
+LONG = [user("word " * 300)]  # a token to a byte
+OTHER = [user("different " * 200)]
+
+
+def going_on(messages):
+    return [*messages, answer("One two"), user("More")]
+
+
+class Box:
+    """Model a keeps its prompts. Model b only pushes it out."""
+
+    def __init__(self, launch, model, folder, binary):
+        self.launch, self.model, self.folder, self.binary = launch, model, folder, binary
+
+    def config(self, flags="", keys=None, **settings):
+        a = {"model": self.model, "flags": f"--jinja -c 16384 -t 1 {flags}"} | (keys or {})
+        backend = {"backend": "cpu", "backends": {"cpu": {"binary": self.binary}}}
+        return {"models": {"a": a, "b": standin("b")}, **backend, **settings}
+
+    def start(self, *arguments, **settings):
+        self.launcher = self.launch(self.config(*arguments, **settings))
+        return self.launcher
+
+    def reused(self, messages):
+        timings = self.launcher.chat("a", messages=messages).json["timings"]
+        return timings["cache_n"] / (timings["cache_n"] + timings["prompt_n"])
+
+    def swap(self):
+        assert self.launcher.chat("b").status == 200
+
+    def files(self):
+        return sorted(self.folder.rglob("*.slot"))
+
+
+@pytest.fixture
+def box(launch, scripted, tmp_path, server):
+    return Box(launch, scripted("One", " two"), tmp_path / "CACHE/llama-launcher/prompts", server)
+
+
+@pytest.fixture
+def fault(box, tmp_path, server):
+    file, script = tmp_path / "fault", tmp_path / "llama-server"
+    file.write_text("")
+    tap = f'{sys.executable} {ROOT}/tests/support/faulty_slots.py {file} {server} "$@"'
+    script.write_text(f'#!/bin/sh\n[ "$1" = --list-devices ] || exec {tap}\n')
+    script.chmod(0o755)
+    box.binary = str(script)
+    return file
+
+
+def calls(fault):
+    return Path(f"{fault}.calls").read_text().split()
+
+
+def test_a_prompt_survives_a_swap_a_ttl_and_a_restart(box, each_server):
+    box.binary = each_server
+    launcher = box.start(keys={"ttl": 2})
+    assert box.reused(LONG) == 0
+    box.swap()
+    assert box.reused(messages := going_on(LONG)) > 0.95
+    eventually(lambda: not launcher.running())
+    assert box.reused(messages := [*going_on(messages), answer("x" * 900), user("More")]) > 0.6
+    launcher.stop()
+    box.start()
+    assert box.reused(going_on(messages)) > 0.95
+
+    (file,) = box.files()
+    modes = [path.stat().st_mode & 0o777 for path in (file, file.parent, box.folder)]
+    assert (modes, [*(box.folder / "exchange").iterdir()]) == ([0o600, 0o700, 0o700], [])
+
+
+@pytest.mark.parametrize("flags", ["", "-np 2"])
+def test_every_conversation_survives(box, each_server, flags):
+    box.binary = each_server
+    box.start(flags)
+    assert box.reused(LONG) == 0 and box.reused(OTHER) < 0.1
+    box.swap()
+    assert box.reused(going_on(LONG)) > 0.95 and box.reused(going_on(OTHER)) > 0.95
+
+
+@pytest.mark.parametrize("flags", ["", "-np 1"])
+def test_a_short_request_after_a_long_one_does_not_cost_it(box, flags):
+    box.start(flags)
+    box.reused(LONG)
+    box.reused([user("A title, please")])
+    box.swap()
+    assert box.reused(going_on(LONG)) > 0.95
+
+
+def test_short_and_unchanged_slots_are_not_saved(box, fault):
+    launcher = box.start("-np 1")
+    box.reused([user("Short")])
+    box.swap()
+    assert box.files() == []
+    box.reused(LONG)
+    box.swap()
+    launcher.post("/models/load", {"model": "a"})
+    box.swap()
+    assert box.reused(going_on(LONG)) > 0.95
+    assert calls(fault) == ["save", "save", "restore", "restore"]
+
+
+def test_only_the_weights_and_the_flags_that_matter_void_it(box):
+    launcher = box.start()
+    box.reused(LONG)
+    launcher.reload(box.config("--temp 0.1 -c 8192"))
+    assert box.reused(LONG) > 0.95
+    launcher.reload(box.config("--rope-freq-base 5000"))
+    assert box.reused(LONG) == 0
+    box.swap()
+    os.utime(box.model, (1, 1))
+    assert box.reused(LONG) == 0
+
+
+def test_a_cmd_keeps_its_prompts_only_if_asked(box, llama, launch, tmp_path):
+    (own := tmp_path / "own").mkdir()
+    models = {
+        "plain": llama("One"),
+        "asked": llama("One", promptCache=True),
+        "own-folder": llama("One", flags=f"--slot-save-path {own}", promptCache={"enabled": True}),
+        "other": standin("other", promptCache=True),
+    }
+    launcher = launch({"models": models})
+
+    def reused():
+        replies = (launcher.chat(name, messages=LONG).json for name in list(models)[:3])
+        return [reply["timings"]["cache_n"] > 1000 for reply in replies]
+
+    assert (reused(), reused()) == ([False] * 3, [False, True, True])
+    assert "models.other.promptCache: has no effect" in launcher.log
+    launcher.reload({"models": models, "promptCache": {"enabled": True}})
+    assert (reused(), reused()) == ([False, True, True], [True] * 3)
+    assert list(own.iterdir()) == []
+
+
+def test_it_can_be_turned_off(box):
+    box.start(promptCache={"enabled": False})
+    box.reused(LONG)
+    box.swap()
+    assert (box.reused(LONG), box.folder.exists()) == (0, False)
+
+
+def test_a_damaged_file_is_never_given_to_the_server(box):
+    launcher = box.start()
+    box.reused(LONG)
+    box.swap()
+    (file,) = eventually(box.files)
+    data = file.read_bytes()
+    file.write_bytes(data[:-100] + b"\xff" + data[-99:])
+    assert (box.reused(LONG), box.files()) == (0, [])
+    assert "is damaged" in launcher.log
+
+
+def test_a_folder_that_cannot_be_made_costs_only_the_cache(box, tmp_path):
+    (tmp_path / "file").write_text("")
+    launcher = box.start(promptCache={"path": "file/prompts"})
+    assert box.reused(LONG) == 0
+    box.swap()
+    assert "runs with no saved prompt cache" in launcher.log
+
+
+def test_a_prompt_over_max_size_is_not_kept(box):
+    launcher = box.start(promptCache={"maxSize": "10KiB"})
+    box.reused(LONG)
+    box.swap()
+    assert ("is over maxSize" in launcher.log, box.files()) == (True, [])
+
+
+@pytest.mark.parametrize("action", ["save", "restore"])
+@pytest.mark.parametrize("kind", ["hangs", "dies", "400", "pretends"])
+def test_a_fault_never_fails_a_swap_and_the_next_one_works(box, fault, action, kind):
+    box.start(promptCache={"timeout": 1})
+    fault.write_text(f"{action} {kind}")
+    box.reused(LONG)
+    box.swap()
+    assert (box.reused(LONG), action in calls(fault)) == (0, True)
+    fault.write_text("")
+    box.swap()
+    assert box.reused(LONG) > 0.95
+    assert list((box.folder / "exchange").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "paid", "remedy"),
+    [
+        ("save 501", ["save"], "--no-mmproj"),
+        ("restore pretends", ["save", "restore"] * 2, "--swa-full"),
+    ],
+)
+def test_a_model_that_gains_nothing_is_told_of_once_and_left_alone(box, fault, text, paid, remedy):
+    launcher = box.start()
+    fault.write_text(text)
+    messages = LONG
+    for _ in range(5):
+        box.reused(messages := going_on(messages))
+        box.swap()
+    assert (calls(fault), launcher.log.count(remedy), box.files()) == (paid, 1, [])
+
+
+def test_new_conversations_are_no_sign_that_it_gains_nothing(box):
+    box.start("-np 1")
+    for word in ("one", "two", "three", "four"):
+        assert box.reused(messages := [user(f"{word} " * 400)]) < 0.1
+        box.swap()
+    assert box.reused(going_on(messages)) > 0.95
+
+
+def test_a_second_signal_cuts_a_save_short(box, fault):
+    launcher = box.start(promptCache={"timeout": 600})
+    fault.write_text("save hangs")
+    box.reused(LONG)
+    launcher.process.terminate()
+    eventually(lambda: calls(fault))
+    launcher.process.terminate()
+    assert launcher.process.wait(60) == 0
