@@ -27,6 +27,10 @@ class ApiError(LauncherError):
         self.details = details or {}
 
 
+class StoppedError(ApiError):
+    """The model was stopped on purpose, so no other should be started in its place."""
+
+
 def is_the_servers_fault(status: int) -> bool:
     """If so, another server might do better."""
     return status >= 500 or status == 429

@@ -103,6 +103,7 @@ class Journal(logging.Handler):
         self._time_format = _TIME_FORMATS.get(time_format.lower(), "")
         logging.basicConfig(level=logging.WARNING, handlers=[self], force=True)
         logging.getLogger("launcher").setLevel(_LEVELS.get(level.lower(), logging.INFO))
+        logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)  # it would quote a key
         logging.getLogger(UPSTREAM).setLevel(logging.INFO)
 
     def history(self, source: str) -> str:

@@ -5,6 +5,7 @@ from collections import deque
 
 from launcher.activity.records import Record, redacted
 from launcher.chat.types import Json
+from launcher.logs import Masker
 
 _OVERHEAD = 2048  # headers and bookkeeping
 
@@ -40,14 +41,14 @@ class Captures:
     def __contains__(self, row_id: int) -> bool:
         return row_id in self._by_row
 
-    def describe(self, row_id: int) -> Json:
+    def describe(self, row_id: int, mask: Masker) -> Json:
         record = self._by_row[row_id]
         return {
             "id": row_id,
             "req_path": record.path,
-            "req_headers": redacted(record.request_headers),
+            "req_headers": redacted(record.request_headers, mask),
             "req_body": base64.b64encode(record.request_body).decode(),
-            "resp_headers": redacted(record.reply_headers),
+            "resp_headers": redacted(record.reply_headers, mask),
             "resp_body": base64.b64encode(record.reply_pieces[0]).decode(),
         }
 

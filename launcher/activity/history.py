@@ -6,13 +6,11 @@ A reader first has the batch written, so it sees every request that has ended.
 import asyncio
 import contextlib
 import logging
-import os
 import sqlite3
 import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 from launcher.activity import store
@@ -45,8 +43,7 @@ class History:
 
     async def configure(self, settings: Settings) -> None:
         """Raises LauncherError, and then changes nothing."""
-        # From the working directory, where llama-swap has been keeping the file.
-        path = Path(os.path.expanduser(settings.store.path)).absolute() if settings.store else None  # noqa: PTH111
+        path = settings.store.file if settings.store else None
         if self._store is None or self._store.path != path:
             opened = await self._on_thread(lambda: store.Store(path))
             await self._write()

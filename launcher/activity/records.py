@@ -8,10 +8,14 @@ from datetime import UTC, datetime
 
 from launcher.activity.usage import Tally
 from launcher.chat.types import Json
-from launcher.logs import MASK
+from launcher.logs import MASK, Masker
 
 CLIENT_LEFT = 499
-_CREDENTIAL = re.compile(r"auth|cookie|key|secret|password|token$|jwt|assertion", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    r"authorization|(?<![a-z])auth(?![a-z])|cookie|(?<!idempotency-)(?<!websocket-)key(?![a-z])"
+    r"|secret|password|token(?![a-z])|jwt|assertion",
+    re.IGNORECASE,
+)
 
 
 @dataclass(eq=False)
@@ -53,7 +57,7 @@ class Record:
     def metadata(self) -> dict[str, str]:
         return {name: ", ".join(items)[:2000] for name, items in self.notes.items() if items}
 
-    def in_flight(self) -> Json:
+    def in_flight(self, mask: Masker) -> Json:
         """As llama-swap's `inflight` event has it."""
         metadata = self.metadata()
         return {
@@ -62,9 +66,9 @@ class Record:
             "model": self.model,
             "req_path": self.path,
             "method": self.method,
-            "req_headers": redacted(self.request_headers),
+            "req_headers": redacted(self.request_headers, mask),
             "remote_ip": self.remote,
-            "resp_headers": redacted(self.reply_headers),
+            "resp_headers": redacted(self.reply_headers, mask),
             "resp_bytes": self.reply_size,
             "elapsed_ms": self.elapsed_ms,
             **({"metadata": metadata} if metadata else {}),
@@ -76,8 +80,10 @@ def is_credential(name: str) -> bool:
     return bool(_CREDENTIAL.search(name))
 
 
-def redacted(headers: Mapping[str, str]) -> dict[str, str]:
-    return {str(name): MASK if is_credential(name) else value for name, value in headers.items()}
+def redacted(headers: Mapping[str, str], mask: Masker) -> dict[str, str]:
+    return {
+        str(name): MASK if is_credential(name) else mask(text) for name, text in headers.items()
+    }
 
 
 def timestamp(seconds: float) -> str:

@@ -44,6 +44,9 @@ class _Builder:
         entries = {model_id: self._entry(model_id) for model_id in sorted(self._settings.models)}
         secrets = {secret for entry in entries.values() for secret in _secrets(entry.spec)}
         secrets |= {peer.api_key for peer in self._settings.peers.values()}
+        if self._settings.store and not preflight.is_writable(self._settings.store.file):
+            text = "cannot be written, so the launcher would not start here"
+            self._warnings.append(self._config.problem(("store", "path"), text))
         return Catalog(
             self._settings,
             entries,

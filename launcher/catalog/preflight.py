@@ -17,6 +17,12 @@ def obstacle(entry: Entry) -> str | None:
     return entry.unavailable or next(missing_files(entry), None)
 
 
+def is_writable(file: Path) -> bool:
+    """Or could be made, with its folders."""
+    there = next(path for path in (file, *file.parents) if os.access(path, os.F_OK))
+    return os.access(there, os.W_OK) and there.is_dir() == (there != file)
+
+
 def missing_files(entry: Entry) -> Iterator[str]:
     command = entry.spec.on_port(entry.port).command
     if not command.argv:

@@ -1,6 +1,7 @@
 """The types of the config's values. Each is as lenient as llama-swap, and no more surprising."""
 
 import re
+import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from launcher.config.macros import PORT
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "\xb5s": 1e-6, "ns": 1e-9}
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?)(h|ms|m|s|us|\xb5s|ns)"
 _SHORTEST_PERIOD = 5
+HTTP_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 _SIZE = re.compile(
     r"(?P<amount>\d{1,18}(\.\d{1,9})?) ?((?P<unit>[kmgt])(?P<binary>i)?)?(?P<bytes>b)?",
     re.IGNORECASE,
@@ -98,8 +100,9 @@ def _address(value: str) -> str:
 def _path_pattern(value: str) -> str:
     value = value.replace(r"\z", r"\Z")  # RE2's spelling
     try:
-        re.compile(value)
-    except (re.error, RecursionError, OverflowError) as error:
+        with warnings.catch_warnings(action="error"):  # for [[:alpha:]], which it would misread
+            re.compile(value)
+    except (re.error, RecursionError, OverflowError, FutureWarning) as error:
         raise ValueError(f"is no regular expression: {error}") from None
     return value
 
@@ -133,9 +136,7 @@ Count = Annotated[Integer, Field(ge=1)]
 Address = Annotated[Text, AfterValidator(_address)]
 PathPattern = Annotated[Text, AfterValidator(_path_pattern)]
 CommaList = Annotated[list[str], BeforeValidator(_comma_list), _written_as("array")]
-HeaderName = Annotated[
-    Text, AfterValidator(_matching(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", "expected one name to an item"))
-]
+HeaderName = Annotated[Text, AfterValidator(_matching(HTTP_TOKEN, "expected one name to an item"))]
 Origin = Annotated[
     Text,
     AfterValidator(

@@ -109,12 +109,10 @@ def _idle_router_keys(settings: Settings) -> Iterator[Finding]:
     for name, use in (("groups", "group"), ("matrix", "matrix"), ("capacity", "capacity")):
         if getattr(router.settings, name) and router.use != use:
             yield (*settings.router_key, name), f"has no effect without 'routing.router.use: {use}'"
-    sized = (model_id for model_id, model in settings.models.items() if model.capacities)
-    if router.use != "capacity" and (first := next(sized, None)):
-        yield (
-            ("models", first, "capacities"),
-            "has no effect without 'routing.router.use: capacity'",
-        )
+    for name, use in (("capacities", "capacity"), ("evict_cost", "capacity")):
+        users = (model_id for model_id, model in settings.models.items() if getattr(model, name))
+        if router.use != use and (first := next(users, None)):
+            yield ("models", first, name), f"has no effect without 'routing.router.use: {use}'"
 
 
 def _unused_keys(key: KeyPath, section: Section) -> Iterator[Finding]:

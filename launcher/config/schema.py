@@ -1,6 +1,8 @@
 """Every key of the config, with its type and default. docs/configuration.md describes them."""
 
+import os
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field
@@ -213,6 +215,11 @@ class Upstream(Section):
 class Store(Section):
     path: Annotated[Text, Field(min_length=1)]
 
+    @property
+    def file(self) -> Path:
+        """From the working directory, where llama-swap has been keeping it."""
+        return Path(os.path.expanduser(self.path)).absolute()  # noqa: PTH111
+
 
 class Performance(Section):
     disabled: Switch = False
@@ -286,7 +293,7 @@ class Settings(Section):
     log_to_stdout: Literal["proxy", "upstream", "both", "none"] = "proxy"
     store: Store | None = None
     metrics_max_in_memory: Integer = 1000
-    capture_buffer: Number = 5
+    capture_buffer: Annotated[Number, Field(le=1 << 30)] = 5
     performance: Performance = Performance()
     ui: Ui = Ui()
 

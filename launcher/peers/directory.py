@@ -50,7 +50,8 @@ class Directory:
             model = name.removeprefix(f"{peer.id}/")
             if model != name and model in peer.models:
                 return [(peer, model)]
-        return [(peer, name) for peer in self.peers.values() if name in peer.models]
+        hosts = [(peer, name) for peer in self.peers.values() if name in peer.models]
+        return [it for it in hosts if name in it[0].config.models] or hosts  # before the discovered
 
     def guess(self, name: str) -> list[tuple[Peer, str]]:
         """A peer with `discover` may have gained a model since it was asked, or been down then."""

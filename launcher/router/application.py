@@ -31,7 +31,7 @@ def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
         methods.setdefault(route.path, {})[route.method] = route
         if route.method == "GET" and route.path not in _CHANGES_SOMETHING:
             methods[route.path]["HEAD"] = route
-    methods["/{rest:.*}"] = {}
+    methods["/{rest:(?s:.*)}"] = {}
     for path, by_method in methods.items():
         app.router.add_route("*", path, _guarded(parts, by_method))
     # Cancellation is how a client that leaves ends its generation and gives up its place.

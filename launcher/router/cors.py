@@ -4,6 +4,7 @@ import re
 
 from aiohttp import web
 
+from launcher.config.fields import HTTP_TOKEN
 from launcher.config.schema import Cors
 
 _PREFIX = "Access-Control-"
@@ -16,7 +17,7 @@ _NAMES = [
 ]
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _HEADERS = ("Content-Type", "Authorization", "Accept", "X-Requested-With")
-_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_TOKEN = re.compile(HTTP_TOKEN)
 _ECHOING_PATHS = ("/v1/models", "/models")  # as in llama-swap
 
 

@@ -53,7 +53,7 @@ class Exchange:
             if is_ours_to_word:
                 raise self._reported(status, await reply.read())
             ending = endpoint.dialect if endpoint.has_known_ending else None
-            response = await relay.carry(reply, self.outlet, ending)
+            response = await relay.carry(reply, self.outlet, ending, has_fallback)
         self.server.served(target, payload.data, self.record.tally)
         return response
 

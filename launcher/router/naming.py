@@ -43,7 +43,9 @@ class Names:
         """For a request's `model`. `defaultModel` stands in if it is absent or unknown."""
         name = asked if isinstance(asked, str) else ""
         default = self._supervisor.catalog.settings.default_model
-        if route := self._find(name) or (default and self._find(default)):
+        if route := self._find(name):
+            return route
+        if default and not self._peers.find(name) and (route := self._find(default)):
             return route
         if not name:
             message = "no model id could be identified; set 'model' to a name from /v1/models"

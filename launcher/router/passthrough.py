@@ -69,7 +69,9 @@ async def _relay(
             headers["Accept-Encoding"] = "identity"  # so that its usage can be read
         sending = upstream.send(parts.session, server, request.method, path + query, headers, body)
         async with sending as reply:
-            response = await relay.carry(reply, outlet, ending)
+            # A chunked stream shows by itself whether it was cut, and here its words are its own.
+            is_chunked = "Transfer-Encoding" in reply.response.headers
+            response = await relay.carry(reply, outlet, None if is_chunked else ending)
         if generates:
             server.served(path, body, outlet.record.tally)
         return response

@@ -53,7 +53,10 @@ async def read(request: web.Request, must_be_json: bool) -> Payload:
     """JSON counts as JSON whatever its Content-Type says, since `curl -d` calls it a form."""
     raw, query = await request.read(), request.rel_url.raw_query_string
     content_type = request.headers.get("Content-Type", "")
-    kind, in_query = content_type.lower(), request.query.get("model") if query else None
+    kind, in_query = (
+        content_type.partition(";")[0].lower(),
+        request.query.get("model") if query else None,
+    )
     model: object = None
     is_json = must_be_json or (raw and "json" in kind) or raw[:64].lstrip().startswith(b"{")
     if not is_json and kind.startswith("multipart/"):

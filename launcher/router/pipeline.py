@@ -12,7 +12,7 @@ from aiohttp import web
 
 from launcher.chat import codec
 from launcher.dialects.base import Translation
-from launcher.errors import ApiError, is_the_servers_fault
+from launcher.errors import ApiError, StoppedError, is_the_servers_fault
 from launcher.router import auth, filters, loading_state, payloads, servers, tracking
 from launcher.router.conversation import Conversation
 from launcher.router.endpoints import CHAT_COMPLETIONS, ENDPOINTS, Endpoint, Wanted
@@ -24,8 +24,10 @@ from launcher.router.payloads import Payload
 from launcher.router.responses import json_response
 from launcher.router.servers import LocalServer, PeerServer, Server
 from launcher.router.targets import Local, Remote, Target
+from launcher.scheduler.states import LOADING, SERVING
 from launcher.supervisor.launch import Launch
 
+_OTHER_SERVERS_TAKE = ("background", "conversation", "prompt", "previous_response_id")
 log = logging.getLogger(__name__)
 
 
@@ -63,17 +65,17 @@ class _Call:
     translation: Translation | None = None  # None while it goes through untouched
 
     async def follow(self, route: Route) -> web.StreamResponse:
-        original, (*earlier, last) = self.payload, route.targets
-        for target in earlier:
+        original, left = self.payload, list(route.targets)
+        while True:
+            target = left.pop(0)
             try:
-                return await self._try(route, target, original, has_fallback=True)
+                return await self._try(route, target, original, has_fallback=bool(left))
             except ApiError as error:
-                if not (is_the_servers_fault(error.status) and self._can_start_over()):
+                if not (left := self._fallbacks(left, error)):
                     raise
                 cause = error.message.partition("\n")[0][:200]
                 log.warning("%s: trying the next target: %s", route.selector, cause)
                 self.outlet.record.notes.setdefault("failover", []).append(target.id)
-        return await self._try(route, last, original, has_fallback=False)
 
     def last_words(self, error: ApiError) -> bytes:
         encoder = self.translation and self.translation.encoder
@@ -83,10 +85,19 @@ class _Call:
         encoder = self.translation and self.translation.encoder
         return encoder.keep_alive() if encoder else self.endpoint.dialect.keep_alive
 
-    def _can_start_over(self) -> bool:
-        if self.outlet.is_open and self.endpoint.dialect.keep_alive_opens_the_reply:
-            return False
-        return not self.outlet.has_replied
+    def _fallbacks(self, left: list[Target], error: ApiError) -> list[Target]:
+        outlet, supervisor = self.outlet, self.parts.supervisor
+        has_begun = outlet.is_open and self.endpoint.dialect.keep_alive_opens_the_reply
+        if outlet.has_replied or has_begun or not is_the_servers_fault(error.status):
+            return []
+        if isinstance(error, StoppedError):
+            return [it for it in left if isinstance(it, Remote)]
+        if supervisor.states().get(self.target.id) in (*LOADING, *SERVING):
+            # It is only full, or the request is at fault. Neither is worth a swap.
+            return [
+                it for it in left if isinstance(it, Remote) or not supervisor.would_evict(it.id)
+            ]
+        return left
 
     async def _try(
         self, route: Route, target: Target, original: Payload, has_fallback: bool
@@ -102,8 +113,7 @@ class _Call:
 
     async def _dispatch(self) -> web.StreamResponse:
         target, supervisor = self.target, self.parts.supervisor
-        may_be_llama = isinstance(target, Local) and not supervisor.is_known_foreign(target.entry)
-        self._translate(for_llama=may_be_llama)
+        self._translate_early()
         translation = self.translation
         if translation and not translation.request:
             if isinstance(target, Local) and (
@@ -132,6 +142,18 @@ class _Call:
         if self.translation:
             return self.translation.streams
         return (self.payload.fields or {}).get("stream") is True
+
+    def _translate_early(self) -> None:
+        """What a server is shows only once it runs, yet a malformed request must not start it."""
+        target, supervisor = self.target, self.parts.supervisor
+        if isinstance(target, Remote) or supervisor.is_known_foreign(target.entry):
+            self._translate(for_llama=False)
+            return
+        try:
+            self._translate(for_llama=True)
+        except ApiError as error:
+            if error.param not in _OTHER_SERVERS_TAKE or supervisor.is_surely_llama(target.entry):
+                raise
 
     def _translate(self, for_llama: bool) -> None:
         endpoint, fields = self.endpoint, self.payload.fields

@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
-from launcher.chat import sse
+from launcher.chat import codec, sse
 from launcher.dialects.base import Dialect
+from launcher.errors import ApiError
 from launcher.router.outlet import Outlet
 from launcher.router.upstream import Reply, reported_error
 
@@ -11,21 +12,25 @@ _READ_WHOLE = 1 << 20  # a failure in a body up to this size can still be answer
 _EDGE = 8192  # usage is at the start of a long body, or at its end
 
 
-async def carry(reply: Reply, outlet: Outlet, dialect: Dialect | None) -> web.StreamResponse:
+async def carry(
+    reply: Reply, outlet: Outlet, dialect: Dialect | None, has_fallback: bool = False
+) -> web.StreamResponse:
     """With a `dialect`, a stream that lacks its ending is an error."""
     size = reply.response.content_length
     if reply.is_event_stream:
-        await _events(reply, outlet, dialect)
+        await _events(reply, outlet, dialect, has_fallback)
     elif size is None or size > _READ_WHOLE or reply.response.method == "HEAD":
         await _long_body(reply, outlet)
     else:
         body = await reply.read()
-        _count(outlet, reply.response.status, body, body)
+        _count(outlet, reply.response.status, body)
         return web.Response(body=body, status=reply.response.status, headers=reply.headers())
     return outlet.response
 
 
-async def _events(reply: Reply, outlet: Outlet, dialect: Dialect | None) -> None:
+async def _events(
+    reply: Reply, outlet: Outlet, dialect: Dialect | None, has_fallback: bool
+) -> None:
     """Forwards only whole events, so that an error can follow."""
     outlet.adopt(reply.response.status, reply.headers())
     outlet.expect_stream(reply.response.headers["Content-Type"])
@@ -38,7 +43,11 @@ async def _events(reply: Reply, outlet: Outlet, dialect: Dialect | None) -> None
         while True:
             data = await reply.next_bytes()
             whole = framer.feed(data) if data else framer.finish()
-            has_ended = has_ended or bool(dialect and dialect.ending.search(whole))
+            if not has_ended and dialect and dialect.ending.search(whole):
+                has_ended, error = True, _error_in(whole)
+                if error and has_fallback and not outlet.has_replied:
+                    raise error
+                outlet.record.error = error.message if error else ""
             if not (data or has_ended):
                 raise await reply.cut_short()
             if b'"usage"' in whole or b'"timings"' in whole:
@@ -51,23 +60,29 @@ async def _events(reply: Reply, outlet: Outlet, dialect: Dialect | None) -> None
         outlet.record.tally.scan(last)
 
 
+def _error_in(whole_events: bytes) -> ApiError | None:
+    for event in sse.parse(whole_events) if b"error" in whole_events else ():
+        if event.name == "error" or (codec.loads_object(event.data) or {}).get("error"):
+            return reported_error(200, event.data)
+    return None
+
+
 async def _long_body(reply: Reply, outlet: Outlet) -> None:
     """Of any size and kind, and so with no way to carry an error."""
     outlet.adopt(reply.response.status, reply.headers())
-    head = tail = data = await reply.next_bytes()
+    head = data = await reply.next_bytes()
+    tail = head[_EDGE:][-_EDGE:]
     outlet.response.content_length = reply.response.content_length
     await outlet.open()
     while data:
         await outlet.write(data)
         data = await reply.next_bytes()
-        tail = tail[-_EDGE:] + data[-_EDGE:]
-    _count(outlet, reply.response.status, head, tail)
+        tail = (tail + data[-_EDGE:])[-_EDGE:]
+    _count(outlet, reply.response.status, head[:_EDGE] + tail)
 
 
-def _count(outlet: Outlet, status: int, head: bytes, tail: bytes) -> None:
+def _count(outlet: Outlet, status: int, body: bytes) -> None:
     if status >= 400:
-        outlet.record.error = reported_error(status, head[:_EDGE]).message
-    elif len(head) <= _EDGE and head is tail:
-        outlet.record.tally.scan(head)
+        outlet.record.error = reported_error(status, body).message
     else:
-        outlet.record.tally.scan(head[:_EDGE] + tail[-_EDGE:])
+        outlet.record.tally.scan(body)

@@ -35,9 +35,9 @@ def table(as_ollama: bool) -> Iterator[Route]:
     for path, endpoint in ENDPOINTS.items():
         yield from (Route(method, path, pipeline.handle) for method in endpoint.methods)
     yield from (
-        Route("*", "/upstream/{rest:.+}", passthrough.to_model),
+        Route("*", "/upstream/{rest:(?s:.+)}", passthrough.to_model),
         Route("*", "/comfyui", passthrough.to_comfyui),
-        Route("*", "/comfyui/{rest:.*}", passthrough.to_comfyui),
+        Route("*", "/comfyui/{rest:(?s:.*)}", passthrough.to_comfyui),
         Route("GET", "/", ollama.greeting if as_ollama else service.home, is_open=True),
         Route("GET", "/upstream", service.models_page, is_open=True),
         Route("GET", "/favicon.ico", service.icon, is_open=True),

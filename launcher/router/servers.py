@@ -14,7 +14,7 @@ from yarl import URL
 from launcher.activity.records import is_credential
 from launcher.activity.usage import Tally
 from launcher.config.schema import Served
-from launcher.errors import ApiError, bad_gateway
+from launcher.errors import ApiError, StoppedError, bad_gateway
 from launcher.prompts import conversations
 from launcher.router import auth, headers
 from launcher.router.targets import Remote
@@ -22,6 +22,8 @@ from launcher.supervisor.launch import Launch
 from launcher.supervisor.warmup import Llama
 
 _EXIT_NOTICE = 1.0  # how long after a broken connection we wait to learn of an exit
+_NOT_FOR_PEERS = ("host", "referer")  # a page's address may hold a key
+_SHORT_KEY = 8  # such as "none", which any header may contain by chance
 _VIA = f"1.1 llama-launcher-{secrets.token_hex(8)}"
 
 
@@ -73,7 +75,8 @@ class LocalServer:
     async def broken(self, symptom: str) -> ApiError:
         # The wait also means that a client which retries at once finds the scheduler informed.
         ended = await self.launch.has_ended(within=_EXIT_NOTICE)
-        return bad_gateway(f"{self.name} {self.launch.ending if ended else symptom}")
+        kind = StoppedError if ended and not self.launch.crashed else ApiError
+        return kind(502, "bad_gateway", f"{self.name} {self.launch.ending if ended else symptom}")
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,16 @@ class PeerServer:
         if any(_VIA in hops for hops in request.headers.getall("Via", ())):
             raise ApiError(508, "loop_detected", f"{self.name} leads back to this launcher")
         key = auth.presented_key(request).decode(errors="surrogateescape")
-        kept = CIMultiDict(
-            (name, value)
-            for name, value in headers.forwarded(request).items()
-            if not (is_credential(name) or (key and key in value.split()) or name.lower() == "host")
-        )
+
+        def holds_key(text: str) -> bool:
+            return key in text if len(key) >= _SHORT_KEY else key in text.split()
+
+        kept: CIMultiDict[str] = CIMultiDict()
+        for name, value in headers.forwarded(request).items():
+            if name.lower() == "sec-websocket-protocol":  # where browsers put a key
+                value = ",".join(it for it in value.split(",") if not is_credential(it))
+            if not (is_credential(name) or holds_key(value) or name.lower() in _NOT_FOR_PEERS):
+                kept.add(name, value)
         kept.add("Via", _VIA)
         kept.update(self.target.peer.credentials())
         return kept

@@ -12,7 +12,7 @@ depends on which event happened to come last.
 
 import itertools
 import math
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import assert_never
 
@@ -94,8 +94,7 @@ class Scheduler:
         return next(iter(self._line()), None) if self._queue else None
 
     def would_evict(self, model: str) -> bool:
-        present = (it for it in self._launches.values() if it.state != State.STOPPING)
-        staying = (it.model for it in present if not it.retired)
+        staying = (it for it in self._staying() if not self._launches[it].retired)
         return bool(self._victims(model, {*staying, *self.awaited_models()}))
 
     # Recording facts
@@ -250,7 +249,7 @@ class Scheduler:
         """Grants and starts what it can, in order. Returns the models to yield, and why."""
         yielding: dict[str, str] = {}
         ahead: set[str] = set()  # wanted by an earlier ticket that still waits
-        unavailable: set[str] = set()  # those of them that wait for a load, not just a slot
+        unavailable: dict[str, None] = {}  # those that wait for a load, not a slot, in order
         for ticket in list(self._queue.values()):
             model = ticket.model
             if model in unavailable or self._now < self._backoff.until(model):
@@ -269,13 +268,15 @@ class Scheduler:
                 elif not victims and not launch:
                     self._start(model)
             ahead.add(model)
-            unavailable.add(model)
+            unavailable[model] = None
         return yielding
 
     def _in_the_way(self, model: str) -> Set[str]:
         """Those to evict. If the ones that are already leaving will do, only those."""
-        leaving = {it.model for it in self._launches.values() if it.state == State.STOPPING}
-        victims = self._victims(model, self._launches.keys() - leaving)
+        staying = self._staying()
+        if model in staying and not self._rules.loaded_models_evict:
+            return set()
+        victims, leaving = self._victims(model, staying), self._launches.keys() - staying
         if victims or not leaving:
             return victims
         return leaving if self._victims(model, self._launches.keys()) else set()
@@ -283,12 +284,25 @@ class Scheduler:
     def _victims(self, model: str, resident: Set[str]) -> Set[str]:
         return self._rules.policy(model, resident - {model})
 
-    def _would_delay(self, model: str, ahead: set[str], unavailable: set[str]) -> bool:
-        """Whether room for `model` would come at the cost of a model that was asked for first."""
-        everyone = {*self._launches, *ahead, model}
-        return bool(ahead & self._victims(model, everyone)) or any(
-            model in self._victims(other, everyone) for other in unavailable
-        )
+    def _would_delay(self, model: str, ahead: Set[str], unavailable: Iterable[str]) -> bool:
+        """Whether room for `model` would come at the cost of a model that was asked for first.
+
+        The earlier loads are played through, with and without it. It must add no eviction to any.
+        """
+        without_it = self._staying()
+        victims = self._victims(model, without_it)
+        if not victims.isdisjoint(ahead):
+            return True
+        with_it = (without_it - victims) | {model}
+        for other in unavailable:
+            anyway, now = self._victims(other, without_it), self._victims(other, with_it)
+            if not now <= anyway:
+                return True
+            without_it, with_it = (without_it - anyway) | {other}, (with_it - now) | {other}
+        return False
+
+    def _staying(self) -> set[str]:
+        return {it.model for it in self._launches.values() if it.state != State.STOPPING}
 
     def _may_displace(self, victims: Set[str], ticket: _Ticket) -> bool:
         """A busy model keeps its place, and takes new requests, until the ticket is overdue.

@@ -22,3 +22,4 @@ class Rules:
     max_queue: int = 1024
     policy: Policy = one_at_a_time
     linger: float = 0  # how long a model that was busy is kept for its next request
+    loaded_models_evict: bool = True  # as under groups, where each request asks the policy

@@ -13,7 +13,7 @@ from typing import assert_never
 from launcher.catalog import preflight
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec, unknown_model
 from launcher.config.schema import COMFYUI
-from launcher.errors import ApiError, too_many_requests
+from launcher.errors import ApiError, StoppedError, too_many_requests
 from launcher.notices import Notices
 from launcher.scheduler import effects, events
 from launcher.scheduler.effects import Refusal
@@ -77,7 +77,7 @@ class Supervisor:
     async def preload(self, may_evict: bool) -> None:
         for name in self.catalog.settings.hooks.on_startup.preload:
             entry = self.catalog.names.get(name)
-            if entry and (may_evict or not self._scheduler.would_evict(entry.id)):
+            if entry and (may_evict or not self.would_evict(entry.id)):
                 try:
                     await self.load(entry.id)
                 except ApiError as error:
@@ -89,6 +89,9 @@ class Supervisor:
 
     def place_in_line(self, model: str) -> int | None:
         return self._scheduler.place_in_line(model)
+
+    def would_evict(self, model: str) -> bool:
+        return self._scheduler.would_evict(model)
 
     def launch_of(self, model: str) -> Launch | None:
         return next((it for it in self._launches.values() if it.entry.id == model), None)
@@ -108,6 +111,10 @@ class Supervisor:
     def is_known_foreign(self, entry: Entry) -> bool:
         """Whether an earlier launch showed that this is not llama-server."""
         return entry.spec in self._seen and self._seen[entry.spec] is None
+
+    def is_surely_llama(self, entry: Entry) -> bool:
+        is_plain = entry.config.model or entry.config.hf or "llama-server" in entry.config.cmd
+        return bool(self._seen.get(entry.spec, is_plain))
 
     def last_seen(self, entry: Entry) -> Llama | None:
         return self._seen.get(entry.spec)
@@ -224,9 +231,9 @@ class Supervisor:
                 message = self._services.mask(f"{model} could not start: {cause}")
                 return ApiError(500, "internal_error", message)
             case Refusal.UNLOADED:
-                return ApiError(503, "service_unavailable", f"{model}: model unloaded")
+                return StoppedError(503, "service_unavailable", f"{model}: model unloaded")
             case Refusal.SHUTTING_DOWN:
-                return ApiError(503, "service_unavailable", "the launcher is shutting down")
+                return StoppedError(503, "service_unavailable", "the launcher is shutting down")
 
 
 def _rules(catalog: Catalog) -> Rules:
@@ -241,7 +248,9 @@ def _rules(catalog: Catalog) -> Rules:
         models[entry.id] = ModelRules(
             entry.spec, entry.ttl, limit, entry.config.serialize, priority
         )
-    return Rules(models, settings.max_wait, settings.max_queue, catalog.policy, settings.linger)
+    is_grouped = settings.router.use == "group"
+    limits = settings.max_wait, settings.max_queue
+    return Rules(models, *limits, catalog.policy, settings.linger, loaded_models_evict=is_grouped)
 
 
 async def _gone(launches: Iterable[Launch]) -> None:

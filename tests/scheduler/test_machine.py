@@ -15,6 +15,8 @@ from launcher.scheduler.events import (
     Warmed,
 )
 from launcher.scheduler.machine import Scheduler
+from launcher.scheduler.policies import expressions
+from launcher.scheduler.policies.matrix import Matrix
 from launcher.scheduler.rules import ModelRules, Rules
 from launcher.scheduler.states import TRANSITIONS
 from tests.support.harness import ROOT
@@ -85,6 +87,12 @@ def test_one_load_serves_all_who_waited_for_it_even_one_at_a_time():
     say(Released(1), Requested(2, "b"), Stopped(1), Requested(3, "a"), Requested(4, "b"))
     assert say(Answered(2), Warmed(2, slots=1)) == [Grant(2, 2)]
     assert say(Released(2)) == [Grant(4, 2)]
+
+
+def test_a_model_that_conflicts_with_nothing_does_not_wait_behind_a_swap():
+    say, policy = Dialogue(), Matrix({"only": expressions.parse("(a | b) & c", str)}, {})
+    say(Configured(Rules(dict.fromkeys("abcd", ModelRules()), policy=policy)))
+    assert say(Requested(2, "b"), Requested(3, "c"), Requested(4, "d")) == [Start(2, "c")]
 
 
 def test_the_ttl_counts_from_the_end_of_the_last_request():

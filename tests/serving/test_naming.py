@@ -93,10 +93,21 @@ def test_a_target_that_cannot_start_is_passed_over(launch):
     models = pair() | {"bad": {"cmd": "false ${PORT}"}, "sick": standin("sick", "--status", "503")}
     models["picky"] = standin("picky", "--status", "400")
     selectors = {"s": selector("pin", "bad", "sick", "b"), "t": selector("pin", "picky", "b")}
-    launcher = launch({"models": models, "selectors": selectors})
+    together = {"all": {"swap": False, "members": list(models)}}
+    launcher = launch({"models": models, "selectors": selectors, "groups": together})
     assert launcher.chat("s").json["name"] == "b"
     assert launcher.rows()[0]["metadata"] == {"selector": "s", "failover": "bad, sick"}
     assert launcher.chat("t").error == "picky says no"
+
+
+def test_neither_a_full_target_nor_an_unload_makes_a_swap(launch):
+    config = {"models": pair(concurrencyLimit=1), "selectors": {"s": selector("warm", "a", "b")}}
+    launcher = launch(config)
+    running = launcher.begin_chat("s", pause=60)
+    eventually(lambda: launcher.running() == {"a": "ready"})
+    assert launcher.chat("s").status == 429
+    launcher.get("/unload")
+    assert (running.getresponse().status, launcher.running()) == (502, {})
 
 
 def test_declared_capabilities_are_listed(launch):

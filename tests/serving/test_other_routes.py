@@ -29,6 +29,13 @@ def test_every_post_route_reaches_another_kind_of_server(launch):
     assert launcher.chat("a").json["headers"]["Host"] == f"127.0.0.1:{launcher.port}"
 
 
+def test_a_server_that_has_never_run_may_take_what_llama_server_cannot(launch):
+    launcher = launch({"models": {"a": standin("a")}})
+    asked = {"model": "a", "input": "x", "previous_response_id": "its own"}
+    assert launcher.post("/v1/responses", asked).sent == asked
+    assert launcher.get("/upstream/a/line%0Abreak").json["path"] == "/line%0Abreak"
+
+
 def test_get_routes_and_forms_name_the_model_too(launch):
     launcher = launch({"models": {"a": standin("a", useModelName="real name")}})
     for path in ("/v1/audio/voices", "/sdapi/v1/loras", "/props"):
@@ -55,8 +62,8 @@ def test_the_sdks_multipart_forms_arrive_whole_with_the_name_rewritten(launch):
         assert data in raw
         assert b'name="model"\r\n\r\nwhisper-1\r\n--' in raw
         assert seen.headers["Content-Type"].startswith("multipart/form-data; boundary=")
-    broken = {"Content-Type": "multipart/form-data; boundary=x"}
-    assert launcher.post("/v1/audio/transcriptions", b"--x\r\n", broken).status == 404
+    broken = {"Content-Type": "multipart/form-data; boundary=json"}
+    assert launcher.post("/v1/audio/transcriptions", b"--json\r\n", broken).status == 404
 
 
 def test_llama_servers_own_routes(launch, llama):

@@ -48,10 +48,12 @@ def test_a_clients_key_never_reaches_a_peer(launch):
     near = launch({"peers": {"far": peer(far, "m")}})
     carriers = ("x-api-key", "api-key", "X-Goog-Api-Key", "Cookie", "X-Unheard-Of")
     headers = {"Authorization": "Bearer clients-key", **dict.fromkeys(carriers, "clients-key")}
+    headers |= {"Referer": "http://page.test/?k=clients-key", "X-Foo": "k=clients-key"}
+    headers |= {"Sec-WebSocket-Protocol": "realtime, openai-insecure-api-key.clients-key"}
     for path in (CHAT, f"/upstream/far/m{CHAT}"):
-        seen = near.chat("m", f"{path}?key=clients-key&beta=1", headers | {"X-Title": "t"}).json
+        seen = near.chat("m", f"{path}?key=clients-key&keyword=1", headers | {"X-Title": "t"}).json
         assert "clients-key" not in json.dumps(seen)
-        assert (seen["path"], seen["headers"]["X-Title"]) == (f"{CHAT}?beta=1", "t")
+        assert (seen["path"], seen["headers"]["X-Title"]) == (f"{CHAT}?keyword=1", "t")
 
 
 def test_a_name_that_two_peers_have_must_be_spelled_out(launch):
@@ -109,6 +111,16 @@ def test_a_health_check_finds_a_dead_peer_before_any_request_does(launch):
     assert "unwatched" not in near.log
 
 
+def test_an_error_as_a_streams_first_event_is_failed_over(launch):
+    far = launch({"models": {"m": standin("far")}})
+    config = {"peers": {"far": peer(far, "m")}, "models": {"a": standin("a")}}
+    near = launch(config | {"selectors": first_of("m", "a")})
+    script = {"X-Script": json.dumps('data: {"error": {"message": "Oh"}}\n\n'), "X-Piece": "99"}
+    assert near.chat("any", headers=script, stream=True).events == [{"error": {"message": "Oh"}}]
+    (row,) = near.rows()
+    assert (row["model"], row["metadata"]["failover"], row["error_msg"]) == ("a", "far/m", "Oh")
+
+
 def test_there_is_no_failover_after_the_first_byte(launch):
     far = launch({"models": {"m": standin("far")}})
     config = {"peers": {"far": peer(far, "m")}, "models": {"a": standin("a")}}
@@ -149,3 +161,8 @@ def test_two_launchers_discover_each_other_and_a_loop_is_cut(launch):
         "right/r:latest",
     ]
     assert left.chat("round").status == 508
+
+    peers = {"finds": {"proxy": right.url, **looking}, "has": peer(right, "r")}
+    third = launch({"peers": peers})
+    eventually(lambda: "finds/r" in ids(third))
+    assert (third.chat("r").status, third.rows()[0]["model"]) == (200, "has/r")

@@ -50,7 +50,7 @@ async def capture(parts: Parts, request: web.Request) -> web.Response:
     await parts.history.settle()
     if row_id not in parts.history.captures:
         raise ApiError(404, "not_found", "capture not found")
-    return json_response(parts.history.captures.describe(row_id))
+    return json_response(parts.history.captures.describe(row_id, parts.journal.mask))
 
 
 def _models(request: web.Request) -> list[str]:

@@ -87,7 +87,7 @@ class _Teller:
 
     def _in_flight(self, record: Record) -> Json:
         self._told[record.id] = time.monotonic(), record.model, record.reply_size
-        return record.in_flight()
+        return record.in_flight(self._parts.journal.mask)
 
     def _tell(self, kind: str, payload: object) -> None:
         self._feed.put(_frame(kind, payload))
