@@ -22,6 +22,9 @@ from launcher.config.files import Source
 from launcher.config.schema import Settings
 from launcher.errors import LauncherError
 from launcher.llama.verdicts import VerdictStore
+from launcher.memory.footprints import FootprintStore
+from launcher.memory.planner import Planner
+from launcher.memory.pools import Pools
 from launcher.process import ledger, ports
 from launcher.prompts.cache import Archive
 from launcher.router import application, upstream
@@ -91,7 +94,8 @@ class App:
             verdicts = VerdictStore(paths.cache_dir() / "verdicts")
             prompts = Archive(catalog.settings.prompt_cache, catalog.prompt_folder)
             stack.push_async_callback(prompts.close)
-            services = Services(session, verdicts, ledger_dir, self._journal.mask, prompts)
+            memory = Planner(Pools(), FootprintStore(paths.cache_dir() / "footprints"))
+            services = Services(session, verdicts, ledger_dir, self._journal.mask, prompts, memory)
             self._supervisor = Supervisor(catalog, services)
             self._parts = Parts(self._supervisor, session, self._history, self._journal)
             stack.callback(self._parts.close)

@@ -29,6 +29,15 @@ def write_private(path: Path, data: bytes) -> None:
         Path(name).unlink(missing_ok=True)
 
 
+def stamp(path: Path) -> str:
+    """Differs once the file has been replaced."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return str(path)
+    return f"{path} {stat.st_size} {stat.st_mtime_ns}"
+
+
 def _directory(systemd_variable: str, xdg_variable: str, default: str) -> Path:
     # Another service's directories are inherited when that service runs us.
     for given in os.environ.get(systemd_variable, "").split(":"):

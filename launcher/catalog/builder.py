@@ -72,7 +72,7 @@ class _Builder:
             model,
             spec,
             self._config.ports.get(model_id),
-            ttl=settings.global_ttl if model.ttl < 0 else model.ttl,
+            ttl=model.ttl if model.ttl >= 0 else 0 if model.pinned else settings.global_ttl,
             start_timeout=max(start_timeout, SHORTEST_START_TIMEOUT),
             stop_timeout=model.unload_timeout or settings.unload_timeout or DEFAULT_STOP_TIMEOUT,
             unavailable=unavailable,

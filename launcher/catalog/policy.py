@@ -26,6 +26,8 @@ def build(config: Config) -> Policy:
     elif router.use == "capacity" and router.settings.capacity:
         tenants = {k: Tenant(v.capacities, v.evict_cost) for k, v in settings.models.items()}
         policy = Capacity(router.settings.capacity.pools, tenants)
+    elif router.use == "memory":
+        return policy  # until the supervisor has measured something
     elif router.settings.groups:
         homes: dict[str, Group] = {}
         for it in router.settings.groups.values():

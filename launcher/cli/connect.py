@@ -51,8 +51,8 @@ def _from_config(arguments: Namespace) -> tuple[str, int | None]:
     name = arguments.model or catalog.settings.default_model or _only(list(catalog.entries))
     if name not in catalog.names and name in _other_names(catalog.settings):
         return name, None
-    sizes = llama_arguments.values(catalog.resolve(name).spec.command.argv, "-c", "--ctx-size")
-    return name, next((int(size) for size in reversed([*sizes]) if size.isdecimal()), None)
+    size = llama_arguments.last(catalog.resolve(name).spec.command.argv, "-c", "--ctx-size")
+    return name, int(size) if size.isdecimal() else None
 
 
 def _other_names(settings: Settings) -> Iterator[str]:

@@ -109,7 +109,9 @@ def _idle_router_keys(settings: Settings) -> Iterator[Finding]:
     for name, use in (("groups", "group"), ("matrix", "matrix"), ("capacity", "capacity")):
         if getattr(router.settings, name) and router.use != use:
             yield (*settings.router_key, name), f"has no effect without 'routing.router.use: {use}'"
-    for name, use in (("capacities", "capacity"), ("evict_cost", "capacity")):
+    if "memory" in router.settings.model_fields_set and router.use != "memory":
+        yield (*settings.router_key, "memory"), "has no effect without 'routing.router.use: memory'"
+    for name, use in (("capacities", "capacity"), ("evict_cost", "capacity"), ("pinned", "memory")):
         users = (model_id for model_id, model in settings.models.items() if getattr(model, name))
         if router.use != use and (first := next(users, None)):
             yield ("models", first, name), f"has no effect without 'routing.router.use: {use}'"

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from launcher.config.fields import Count, Integer, Metadata, Switch, Text
+from launcher.config.fields import Count, Integer, Metadata, Size, Switch, Text
 from launcher.config.section import Section
 
 
@@ -25,14 +25,20 @@ class Capacity(Section):
     pools: Annotated[dict[str, Count], Field(min_length=1)]
 
 
+class MemorySettings(Section):
+    reserve: Size = 1 << 30  # llama-server offloads less if it would leave less than this
+    limits: dict[str, Size] = {}
+
+
 class RouterSettings(Section):
     groups: dict[str, Group] = {}
     matrix: Matrix | None = None
     capacity: Capacity | None = None
+    memory: MemorySettings = MemorySettings()
 
 
 class Router(Section):
-    use: Literal["group", "matrix", "capacity"] = "group"
+    use: Literal["group", "matrix", "capacity", "memory"] = "group"
     settings: RouterSettings = RouterSettings()
 
 

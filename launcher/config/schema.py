@@ -177,6 +177,7 @@ class Model(Served):
     concurrency_limit: Integer = 0
     serialize: Switch = False
     prompt_cache: Annotated[CacheSwitch, _or_a_switch(CacheSwitch)] = CacheSwitch()
+    pinned: Switch = False
     capacities: dict[str, Whole] = {}
     evict_cost: Annotated[Whole, Field(alias="evict_cost")] = 0
 

@@ -5,13 +5,14 @@ A figure that a card does not report is 0, as in llama-swap.
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
 _AMD = "0x1002"
+_ONLY_WITH_OWN_MEMORY = ("mem_info_vram_vendor", "mem_busy_percent")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Gpu:
     memory_temperature: float = 0
     fan_percent: float = 0
     watts: float = 0
+    is_unified: bool = False  # it shares the host's RAM
+    vendor_index: int = 0  # as in CUDA_VISIBLE_DEVICES
 
     @property
     def memory_percent(self) -> float:
@@ -35,7 +38,11 @@ class Gpu:
 
 def read() -> list[Gpu]:
     library = _nvml()
-    found = [*(nvidia(library) if library else ()), *amd(Path("/sys/class/drm"))]
+    return numbered(nvidia(library) if library else (), amd(Path("/sys/class/drm")))
+
+
+def numbered(*by_vendor: Iterable[Gpu]) -> list[Gpu]:
+    found = [replace(gpu, vendor_index=at) for each in by_vendor for at, gpu in enumerate(each)]
     return [replace(gpu, id=index) for index, gpu in enumerate(found)]
 
 
@@ -60,6 +67,7 @@ def nvidia(nvml: Any) -> Iterator[Gpu]:
             temperature=ask(nvml.nvmlDeviceGetTemperature, card, nvml.NVML_TEMPERATURE_GPU),
             fan_percent=ask(nvml.nvmlDeviceGetFanSpeed, card),
             watts=ask(nvml.nvmlDeviceGetPowerUsage, card) / 1000,
+            is_unified=not memory,
         )
 
 
@@ -75,6 +83,7 @@ def amd(drm: Path) -> Iterator[Gpu]:
             _text(device / "unique_id"),
             memory_used=_number(device / "mem_info_vram_used"),
             memory_total=_number(device / "mem_info_vram_total"),
+            is_unified=not any((device / name).exists() for name in _ONLY_WITH_OWN_MEMORY),
         )
         # Asking a sleeping card for its temperature would wake it.
         is_asleep = _text(device / "power/runtime_status") == "suspended"

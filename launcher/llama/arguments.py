@@ -41,6 +41,11 @@ def values(argv: Sequence[str], *flags: str) -> Iterator[str]:
             yield value if equals else str(following)
 
 
+def last(argv: Sequence[str], *flags: str) -> str:
+    """The value that counts, or an empty string."""
+    return ["", *values(argv, *flags)][-1]
+
+
 def input_files(argv: Sequence[str]) -> list[str]:
     flags = list(_FILE_FLAGS)
     for path_flags, download_flags in _DOWNLOADABLE:

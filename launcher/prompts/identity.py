@@ -5,6 +5,7 @@ import itertools
 import re
 from pathlib import Path
 
+from launcher import paths
 from launcher.chat import codec
 from launcher.llama import arguments
 from launcher.process.command import Command
@@ -34,13 +35,5 @@ def key_for(command: Command, build: str, model_path: str) -> str:
     program = next(iter(arguments.own_part(command.argv)), command.argv[0])
     files = {command.find(program) or "", *map(str, arguments.shards(Path(model_path)))}
     files |= {*arguments.values(command.argv, "--lora", "--control-vector")}
-    deciding = [build, flags, variables, [stamp(Path(name)) for name in sorted(files)]]
+    deciding = [build, flags, variables, [paths.stamp(Path(name)) for name in sorted(files)]]
     return hashlib.sha256(codec.dumps(deciding)).hexdigest()[:24]
-
-
-def stamp(path: Path) -> str:
-    try:
-        stat = path.stat()
-    except OSError:
-        return str(path)
-    return f"{path} {stat.st_size} {stat.st_mtime_ns}"

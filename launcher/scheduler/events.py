@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass
 
+from launcher.scheduler.eviction import Policy
 from launcher.scheduler.rules import Rules
 
 
 @dataclass(frozen=True)
 class Configured:
     rules: Rules
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Memory has been read, or models have been used, so others may now be the ones to evict."""
+
+    policy: Policy
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,7 @@ class Failed:
 
     launch: int
     cause: str
+    tries_again: bool = False  # it lacked memory, so its waiters stay while more is evicted
 
 
 @dataclass(frozen=True)
@@ -78,6 +87,7 @@ class Tick:
 
 Event = (
     Configured
+    | Measured
     | Requested
     | Released
     | Answered

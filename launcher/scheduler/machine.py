@@ -13,7 +13,7 @@ depends on which event happened to come last.
 import itertools
 import math
 from collections.abc import Iterable, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import assert_never
 
 from launcher.scheduler import events
@@ -82,6 +82,13 @@ class Scheduler:
         """When it will be unloaded if no request comes; None if it is busy, or never will be."""
         return self._expiry(self._launches[model])
 
+    def idle_for(self, model: str, now: float) -> float | None:
+        """None if it is busy, or about to be."""
+        launch = self._launches.get(model)
+        if launch is None or launch.leases or launch.state in LOADING:
+            return None
+        return now - launch.last_used
+
     def awaited_models(self) -> set[str]:
         return {ticket.model for ticket in self._queue.values()}
 
@@ -103,6 +110,8 @@ class Scheduler:
         match event:
             case events.Configured(rules):
                 self._configure(rules)
+            case events.Measured(policy):
+                self._rules = replace(self._rules, policy=policy)
             case events.Requested(ticket, model, generates, keep_alive):
                 self._admit(_Ticket(ticket, model, generates, keep_alive, self._now))
             case events.Released(ticket):
@@ -114,6 +123,9 @@ class Scheduler:
                 if launch := self._find(launch_id, State.WARMING):
                     launch.slots = slots
                     self._open(launch)
+            case events.Failed(launch_id, tries_again=True):
+                if launch := self._find(launch_id, *LOADING):
+                    self._stop(launch, "it ran out of memory")
             case events.Failed(launch_id, cause):
                 if launch := self._find(launch_id, *LOADING, *SERVING):
                     self._fail(launch, cause)

@@ -20,6 +20,7 @@ from launcher.catalog.entries import Entry, LaunchSpec
 from launcher.errors import LauncherError
 from launcher.llama.slots import Slots
 from launcher.llama.verdicts import VerdictStore
+from launcher.memory.planner import Planner
 from launcher.process import ports
 from launcher.process.child import Child
 from launcher.prompts import identity
@@ -45,6 +46,7 @@ class Services:
     ledger_dir: Path
     mask: logs.Masker
     prompts: Archive
+    memory: Planner
 
 
 class Launch:
@@ -54,6 +56,7 @@ class Launch:
         entry: Entry,
         services: Services,
         report: Callable[[events.Event], None],
+        is_measured: bool,
     ) -> None:
         self.id = launch_id
         self.entry = entry
@@ -65,6 +68,7 @@ class Launch:
         self.crashed = False
         self._services = services
         self._report = report
+        self._memory = services.memory if is_measured else None
         self._child: Child | None = None
         self._is_ready = False
         self._saving: asyncio.Task[None] | None = None
@@ -76,6 +80,10 @@ class Launch:
         self.ending = self.ending or f"was stopped: {why}"
         self._stop_timeout = timeout
         self._stop_asked.set()
+        self._services.memory.stopping(self.entry.id)
+
+    def last_words(self) -> list[str]:
+        return list(self._child.output.lines)[-50:] if self._child else []
 
     def hurry(self) -> None:
         """Gives up saving its prompt cache."""
@@ -101,6 +109,7 @@ class Launch:
             if self._child:
                 await self._child.stop(self._stop_timeout)
         finally:
+            self._services.memory.stopped(self.entry.id)
             self._report(events.Stopped(self.id))
 
     async def _live(self) -> None:
@@ -129,6 +138,8 @@ class Launch:
     async def _attempt(self) -> None:
         """Brings the server up and watches it. Ends only by raising."""
         began = time.monotonic()
+        if self._memory:
+            await self._memory.starting(self.entry.id)
         if self.entry.port is not None:
             self.spec = self.entry.spec.on_port(ports.choose(self.entry.port))
         await readiness.require_vacant_port(self.spec)
@@ -178,6 +189,8 @@ class Launch:
             await self.cache.restore(Slots(llama.client, llama.total_slots), key)
             if self.cache and self.cache.is_restoring:
                 await asyncio.sleep(_EXIT_NOTICE)  # the connection broke, so it may be dying
+        if self._memory:
+            await self._memory.loaded(self.entry, child.root_pid)
 
     async def _prepare_cache(self) -> None:
         archive, folder = self._services.prompts, self.spec.slot_folder

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import replace
 from typing import assert_never
 
 from launcher.catalog import preflight
@@ -17,9 +18,10 @@ from launcher.errors import ApiError, StoppedError, too_many_requests
 from launcher.notices import Notices
 from launcher.scheduler import effects, events
 from launcher.scheduler.effects import Refusal
+from launcher.scheduler.eviction import Policy
 from launcher.scheduler.machine import Scheduler
 from launcher.scheduler.rules import ModelRules, Rules
-from launcher.scheduler.states import State
+from launcher.scheduler.states import LOADING, State
 from launcher.supervisor import readiness
 from launcher.supervisor.launch import Launch, Services
 from launcher.supervisor.readahead import Readahead
@@ -48,7 +50,10 @@ class Supervisor:
         specs = {entry.spec for entry in self.catalog.entries.values()}
         self._seen = {spec: seen for spec, seen in self._seen.items() if spec in specs}
         self._services.prompts.configure(catalog.settings.prompt_cache, catalog.prompt_folder)
-        self._handle(events.Configured(_rules(self.catalog)))
+        rules = _rules(self.catalog)
+        if self._goes_by_memory:
+            rules = replace(rules, policy=self._memory_policy())
+        self._handle(events.Configured(rules))
         self._refuse_hopeless_waiters()
 
     @contextlib.asynccontextmanager
@@ -58,6 +63,7 @@ class Supervisor:
         """Waits for the model, and keeps it from being evicted until the block ends."""
         if cause := self._obstacle(model) or await self._remote_obstacle(model):
             raise self._explain(model, Refusal.START_FAILED, cause)
+        await self._size_up(model)
         ticket = next(self._ticket_ids)
         outcome = self._waiting[ticket] = self._loop.create_future()
         try:
@@ -69,6 +75,8 @@ class Supervisor:
         finally:
             self._handle(events.Released(ticket))
             del self._waiting[ticket]
+            if self._scheduler.next_to_load():
+                self._reconsider()  # a model that has fallen idle is the better one to evict
 
     async def load(self, model: str, keep_alive: float | None = None) -> None:
         async with self.lease(model, generates=False, keep_alive=keep_alive):
@@ -77,7 +85,13 @@ class Supervisor:
     async def preload(self, may_evict: bool) -> None:
         for name in self.catalog.settings.hooks.on_startup.preload:
             entry = self.catalog.names.get(name)
-            if entry and (may_evict or not self.would_evict(entry.id)):
+            if entry and not may_evict:
+                await self._size_up(entry.id)
+            if (
+                entry
+                and entry.id in self.catalog.entries
+                and (may_evict or not self.would_evict(entry.id))
+            ):
                 try:
                     await self.load(entry.id)
                 except ApiError as error:
@@ -175,6 +189,42 @@ class Supervisor:
         )
         return f"no RPC server answers at {', '.join(silent)}" if silent else None
 
+    @property
+    def _goes_by_memory(self) -> bool:
+        return self.catalog.settings.router.use == "memory"
+
+    def _memory_policy(self) -> Policy:
+        now = self._loop.time()
+        return self._services.memory.policy(
+            self.catalog, lambda it: self._scheduler.idle_for(it, now)
+        )
+
+    async def _size_up(self, model: str) -> None:
+        entry, launch = self.catalog.entries.get(model), self.launch_of(model)
+        is_loaded = entry and launch and not launch.ending and launch.entry.spec == entry.spec
+        if entry and self._goes_by_memory and not is_loaded:
+            await self._services.memory.prepare(entry)
+            self._reconsider()
+
+    def _reconsider(self) -> None:
+        if self._goes_by_memory:
+            self._handle(events.Measured(self._memory_policy()))
+
+    def _hear(self, event: events.Event) -> None:
+        """From a launch."""
+        if isinstance(event, events.Failed) and self._deserves_more_room(event):
+            event = replace(event, tries_again=True)
+        if isinstance(event, events.Warmed | events.Failed):
+            self._reconsider()  # its size has changed
+        self._handle(event)
+
+    def _deserves_more_room(self, failure: events.Failed) -> bool:
+        launch = self._launches.get(failure.launch)
+        if not (launch and self._goes_by_memory and self.states()[launch.entry.id] in LOADING):
+            return False
+        words = failure.cause, *launch.last_words()
+        return self._services.memory.may_retry_alone(launch.entry.id, words, self.catalog)
+
     def _handle(self, event: events.Event) -> None:
         if isinstance(event, events.Released | events.Tick):  # these lead to evictions
             self._refuse_hopeless_waiters()
@@ -198,7 +248,9 @@ class Supervisor:
             case effects.Start(launch_id, model):
                 log.info("%s: starting", model)
                 entry = self.catalog.entries[model]
-                self._launches[launch_id] = Launch(launch_id, entry, self._services, self._handle)
+                self._launches[launch_id] = Launch(
+                    launch_id, entry, self._services, self._hear, self._goes_by_memory
+                )
             case effects.Stop(launch_id, why):
                 launch = self._launches[launch_id]
                 log.info("%s: stopping: %s", launch.entry.id, why)

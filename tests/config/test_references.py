@@ -115,6 +115,7 @@ def test_rpc_servers_come_before_the_devices_that_they_add(build, server):
     entries = build(f"""
         backends: {{cpu: {{binary: {server}}}}}
         backend: cpu
+        promptCache: false
         models:
           all: {{hf: x, rpc: ['10.0.0.1:50052', 'box:1']}}
           some: {{hf: x, rpc: ['box:1'], devices: [RPC0]}}

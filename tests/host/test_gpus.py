@@ -29,6 +29,7 @@ def test_amd_cards_are_read_and_a_sleeping_one_is_not_woken(tmp_path):
         "hwmon/hwmon3/pwm1": 51,
         "hwmon/hwmon3/power1_average": 120_000_000,
     }
+    card["mem_busy_percent"] = 1  # which an APU lacks
     write_card(tmp_path, "card0", {"vendor": "0x8086"})
     write_card(tmp_path, "card2", card)
     write_card(tmp_path, "card2-DP-1", card)

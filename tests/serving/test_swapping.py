@@ -153,3 +153,25 @@ def test_a_load_goes_on_when_its_client_leaves(launch):
     eventually(lambda: launcher.running() == {"a": "starting"})
     connection.close()
     eventually(lambda: launcher.running() == {"a": "ready"})
+
+
+def test_two_clients_on_two_models_do_not_swap_for_every_request(launch):
+    launcher = launch({"linger": 3, "models": {name: standin(name) for name in "ab"}})
+
+    def ten_in_a_row(name):
+        return {launcher.chat(name, pause=0.05).json["name"] for _ in range(10)}
+
+    with ThreadPoolExecutor(2) as clients:
+        assert list(clients.map(ten_in_a_row, "ab")) == [{"a"}, {"b"}]
+    assert launcher.log.count(": starting") <= 4
+
+
+def test_the_next_models_file_is_read_while_the_last_one_drains(launch, llama):
+    entry = llama("Hi.")
+    launcher = launch({"models": {"a": standin("a"), "b": entry}})
+    stream = launcher.begin_chat("a", stream=True, chunks=999, pause=0.05).getresponse()
+    waiting = launcher.begin_chat("b")
+    eventually(lambda: "b: read ahead in model-0.gguf" in launcher.log)
+    assert launcher.running() == {"a": "ready"}
+    stream.close()
+    assert finish(waiting.getresponse()).status == 200

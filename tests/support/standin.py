@@ -22,8 +22,10 @@ parser.add_argument("--ignore-term", action="store_true")
 parser.add_argument("--close-delimited", action="store_true")
 parser.add_argument("--api-key")
 parser.add_argument("--status", type=int, default=200, help="of every answer to a POST")
+parser.add_argument("--holds", type=int, default=0, help="MiB of RAM")
 options = parser.parse_args()
 counts = {"active": 0, "peak": 0, "cancelled": 0, "written": 0}
+ballast = b"x" * (options.holds << 20)
 lock = threading.Lock()
 
 

@@ -1,0 +1,121 @@
+"""Guesses what a model will take, before it has ever been loaded. It blocks."""
+
+import contextlib
+import re
+import subprocess
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from launcher.host.gpus import MIB
+from launcher.llama import arguments, gguf
+from launcher.memory.pools import HOST, Pools
+from launcher.process.command import Command
+
+FIT_TIMEOUT = 30
+PROCESS_OVERHEAD = 64 * MIB
+DRIVER_OVERHEAD = 256 * MIB  # on each GPU
+_COMPUTE_BUFFERS = 256 * MIB
+# llama-fit-params refuses the server's own flags, so it is given only these.
+_SIZING_FLAGS = (
+    *("-m", "--model", "-c", "--ctx-size", "-b", "--batch-size", "-ub", "--ubatch-size"),
+    *("-ngl", "--gpu-layers", "--n-gpu-layers", "-dev", "--device", "-sm", "--split-mode"),
+    *("-ts", "--tensor-split", "-mg", "--main-gpu", "-ot", "--override-tensor"),
+    *("-ncmoe", "--n-cpu-moe", "-ctk", "--cache-type-k", "-ctv", "--cache-type-v"),
+    *("-fa", "--flash-attn", "-np", "--parallel"),
+)
+_SIZING_SWITCHES = ("--swa-full", "-nkvo", "--no-kv-offload", "-cmoe", "--cpu-moe", "--no-mmap")
+_FIT_ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)  # model, context, compute
+_CACHE_BYTES = {"f32": 4, "q8": 1.07, "q5": 0.75, "q4": 0.63, "iq4": 0.63}
+
+
+def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
+    """Bytes by pool. None if the command names no weights that can be read here."""
+    own = arguments.own_part(command.argv)
+    binary = command.find(own[0]) if own else None
+    pool_of = pools_of(command, pools)
+    weights = [path for path in arguments.weights(command.argv) if path.is_file()]
+    if not weights or any(arguments.values(own, "-hf", "-hfr", "--hf-repo")):
+        return None
+    words, room = own or arguments.words(command.argv), pools.read()
+    used = _pools_in_use(words, pool_of if binary else {it: it for it in room if it != HOST})
+    used = [pool for pool in used if pool in room] or [HOST]
+    amounts = _ask_the_build(binary, own, command, pool_of) if binary else Counter()
+    if amounts:  # which knows nothing of a projector or a draft model
+        unplaced = sum(path.stat().st_size for path in weights[len(arguments.shards(weights[0])) :])
+    else:
+        try:
+            context = _context_bytes(gguf.metadata(weights[0]), words)
+        except gguf.GgufError:
+            return None
+        unplaced = sum(path.stat().st_size for path in weights) + context + _COMPUTE_BUFFERS
+    for pool in used:
+        amounts[pool] += unplaced * room[pool].total // sum(room[it].total for it in used)
+    for pool in amounts.keys() & room.keys() - {HOST}:
+        amounts[pool] += DRIVER_OVERHEAD
+        amounts[HOST] += max(amounts[pool] - room[pool].total, 0)  # llama-server spills over
+    amounts[HOST] += PROCESS_OVERHEAD
+    return dict(amounts)
+
+
+def pools_of(command: Command, pools: Pools) -> dict[str, str]:
+    """By device, if the command plainly runs llama-server."""
+    own = arguments.own_part(command.argv)
+    binary = command.find(own[0]) if own else None
+    return pools.of_devices(binary, command.environment()) if binary else {}
+
+
+def _pools_in_use(words: Sequence[str], pool_of: Mapping[str, str]) -> list[str]:
+    if arguments.last(words, "-ngl", "--gpu-layers", "--n-gpu-layers") == "0":
+        return []
+    named = arguments.last(words, "-dev", "--device")
+    if named == "none":
+        return []
+    chosen = [pool_of[name] for name in named.split(",") if name in pool_of]
+    # Left to itself, llama-server skips an integrated GPU if there is another.
+    return [*dict.fromkeys(chosen or (pool for pool in pool_of.values() if pool != HOST))]
+
+
+def _ask_the_build(
+    binary: str, own: Sequence[str], command: Command, pool_of: Mapping[str, str]
+) -> Counter[str]:
+    """Empty if it has no llama-fit-params, or that fails."""
+    argv = [str(Path(binary).resolve().with_name("llama-fit-params")), "-fitp", "on"]
+    argv += [
+        word for flag in _SIZING_FLAGS for it in arguments.values(own, flag) for word in (flag, it)
+    ]
+    argv += [switch for switch in _SIZING_SWITCHES if switch in own]
+    amounts: Counter[str] = Counter()
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        printed = subprocess.run(
+            argv,
+            env=command.environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=FIT_TIMEOUT,
+            check=True,
+        ).stdout.decode(errors="replace")
+        for device, *sizes in _FIT_ROW.findall(printed):
+            amounts[pool_of.get(device, HOST)] += sum(map(int, sizes)) * MIB
+    return amounts
+
+
+def _context_bytes(fields: Mapping[str, Any], words: Sequence[str]) -> int:
+    """As if every layer attended to the whole context, which errs on the large side."""
+
+    def field(name: str, default: float = 0) -> float:
+        value = fields.get(f"{fields.get('general.architecture')}.{name}")
+        if isinstance(value, list) and value:  # one for each layer
+            value = sum(value) / len(value)
+        return value if isinstance(value, int | float) and 0 < value < 1 << 32 else default
+
+    asked = arguments.last(words, "-c", "--ctx-size")
+    tokens = (int(asked) if asked.isdecimal() else 0) or field("context_length")
+    heads = field("attention.head_count", 1)
+    per_head = 0.0
+    for part, letter in (("key", "k"), ("value", "v")):
+        kind = arguments.last(words, f"-ct{letter}", f"--cache-type-{letter}").partition("_")[0]
+        width = field(f"attention.{part}_length", field("embedding_length") / heads)
+        per_head += width * _CACHE_BYTES.get(kind, 2)
+    return int(tokens * field("block_count") * field("attention.head_count_kv", heads) * per_head)

@@ -1,0 +1,225 @@
+"""Follows each launch through its load and its end, and makes a policy of what it has seen.
+
+A GPU's driver does not say whose memory is whose, least of all in a container. So a model's share
+is what the pool lost while it loaded, and the rest of what is in use belongs to other programs.
+Both are worked out only while no other model is loading or leaving.
+"""
+
+import asyncio
+import logging
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from launcher.catalog.entries import Catalog, Entry
+from launcher.host import ram
+from launcher.host.gpus import MIB
+from launcher.host.ram import Pool
+from launcher.memory import estimates, footprints
+from launcher.memory.footprints import Footprint, FootprintStore
+from launcher.memory.pools import HOST, Pools
+from launcher.process import ports
+from launcher.scheduler.policies.capacity import Tenant
+from launcher.scheduler.policies.memory import Memory, eviction_cost
+
+RELEASE_TIMEOUT = 10  # a driver frees memory some time after the process has gone
+_WORTH_WAITING = 2  # for memory that the next model can do without
+_RELEASE_POLL = 0.05
+_NOISE = 32 * MIB
+_ASSUMED_LOAD_SPEED = 1 << 30  # bytes a second
+_OUT_OF_MEMORY = re.compile(
+    r"out ?of ?(device|host)? ?memory|(failed|unable) to allocate|cannot allocate|bad_alloc"
+    r"|MemoryError|(insufficient|not enough) memory|free memory on device|signal 9 |status 137\b",
+    re.IGNORECASE,
+)
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Resident:
+    before: Mapping[str, Pool] = field(default_factory=dict)
+    began: float = 0
+    is_moving: bool = True  # loading or leaving
+    was_disturbed: bool = False
+    root_pid: int = 0  # once it is loaded
+    held: ram.Held = field(default_factory=lambda: ram.Held(0, 0))
+
+
+class Planner:
+    def __init__(self, pools: Pools, store: FootprintStore) -> None:
+        self._pools = pools
+        self._store = store
+        self._turn = asyncio.Lock()
+        self._keys: dict[str, str] = {}  # by model, as is all below
+        self._sizes: dict[str, Footprint] = {}
+        self._floors: dict[str, dict[str, int]] = {}  # what a failed start showed it to need
+        self._residents: dict[str, _Resident] = {}
+        self._reading: Mapping[str, Pool] = {}
+        self._foreign: dict[str, int] = {}  # by pool: what other programs hold
+        self._last_exit = float("-inf")
+
+    def policy(self, catalog: Catalog, idle_for: Callable[[str], float | None]) -> Memory:
+        settings = catalog.settings.router.settings.memory
+        room = {
+            name: min(self._usable(name) - settings.reserve, settings.limits.get(name, pool.total))
+            for name, pool in self._reading.items()
+        }
+        tenants = {
+            model: Tenant(_in_mib(size.amounts), eviction_cost(size.load_seconds, idle_for(model)))
+            for model, size in self._sizes.items()
+        }
+        pinned = {model for model, entry in catalog.entries.items() if entry.config.pinned}
+        return Memory(_in_mib(room), tenants, pinned)
+
+    async def prepare(self, entry: Entry) -> None:
+        """Before a request that may cause its load."""
+        async with self._turn:
+            key = await asyncio.to_thread(footprints.key_for, entry.spec.command)
+            if self._keys.get(entry.id) != key:
+                size = await asyncio.to_thread(self._look_up, entry, key)
+                self._keys[entry.id] = key
+                self._floors.pop(entry.id, None)
+                self._sizes.pop(entry.id, None)
+                self._sizes |= {entry.id: size} if size else {}
+            await self._survey()
+
+    async def starting(self, model: str) -> None:
+        """Returns once what other models have given up is really free."""
+        resident = self._residents[model] = _Resident()
+        self._note_movement()
+        resident.before = await self._once_released(model)
+        resident.began = time.monotonic()
+
+    async def loaded(self, entry: Entry, root_pid: int) -> None:
+        resident = self._residents[entry.id]
+        seconds = time.monotonic() - resident.began
+        after, held = await asyncio.to_thread(
+            lambda: (self._pools.read(), ram.held_under(root_pid))
+        )
+        lost = {k: v.free - after[k].free for k, v in resident.before.items() if k in after}
+        # RAM is counted by process, unless a container or a GPU holds it.
+        is_hidden = self._pools.has_unified_gpu or ports.delegates(entry.spec.command)
+        lost[HOST] = lost[HOST] + held.mapped if is_hidden else 0
+        amounts = Counter({pool: size for pool, size in lost.items() if size > _NOISE})
+        if resident.was_disturbed and entry.id in self._sizes:
+            amounts = Counter(self._sizes[entry.id].amounts)
+        amounts |= Counter({HOST: held.resident}) | Counter(self._floors.get(entry.id))
+        size = self._sizes[entry.id] = Footprint(dict(amounts), seconds)
+        resident.is_moving, resident.root_pid, resident.held = False, root_pid, held
+        log.info("%s: takes %s", entry.id, _in_words(amounts))
+        if not resident.was_disturbed and (key := self._keys.get(entry.id)):
+            await asyncio.to_thread(self._store.put, key, size)
+
+    def stopping(self, model: str) -> None:
+        if resident := self._residents.get(model):
+            resident.is_moving = True
+            self._note_movement()
+
+    def stopped(self, model: str) -> None:
+        if self._residents.pop(model, None):
+            self._last_exit = time.monotonic()
+
+    def may_retry_alone(self, model: str, last_words: Iterable[str], catalog: Catalog) -> bool:
+        """After a failed start. If so, it is now of unknown size, and so evicts all that it may."""
+        others = (catalog.entries.get(it) for it in self._residents if it != model)
+        could_evict = any(not (entry and entry.config.pinned) for entry in others)
+        size = self._sizes.get(model)
+        if not (
+            size
+            and could_evict
+            and model in self._residents
+            and any(map(_OUT_OF_MEMORY.search, last_words))
+        ):
+            return False
+        del self._sizes[model]
+        # It may need more while it loads than it keeps, and then no measurement would show that.
+        before = self._residents[model].before
+        largest = max(size.amounts, key=size.amounts.__getitem__)
+        self._floors[model] = {largest: before[largest].free} if largest in before else {}
+        return True
+
+    def _look_up(self, entry: Entry, key: str) -> Footprint | None:
+        command = entry.spec.on_port(entry.port).command
+        try:
+            if measured := self._store.get(key):
+                estimates.pools_of(command, self._pools)  # so that its devices are read from now on
+                return measured
+            amounts = estimates.estimate(command, self._pools)
+        except OSError:
+            return None
+        if amounts is None:
+            return None
+        log.info("%s: should take %s", entry.id, _in_words(amounts))
+        return Footprint(amounts, sum(amounts.values()) / _ASSUMED_LOAD_SPEED)
+
+    async def _survey(self) -> None:
+        """Learns what other programs hold, and how far the loaded models have grown."""
+        residents, last_exit = dict(self._residents), self._last_exit
+        was_moving = any(it.is_moving for it in residents.values())
+        self._reading, holdings = await asyncio.to_thread(
+            lambda: (
+                self._pools.read(),
+                [ram.held_under(it.root_pid) for it in residents.values() if not was_moving],
+            )
+        )
+        is_moving = was_moving or any(it.is_moving for it in self._residents.values())
+        if is_moving or last_exit != self._last_exit:
+            return
+        ours: Counter[str] = Counter()
+        for (model, resident), held in zip(residents.items(), holdings, strict=True):
+            if size := self._sizes.get(model):
+                grown = {HOST: size.amounts.get(HOST, 0) + held.resident - resident.held.resident}
+                self._sizes[model] = size = replace(size, amounts={**size.amounts, **grown})
+                ours.update(size.amounts)
+                ours[HOST] -= held.mapped
+            resident.held = held
+        is_settling = time.monotonic() < last_exit + RELEASE_TIMEOUT
+        for name, pool in self._reading.items():
+            foreign = max(pool.total - pool.free - ours[name], 0)
+            may_be_a_leftover = is_settling and name != HOST and name in self._foreign
+            self._foreign[name] = (
+                min(foreign, self._foreign[name]) if may_be_a_leftover else foreign
+            )
+
+    async def _once_released(self, model: str) -> Mapping[str, Pool]:
+        size = self._sizes.get(model)
+        while True:
+            reading = await asyncio.to_thread(self._pools.read)
+            waited = time.monotonic() - self._last_exit
+            owing = self._owing(model, reading) if waited < RELEASE_TIMEOUT else []
+            # What is freed during the load would make the model look smaller than it is.
+            would_mislead = any(pool != HOST for pool in owing)
+            is_short = size and any(reading[it].free < size.amounts.get(it, 0) for it in owing)
+            if not (is_short or (would_mislead and (not size or waited < _WORTH_WAITING))):
+                self._residents[model].was_disturbed |= would_mislead
+                return reading
+            await asyncio.sleep(_RELEASE_POLL)
+
+    def _owing(self, model: str, reading: Mapping[str, Pool]) -> list[str]:
+        """The pools that have less free than they should, now that some model has left."""
+        ours: Counter[str] = Counter()
+        for other in self._residents.keys() & self._sizes.keys() - {model}:
+            ours.update(self._sizes[other].amounts)
+        return [
+            name
+            for name in reading.keys() & self._reading.keys()
+            if reading[name].free < self._usable(name) - ours[name] - reading[name].total // 50
+        ]
+
+    def _usable(self, pool: str) -> int:
+        return self._reading[pool].total - self._foreign.get(pool, 0)
+
+    def _note_movement(self) -> None:
+        moving = [resident for resident in self._residents.values() if resident.is_moving]
+        for resident in moving if moving[1:] else ():
+            resident.was_disturbed = True
+
+
+def _in_mib(amounts: Mapping[str, int]) -> dict[str, int]:
+    return {pool: -(-size // MIB) for pool, size in amounts.items()}
+
+
+def _in_words(amounts: Mapping[str, int]) -> str:
+    return ", ".join(f"{size} MiB of {pool}" for pool, size in sorted(_in_mib(amounts).items()))

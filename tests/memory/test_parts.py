@@ -1,0 +1,114 @@
+"""Pools, estimates and the policy. The device readings are written in the drivers' formats."""
+
+from pathlib import Path
+
+import pytest
+
+from launcher.backends import devices
+from launcher.host import gpus, ram
+from launcher.host.gpus import Gpu
+from launcher.host.ram import Pool
+from launcher.llama import gguf
+from launcher.memory import estimates
+from launcher.memory.pools import Pools
+from launcher.process.command import Command
+from launcher.scheduler.policies.capacity import Tenant
+from launcher.scheduler.policies.memory import Memory, eviction_cost
+
+GIB = 1 << 30
+RTX_3090, RTX_3060 = (
+    Gpu("nvidia", "RTX", uuid, memory_total=size * GIB, memory_used=GIB)
+    for uuid, size in (("GPU-aaaa1", 24), ("GPU-bbbb2", 12))
+)
+APU = Gpu("amd", "Radeon 8060S", memory_total=4 * GIB, memory_used=GIB, is_unified=True)
+
+
+def pools(cards, *listed):
+    listing = devices.parse("".join(f"  {line}\n" for line in listed))
+    return Pools(lambda: gpus.numbered(cards), lambda: Pool(64 * GIB, 60 * GIB), lambda *_: listing)
+
+
+def test_cards_are_told_apart_by_size_then_by_what_is_visible():
+    big, small = "NVIDIA RTX (24135 MiB, 1 MiB free)", "NVIDIA RTX (11911 MiB, 1 MiB free)"
+    mixed = pools([RTX_3060, RTX_3090], f"CUDA0: {big}", f"CUDA1: {small}")
+    assert mixed.of_devices("x", {}) == {"CUDA0": "gpu1", "CUDA1": "gpu0"}
+    assert mixed.read()["gpu1"] == (24 * GIB, 23 * GIB)
+    twins = pools([RTX_3090, RTX_3090], f"CUDA0: {big}")
+    assert twins.of_devices("x", {"CUDA_VISIBLE_DEVICES": "1"}) == {"CUDA0": "gpu1"}
+    assert pools([RTX_3090], f"Vulkan0: {big}").of_devices("x", {}) == {"Vulkan0": "gpu0"}
+
+
+def test_unified_memory_is_counted_once():
+    strix = pools([APU], "Vulkan0: Radeon 8060S (RADV GFX1151) (66000 MiB, 65000 MiB free)")
+    assert strix.of_devices("x", {}) == {"Vulkan0": "host"}
+    assert strix.read() == {"host": (68 * GIB, 63 * GIB)}
+    for device in ("MTL0: Apple M3", "Vulkan0: Intel(R) Iris(R) Xe Graphics", "Vulkan0: llvmpipe"):
+        shared = pools([], f"{device} (48000 MiB, 48000 MiB free)")
+        assert ([*shared.of_devices("x", {}).values()], [*shared.read()]) == (["host"], ["host"])
+
+
+def test_a_card_with_no_driver_to_ask_is_read_from_the_build():
+    arc = pools([], "SYCL0: Intel(R) Arc(TM) B580 Graphics (12216 MiB, 1024 MiB free)")
+    assert arc.of_devices("x", {}) == {"SYCL0": "SYCL0"}
+    assert arc.read()["SYCL0"].free == GIB
+
+
+def test_a_cgroups_limit_counts_and_its_page_cache_does_not(tmp_path):
+    for name, text in {
+        "proc/self/cgroup": "0::/system.slice/ours.service\n",
+        "sys/fs/cgroup/system.slice/ours.service/memory.max": "max\n",
+        "sys/fs/cgroup/system.slice/memory.max": "1000\n",
+        "sys/fs/cgroup/system.slice/memory.stat": "anon 100\nfile 800\nshmem 50\nanon_thp 7\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert ram.limits(tmp_path) == [(1000, 850)]
+
+
+def test_both_estimates_grow_with_the_context_as_its_cache_does(scripted, each_server):
+    def estimate(flags):
+        argv = each_server, "-m", scripted("Hi."), "--jinja", *flags.split()
+        return estimates.estimate(Command(argv), pools([]))["host"] >> 20
+
+    # One layer and one head of 64: 256 bytes a token. llama-fit-params adds compute buffers.
+    growth = estimate("-c 262144") - estimate("-c 131072")
+    assert growth > 32 if Path(each_server).with_name("llama-fit-params").exists() else growth == 32
+    assert estimate("-c 262144 -fa on -ctk q8_0 -ctv q8_0") < estimate("-c 262144 -fa on")
+
+
+def test_an_estimate_goes_to_the_devices_in_use(scripted):
+    two = pools([RTX_3090, RTX_3060])
+
+    def estimate(flags):
+        return estimates.estimate(Command(("sh", "-c", f"serve -m {scripted('Hi.')} {flags}")), two)
+
+    assert estimate("-c 8")["gpu0"] > estimate("-c 8")["gpu1"] > estimate("-c 8")["host"]
+    assert estimate("-ngl 0").keys() == {"host"}
+    assert estimates.estimate(Command(("vllm", "serve", "org/model")), two) is None
+
+
+def test_a_gguf_header_is_read_and_a_cut_one_is_refused(scripted):
+    file = Path(scripted("Hi."))
+    fields = gguf.metadata(file)
+    assert (fields["llama.block_count"], "tokenizer.ggml.tokens" in fields) == (1, False)
+    data = file.read_bytes()
+    for size in (0, 3, 10, 30, 1000, 4000):
+        file.write_bytes(data[:size])
+        with pytest.raises(gguf.GgufError):
+            gguf.metadata(file)
+
+
+def test_the_one_to_go_is_the_longest_idle_unless_it_is_much_slower_to_load():
+    def victims(**load_and_idle):
+        tenants = {k: Tenant({"gpu0": 4}, eviction_cost(*v)) for k, v in load_and_idle.items()}
+        policy = Memory({"gpu0": 8}, tenants | {"new": Tenant({"gpu0": 4})}, pinned=set())
+        return policy("new", tenants.keys())
+
+    assert victims(a=(5, 10), b=(5, 300)) == {"b"}
+    assert victims(a=(1, 10), b=(60, 300)) == {"a"}
+    assert victims(a=(1, None), b=(60, 0)) == {"b"}
+
+
+def test_only_a_model_that_frees_the_pool_in_need_is_evicted():
+    tenants = {"cpu": Tenant({"host": 9}), **dict.fromkeys("ab", Tenant({"host": 1, "gpu0": 6}, 9))}
+    assert Memory({"host": 20, "gpu0": 8}, tenants, set())("a", {"cpu", "b"}) == {"b"}
