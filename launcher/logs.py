@@ -3,10 +3,12 @@
 Lines go to stdout, to a bounded history, and to whoever follows them over HTTP.
 """
 
+import asyncio
 import contextlib
 import logging
 import re
 import sys
+import threading
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from datetime import datetime
@@ -20,6 +22,7 @@ MASK = "[REDACTED]"
 _LEVELS = {"debug": logging.DEBUG, "warn": logging.WARNING, "error": logging.ERROR}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _SHORT_SECRET = 8
+_PRINT_WITHIN = 0.02
 _TIME_FORMATS = {  # Go's names
     "ansic": "%a %b %e %T %Y",
     "unixdate": "%a %b %e %T %Z %Y",
@@ -92,6 +95,8 @@ class Journal(logging.Handler):
         self.lines: Notices[Line] = Notices()
         self.shown: Collection[str] = ()  # the sources that logToStdout selects
         self._prints = False
+        self._unprinted: deque[str] = deque()
+        self._printing = threading.Lock()
         self._time_format = ""
         self._of_sources = {name: _History() for name in ("proxy", "upstream", "shown")}
         self._of_models: defaultdict[str, _History] = defaultdict(_History)
@@ -118,8 +123,25 @@ class Journal(logging.Handler):
         if record.exc_info:
             text += "\n" + self.mask(logging.Formatter().formatException(record.exc_info))
         level = "WARN" if record.levelno == logging.WARNING else record.levelname
-        stamp = _stamp(self._time_format, record.created) if self._time_format else ""
-        model = getattr(record, "model", None)
+        self._add(level, text, getattr(record, "model", None))
+        self.flush()
+
+    def add_routine(self, text: str) -> None:
+        """For the line that each request leaves. It skips `logging`, and is printed a bit later."""
+        is_first = not self._unprinted
+        self._add("INFO", self._harmless(text), None)
+        if is_first and self._unprinted:
+            asyncio.get_running_loop().call_later(_PRINT_WITHIN, self.flush)
+
+    def flush(self) -> None:
+        # A closed stdout must not stop the service.
+        with self._printing, contextlib.suppress(OSError, ValueError):
+            if lines := [self._unprinted.popleft() for _ in range(len(self._unprinted))]:
+                sys.stdout.buffer.write("".join(lines).encode(errors="replace"))
+                sys.stdout.buffer.flush()
+
+    def _add(self, level: str, text: str, model: str | None) -> None:
+        stamp = _stamp(self._time_format) if self._time_format else ""
         if model is None:
             printed = f"{stamp}[{level}] {text}\n"
             line = Line(printed, None)
@@ -127,25 +149,22 @@ class Journal(logging.Handler):
             printed = f"{stamp}[{level}] {self._harmless(model)}: {text}\n"
             line = Line(f"{text}\n", model)
             self._of_models[model].add(line.text)
-        self._of_sources[line.source].add(line.text)
-        if line.source in self.shown:
+        source = line.source
+        self._of_sources[source].add(line.text)
+        if source in self.shown:
             self._of_sources["shown"].add(line.text)
             if self._prints:
-                self._print(printed)
+                self._unprinted.append(printed)
         self.lines.send(line)
 
     def _harmless(self, text: str) -> str:
         # Escaped, so that a client's text cannot pass for a line of its own.
-        return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], self.mask(text))
-
-    def _print(self, text: str) -> None:
-        with contextlib.suppress(OSError, ValueError):  # a closed stdout must not stop the service
-            sys.stdout.buffer.write(text.encode(errors="replace"))
-            sys.stdout.buffer.flush()
+        text = self.mask(text)
+        return text if text.isprintable() else _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
 
 
-def _stamp(layout: str, when: float) -> str:
-    moment = datetime.fromtimestamp(when).astimezone()
+def _stamp(layout: str) -> str:
+    moment = datetime.now().astimezone()
     offset = moment.isoformat()[-6:].replace("+00:00", "Z")
     layout = layout.replace("%:z", offset).replace("%3f", f"{moment.microsecond // 1000:03}")
     return f"{moment.strftime(layout)} "

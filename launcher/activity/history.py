@@ -20,7 +20,7 @@ from launcher.config.schema import Settings
 from launcher.errors import ApiError
 from launcher.notices import Notices
 
-BATCH_WAIT = 0.1
+BATCH_WAIT = 0.25
 RETRY_WAIT = 2
 MOST_UNWRITTEN = 20_000  # while the file cannot be written; then the oldest are lost
 DEFAULT_ROWS_IN_MEMORY = 1000

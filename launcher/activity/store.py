@@ -40,7 +40,9 @@ _COLUMNS = (
     *("ts_created", "model_id", "req_path", "resp_content_type", "resp_status_code"),
     *("duration_ms", "error_msg", "metadata_json", *usage.COLUMNS),
 )
-_INSERT = f"INSERT INTO activity ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
+_INSERT = f"INSERT INTO activity ({', '.join(_COLUMNS)}) VALUES "
+_ONE_ROW = f"({', '.join('?' * len(_COLUMNS))})"
+_ROWS_AT_ONCE = 64  # each statement takes the GIL from the event loop once
 _CREATE = """
 BEGIN IMMEDIATE;
 CREATE TABLE activity (
@@ -141,7 +143,10 @@ class Store:
     def insert(self, rows: Sequence[Row], kept_in_memory: int) -> list[int]:
         """Returns their ids. A file is never pruned."""
         with self._db:
-            self._db.executemany(_INSERT, rows)
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                some = rows[start : start + _ROWS_AT_ONCE]
+                values = [value for row in some for value in row]
+                self._db.execute(_INSERT + ", ".join([_ONE_ROW] * len(some)), values)
             (last,) = self._db.execute("SELECT last_insert_rowid()").fetchone()
             if self.path is None:
                 self._db.execute("DELETE FROM activity WHERE id <= ?", [last - kept_in_memory])

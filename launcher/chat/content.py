@@ -23,7 +23,8 @@ def is_text(part: Any) -> bool:
 
 
 def of(message: Message) -> Content:
-    return coerce(message.get("content"))
+    value = message.get("content")
+    return value if type(value) is str else coerce(value)
 
 
 def coerce(value: Any) -> Content:
@@ -46,11 +47,13 @@ def text(content: Content) -> str:
 
 
 def is_all_text(content: Content) -> bool:
-    return all(is_text(part) for part in parts(content))
+    return not isinstance(content, list) or all(map(is_text, content))
 
 
 def is_empty(content: Content) -> bool:
-    return all(is_text(part) and not part["text"] for part in parts(content))
+    if not isinstance(content, list):
+        return not content
+    return all(is_text(part) and not part["text"] for part in content)
 
 
 def paragraphs(*texts: str) -> str:
@@ -59,6 +62,10 @@ def paragraphs(*texts: str) -> str:
 
 def simplest(pieces: list[Part]) -> Content:
     """A string if there is only text, which is the form that every template takes."""
+    if not pieces:
+        return ""
+    if len(pieces) == 1 and is_text(pieces[0]):
+        return str(pieces[0]["text"])
     return text(pieces) if is_all_text(pieces) else pieces
 
 

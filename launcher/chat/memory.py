@@ -18,7 +18,11 @@ class Memory:
         self._entries: OrderedDict[bytes, bytes] = OrderedDict()
 
     def shelf(self, owner: bytes) -> "Shelf":
-        return Shelf(self, hashlib.sha256(owner).digest())
+        return Shelf(self, owner)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
 
     def get(self, key: bytes) -> bytes | None:
         if key in self._entries:
@@ -36,12 +40,16 @@ class Memory:
             self._room += _cost(self._entries.popitem(last=False)[1])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Shelf:
     """One owner's JSON values."""
 
     _memory: Memory
     _owner: bytes
+
+    @property
+    def may_hold_something(self) -> bool:
+        return not self._memory.is_empty
 
     def get(self, name: str) -> Any:
         stored = self._memory.get(self._key(name))
@@ -52,7 +60,8 @@ class Shelf:
         self._memory.put(self._key(name), bytes(memoryview(codec.dumps(value))))
 
     def _key(self, name: str) -> bytes:
-        return hashlib.sha256(self._owner + name.encode(errors="surrogatepass")).digest()
+        owner = hashlib.sha256(self._owner).digest()
+        return hashlib.sha256(owner + name.encode(errors="surrogatepass")).digest()
 
 
 def _cost(value: bytes) -> int:

@@ -22,6 +22,10 @@ class Framer:
     def __init__(self) -> None:
         self._held = bytearray()
 
+    @property
+    def is_between_events(self) -> bool:
+        return not self._held
+
     def feed(self, data: bytes) -> bytes:
         """The whole events that `data` completes, byte for byte."""
         if not self._held and data.endswith(b"\n\n"):

@@ -5,6 +5,7 @@ That identity is how the router knows that it can forward the client's own bytes
 """
 
 import itertools
+import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from launcher.chat import content
 from launcher.chat.types import Json, Message, Request, ToolCall
 
 REASONING = "reasoning_content"
+INSTRUCTING = ("system", "developer")
 
 
 def role(message: Message) -> str:
@@ -20,7 +22,7 @@ def role(message: Message) -> str:
 
 
 def is_instruction(message: Message) -> bool:
-    return message.get("role") in ("system", "developer")
+    return message.get("role") in INSTRUCTING
 
 
 def leading_instructions(messages: Sequence[Message]) -> int:
@@ -49,14 +51,17 @@ def with_arguments(call: ToolCall, arguments: str) -> ToolCall:
 
 
 def without(mapping: Json, *keys: str) -> Json:
-    if not any(key in mapping for key in keys):
+    if mapping.keys().isdisjoint(keys):
         return mapping
-    return {key: value for key, value in mapping.items() if key not in keys}
+    rest = mapping.copy()
+    for key in keys:
+        rest.pop(key, None)
+    return rest
 
 
 def with_items(mapping: Json, key: str, items: Sequence[Any]) -> Json:
     before = mapping.get(key) or []
-    if len(before) == len(items) and all(a is b for a, b in zip(before, items, strict=True)):
+    if len(before) == len(items) and all(map(operator.is_, before, items)):
         return mapping
     return {**mapping, key: list(items)}
 

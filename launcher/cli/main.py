@@ -1,8 +1,10 @@
 """Parses the command line, runs one command, and turns a known error into a message."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from launcher.cli import parser
 from launcher.errors import LauncherError
@@ -11,9 +13,20 @@ from launcher.errors import LauncherError
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse(sys.argv[1:] if argv is None else argv)
-        return int(importlib.import_module(f"launcher.cli.{arguments.command}").run(arguments))
+        return int(_import(arguments.command).run(arguments))
     except LauncherError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _import(command: str) -> ModuleType:
+    """Modules are never garbage, so the collector is kept off them, now and later."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"launcher.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)  # a parsed conversation alone has more objects than the default
+        gc.enable()

@@ -1,7 +1,8 @@
 """`serve`: runs the router until it is told to stop."""
 
-import asyncio
 from argparse import Namespace
+
+import uvloop
 
 from launcher.app import App, Options
 from launcher.cli import check
@@ -16,5 +17,5 @@ def run(arguments: Namespace) -> int:
     addresses = [*filter(None, [arguments.listen, arguments.ollama_listen])]
     files = arguments.tls_cert_file, arguments.tls_key_file
     certificate = Certificate(*files) if all(files) else None
-    asyncio.run(App(Options(source, addresses, arguments.watch_config, certificate)).run())
+    uvloop.run(App(Options(source, addresses, arguments.watch_config, certificate)).run())
     return 0

@@ -45,7 +45,7 @@ BackendKind = Literal["cuda", "rocm", "metal", "sycl", "vulkan", "cpu"]
 BACKEND_KINDS: tuple[BackendKind, ...] = get_args(BackendKind)  # the best first
 Modality = Literal["text", "audio", "image", "video"]
 COMFYUI = "comfyui_auto"
-_NOT_REUSED = "each request has a connection of its own"
+_NOT_REUSED = "a connection is closed once it has been idle for a second"
 _NO_TUNNELS = "there are no Tailcat tunnels"
 
 

@@ -1,6 +1,7 @@
 """OpenAI's chat completions: the launcher's own dialect, so there is nothing to translate."""
 
 import re
+from typing import Any
 
 from launcher.chat import sse, tools
 from launcher.chat.memory import Shelf
@@ -17,12 +18,13 @@ def translate(body: Json, shelf: Shelf) -> Translation:
     request = Reader(body)
     if not request.required("messages", list):
         raise request.refuse("messages", "needs at least one message")
-    for message in request.children("messages"):
+    # A Reader is for naming the fault, and is slow over a long conversation that has none.
+    for message in () if _are_messages(body["messages"]) else request.children("messages"):
         message.required("role", str)
         for call in message.children("tool_calls"):
             call.optional("function", dict)
     for field in ("tools", "functions"):
-        for tool in request.children(field):
+        for tool in () if _hold_functions(body.get(field)) else request.children(field):
             tool.optional("function", dict)
     request.optional("chat_template_kwargs", dict)
     choice = body.get("tool_choice")
@@ -32,6 +34,21 @@ def translate(body: Json, shelf: Shelf) -> Translation:
         if name not in [*tools.functions(body), *flat_names]:
             raise request.refuse("tool_choice", f"{name!r} is not among the tools")
     return Translation(body, ChatEncoder())
+
+
+def _are_messages(items: list[Any]) -> bool:
+    for item in items:
+        if type(item) is not dict or type(item.get("role")) is not str:
+            return False
+        if "tool_calls" in item and not _hold_functions(item["tool_calls"]):
+            return False
+    return True
+
+
+def _hold_functions(items: Any) -> bool:
+    if type(items) is not list:
+        return items is None
+    return all(type(item) is dict and type(item.get("function")) is dict for item in items)
 
 
 class ChatEncoder:

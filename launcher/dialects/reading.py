@@ -14,6 +14,8 @@ _TYPE_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: 
 class Reader:
     """One object of a request. It remembers which of its fields have been read."""
 
+    __slots__ = ("_dropped", "_path", "_read", "raw")
+
     def __init__(self, value: Any, path: str = "", dropped: dict[str, None] | None = None) -> None:
         if not isinstance(value, dict):
             raise bad_field(path, "expected an object")
@@ -37,10 +39,12 @@ class Reader:
         raise self.refuse(key, f"expected {_TYPE_NAMES.get(kind, 'an object')}")
 
     def required(self, key: str, kind: type[T]) -> T:
-        value = self.optional(key, kind)
-        if value is None:
-            raise self.refuse(key, "is required")
-        return value
+        self._read.add(key)
+        value = self.raw.get(key)
+        if type(value) is kind:
+            return value
+        self.optional(key, kind)
+        raise self.refuse(key, "is required")
 
     def child(self, key: str) -> "Reader":
         """Empty if the field is absent or null."""
@@ -51,8 +55,9 @@ class Reader:
         return self.each(key, self.optional(key, list) or [])
 
     def each(self, key: str, items: list[Any]) -> Iterator["Reader"]:
+        at = self._at(key)
         for index, item in enumerate(items):
-            child = Reader(item, f"{self._at(key)}[{index}]", self._dropped)
+            child = Reader(item, f"{at}[{index}]", self._dropped)
             yield child
             child.drop_rest()
 
@@ -60,11 +65,10 @@ class Reader:
         """As `children`, for a field in which a string is short for one text block."""
         value = self.take(key)
         if isinstance(value, str):
-            yield Reader({"type": text_type, "text": value}, self._at(key), self._dropped)
-        elif value is None or isinstance(value, list):
-            yield from self.children(key)
-        else:
-            raise self.refuse(key, "expected a string or a list")
+            return iter([Reader({"type": text_type, "text": value}, self._at(key), self._dropped)])
+        if value is None or isinstance(value, list):
+            return self.each(key, value or [])
+        raise self.refuse(key, "expected a string or a list")
 
     def rest(self) -> Json:
         """The unread fields, which now count as read."""
@@ -84,7 +88,8 @@ class Reader:
                 self.record(key)
 
     def drop_rest(self) -> None:
-        self.drop(*self.rest())
+        if not self._read.issuperset(self.raw):
+            self.drop(*self.rest())
 
     def record(self, what: str) -> None:
         self._dropped[re.sub(r"\[\d+\]", "[]", self._at(what))] = None

@@ -9,9 +9,11 @@ One that cannot promise the last two says so.
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from launcher.chat.types import Json, Request, ToolCall
 from launcher.fixups.reply import ReplyFixup
+from launcher.fixups.shortcuts import Memo, Shortcuts
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +25,22 @@ class Target:
     template: str = ""
     modalities: Json = field(default_factory=dict)
     refused_efforts: tuple[str, ...] = ()
-    recall: Callable[[ToolCall], str | None] = lambda call: None  # the reasoning behind a call
+    recall: Callable[[ToolCall], str | None] | None = None  # the reasoning behind a call
+    memo: Memo = field(default_factory=dict, compare=False, repr=False)
 
     def quotes(self, word: str) -> bool:
         """Whether the template has it as a string, and so knows of it."""
         return f'"{word}"' in self.template or f"'{word}'" in self.template
+
+
+class Scope(Enum):
+    """What a fixup looks for. A narrow scope lets `repair` pass over it; see shortcuts.py."""
+
+    ANYTHING = auto()
+    IRREGULAR_TURNS = auto()
+    IRREGULAR_TURNS_OR_FIELDS = auto()  # those beside `messages`
+    SCHEMAS = auto()  # which it alone changes, and in the same way for every target
+    SCHEMAS_THEN_TURNS = auto()  # it changes turns only if it has changed a schema
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,7 @@ class Fixup:
     undo: Callable[[Request], ReplyFixup] | None = None
     loses_text: bool = False
     prefix_stable: bool = True
+    scope: Scope = Scope.ANYTHING
 
 
 @dataclass(frozen=True)
@@ -62,10 +76,10 @@ class Repair:
 
 
 def repair(request: Request, chain: Iterable[Fixup], target: Target) -> Repair:
-    steps, failed = [], []
+    steps, failed, shortcuts = [], [], Shortcuts(target.memo)
     for fixup in chain:
         try:
-            repaired = fixup.apply(request, target)
+            repaired = _applied(fixup, request, target, shortcuts)
         except Exception as error:
             log.warning("fixup %s was skipped: %s", fixup.name, type(error).__name__)
             log.debug("where it failed", exc_info=True)
@@ -75,3 +89,19 @@ def repair(request: Request, chain: Iterable[Fixup], target: Target) -> Repair:
             steps.append(Step(fixup, request, repaired))
             request = repaired
     return Repair(request, tuple(steps), tuple(failed))
+
+
+def _applied(fixup: Fixup, request: Request, target: Target, shortcuts: Shortcuts) -> Request:
+    if fixup.scope is Scope.ANYTHING:
+        return fixup.apply(request, target)
+    if fixup.scope is Scope.IRREGULAR_TURNS and shortcuts.has_regular_turns(request):
+        return request
+    if fixup.scope is Scope.IRREGULAR_TURNS_OR_FIELDS and shortcuts.has_regular_turns(request):
+        fields: Request = request | {"messages": []}
+        if fixup.apply(fields, target) is fields:
+            return request
+    elif fixup.scope in (Scope.SCHEMAS, Scope.SCHEMAS_THEN_TURNS):
+        changes = shortcuts.of_schemas(request, fixup.name, lambda it: fixup.apply(it, target))
+        if fixup.scope is Scope.SCHEMAS or not changes:
+            return request | changes if changes else request
+    return fixup.apply(request, target)

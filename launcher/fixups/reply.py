@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from launcher.chat import replies, turns
 from launcher.chat.types import Chunk, Json, ToolCall
@@ -16,6 +16,14 @@ class ReplyFixup(Protocol):
 
     def finish(self, reason: str) -> tuple[Json, str]:
         """What was held back, and the finish reason to give."""
+
+
+@runtime_checkable
+class HoldsText(Protocol):
+    """A fixup that may hold text back, or change it. Any other lets all text pass."""
+
+    def is_at_rest(self, key: str) -> bool:
+        """Whether any text with no `<` or `[` would now pass, under this key of a delta."""
 
 
 @dataclass
@@ -38,6 +46,12 @@ class ReplyChain:
     def feed(self, chunk: Chunk) -> Chunk:
         choices = [self._feed_choice(choice) for choice in chunk.get("choices") or []]
         return turns.with_items(chunk, "choices", choices)
+
+    def is_at_rest(self, key: str) -> bool:
+        """For the first choice."""
+        if 0 not in self._by_choice:
+            return False
+        return all(it.is_at_rest(key) for it in self._by_choice[0] if isinstance(it, HoldsText))
 
     def _feed_choice(self, choice: Json) -> Json:
         index = choice.get("index", 0)

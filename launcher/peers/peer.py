@@ -7,6 +7,7 @@ import aiohttp
 
 from launcher.chat import codec
 from launcher.config import schema
+from launcher.links import Links
 
 DOUBTED_FOR = 30  # seconds after a failure, unless it answers sooner
 MOST_DISCOVERED = 2000
@@ -21,6 +22,7 @@ class Peer:
         self.id = peer_id
         self.config = config
         self.models = dict.fromkeys(config.models)  # a set, in order
+        self.links = Links(config.proxy)
         self._trouble = ""
         self._doubted_until = 0.0
 

@@ -23,9 +23,8 @@ _KILL_WAIT = 30  # a process inside a GPU driver can take this long to die
 
 
 class Child:
-    def __init__(self, command: Command, on_line: Callable[[str], None]) -> None:
-        self.command = command
-        self.output = Output(on_line)
+    def __init__(self) -> None:
+        self.output = Output()
         self._keeper: asyncio.subprocess.Process | None = None
         self._orders: asyncio.StreamWriter | None = None
         self._entry: ledger.Entry | None = None
@@ -37,12 +36,24 @@ class Child:
         assert self._keeper
         return self._keeper.pid
 
-    async def start(self, ledger_dir: Path, grace: float) -> None:
-        self._entry = ledger.Entry(ledger_dir, self.command, grace)
+    @property
+    def has_keeper(self) -> bool:
+        return self._keeper is not None and self._keeper.returncode is None
+
+    def dismiss(self) -> None:
+        """For one that was never started. Its keeper leaves when the socket closes."""
+        self._resources.close()
+
+    async def start(
+        self, command: Command, on_line: Callable[[str], None], ledger_dir: Path, grace: float
+    ) -> None:
+        self.output.on_line = on_line
+        self._entry = ledger.Entry(ledger_dir, command, grace)
         self._resources.callback(self._entry.close)
-        await self._spawn_keeper()
-        env = self.command.environment() | {ledger.MARK: self._entry.mark}
-        argv, stop = self.command.argv, self.command.stop_argv
+        if self._keeper is None:
+            await self.spawn_keeper()
+        env = command.environment() | {ledger.MARK: self._entry.mark}
+        argv, stop = command.argv, command.stop_argv
         entry = str(self._entry.path)
         self._order({"argv": argv, "env": env, "stop": stop, "grace": grace, "entry": entry})
         news = await self._next_report()
@@ -71,7 +82,7 @@ class Child:
             if self._keeper.returncode != 0:
                 await asyncio.to_thread(self._entry.clean_up)
 
-    async def _spawn_keeper(self) -> None:
+    async def spawn_keeper(self) -> None:
         with contextlib.ExitStack() as keepers_ends:
             ours, theirs = socket.socketpair()
             self._resources.enter_context(ours)

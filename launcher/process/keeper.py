@@ -182,6 +182,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if plan := _receive(link):
         Keeper(link, plan).run()
+    os._exit(0)  # a swap is waiting, and there is nothing to tidy
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class Output(asyncio.Protocol):
-    def __init__(self, on_line: Callable[[str], None]) -> None:
+    def __init__(self) -> None:
         self.lines: deque[str] = deque(maxlen=KEPT_LINES)
-        self._on_line = on_line
+        self.on_line: Callable[[str], None] = lambda line: None
         self._partial = b""
 
     def data_received(self, data: bytes) -> None:
@@ -32,4 +32,4 @@ class Output(asyncio.Protocol):
     def _add(self, raw: bytes) -> None:
         if line := _COLOUR.sub("", raw[:LONGEST_LINE].decode(errors="replace")).rstrip():
             self.lines.append(line)
-            self._on_line(line)
+            self.on_line(line)

@@ -24,6 +24,10 @@ def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
     async def add_cors(request: web.Request, response: web.StreamResponse) -> None:
         cors.decorate(request, response, parts.settings.security.cors)
 
+    class AccessLog(AbstractAccessLogger):
+        def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
+            _log_request(parts, request, response.status, response.body_length, time)
+
     app = web.Application(client_max_size=MAX_BODY_MIB << 20)
     app.on_response_prepare.append(add_cors)
     methods: dict[str, dict[str, routes.Route]] = {}
@@ -39,7 +43,7 @@ def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
         app,
         handler_cancellation=True,
         access_log=log,
-        access_log_class=_AccessLog,
+        access_log_class=AccessLog,
         shutdown_timeout=1,
     )
 
@@ -65,7 +69,7 @@ def _guarded(parts: Parts, by_method: dict[str, routes.Route]) -> Handler:
             response.force_close()
             return response
         except asyncio.CancelledError:
-            _log_request(request, CLIENT_LEFT, 0, time.monotonic() - began)
+            _log_request(parts, request, CLIENT_LEFT, 0, time.monotonic() - began)
             raise
 
     return handle
@@ -79,16 +83,12 @@ def _no_route(by_method: dict[str, routes.Route]) -> web.Response:
     return response
 
 
-class _AccessLog(AbstractAccessLogger):
-    def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
-        _log_request(request, response.status, response.body_length, time)
-
-
-def _log_request(request: web.BaseRequest, status: int, size: int, seconds: float) -> None:
+def _log_request(
+    parts: Parts, request: web.BaseRequest, status: int, size: int, seconds: float
+) -> None:
     # No query string: some clients put their key there.
-    if request.path not in _POLLED:
-        log.info(
-            'Request %s "%s %s HTTP/%d.%d" %d %d "%s" %.3fs',
-            *(request.remote, request.method, request.path, *request.version),
-            *(status, size, request.headers.get("User-Agent", ""), seconds),
-        )
+    if request.path not in _POLLED and log.isEnabledFor(logging.INFO):
+        line = f"{request.method} {request.path} HTTP/{request.version[0]}.{request.version[1]}"
+        agent = request.headers.get("User-Agent", "")
+        text = f'Request {request.remote} "{line}" {status} {size} "{agent}" {seconds:.3f}s'
+        parts.journal.add_routine(text)

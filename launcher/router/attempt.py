@@ -12,6 +12,7 @@ from launcher.fixups.replies import held_calls
 from launcher.fixups.reply import Report
 from launcher.router.endpoints import CHAT_COMPLETIONS
 from launcher.router.exchange import Delivery, Exchange
+from launcher.router.express import Express
 from launcher.router.repairs import Repaired
 
 # Later builds say only that the output did not match, with no text.
@@ -78,22 +79,31 @@ async def run(
     attempt, echo = Attempt(), _Echo(earlier)
     chain = repaired.reply_chain(attempt.report)
     is_single = replies.is_single(repaired.repair.request)
+    express = Express(chain) if is_single and delivery.is_verbatim else None
     delivery.begin_attempt()
 
-    async def take(chunk: Chunk) -> None:
+    def note(chunk: Chunk) -> Chunk | None:
+        """Returns what may go out now."""
         chunk = chain.feed(chunk)
         attempt.reply.add(chunk)
         choice = replies.first_choice(chunk)
         if attempt.ending or (is_single and choice.get("finish_reason")):
             attempt.ending.append(echo.filter(chunk))
-            return
+            return None
         for key in TEXTS:
             if text := (choice.get("delta") or {}).get(key):
                 attempt.delivered[key].append(text)
-        await delivery.add(echo.filter(chunk))
+        return echo.filter(chunk)
+
+    async def take(chunk: Chunk) -> None:
+        if express and (already_sent := express.catch_up()):
+            note(already_sent)
+        if (due := note(chunk)) is not None:
+            await delivery.add(due)
 
     try:
-        async with contextlib.aclosing(exchange.chunks(CHAT_COMPLETIONS, body)) as chunks:
+        reply = exchange.chunks(CHAT_COMPLETIONS, body, express.takes if express else None)
+        async with contextlib.aclosing(reply) as chunks:
             async for chunk in chunks:
                 await take(chunk)
     except ApiError as error:

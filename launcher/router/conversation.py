@@ -65,8 +65,7 @@ class Conversation:
     async def _ask_until_right(self, request: Request) -> list[Chunk]:
         """Returns the ending to deliver."""
         latest = await self._ask(request)
-        holds_calls = held_calls.NAME in repairs.names_for(self._config, self._llama)
-        for _ in range(self._config.retries if holds_calls and replies.is_single(request) else 0):
+        for _ in range(self._retries(request)):
             corrections = [] if latest.was_cut_off else review.corrections(request, latest.message)
             if not corrections:
                 break
@@ -83,6 +82,12 @@ class Conversation:
                     *counts,
                 ]
         return latest.ending
+
+    def _retries(self, request: Request) -> int:
+        if not (self._config.retries and replies.is_single(request)):
+            return 0
+        holds_calls = held_calls.NAME in repairs.names_for(self._config, self._llama)
+        return self._config.retries if holds_calls else 0
 
     async def _ask(self, request: Request) -> Attempt:
         repaired = self._repair(request)

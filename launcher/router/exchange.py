@@ -1,18 +1,17 @@
 """One client's dealings with a server: what is sent, and how the reply is delivered."""
 
-import contextlib
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from urllib.parse import quote
 
-import aiohttp
 from aiohttp import web
 
 from launcher.activity.records import Record
 from launcher.chat import codec, replies, sse, turns
 from launcher.chat.types import Chunk, Json
 from launcher.dialects.base import Encoder
+from launcher.dialects.openai import ChatEncoder
 from launcher.errors import ApiError, bad_gateway, context_overflow, is_the_servers_fault
 from launcher.router import relay, upstream
 from launcher.router.endpoints import Endpoint
@@ -28,9 +27,8 @@ _OVERFLOW = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Exchange:
-    session: aiohttp.ClientSession
     outlet: Outlet
     server: Server
 
@@ -41,10 +39,10 @@ class Exchange:
     async def untouched(
         self, endpoint: Endpoint, payload: Payload, has_fallback: bool
     ) -> web.StreamResponse:
-        request = self.outlet.request
+        request, body = self.outlet.request, payload.data
         target = (endpoint.forwarded_as or request.path) + (payload.query and f"?{payload.query}")
-        async with self._send(request.method, target, payload.content_type, payload.data) as reply:
-            status = reply.response.status
+        with await self._send(request.method, target, payload.content_type, body) as reply:
+            status = reply.status
             is_ours_to_word = (
                 (status >= 400 and self.server.llama)
                 or (has_fallback and is_the_servers_fault(status))
@@ -54,16 +52,21 @@ class Exchange:
                 raise self._reported(status, await reply.read())
             ending = endpoint.dialect if endpoint.has_known_ending else None
             response = await relay.carry(reply, self.outlet, ending, has_fallback)
-        self.server.served(target, payload.data, self.record.tally)
+        self.server.served(target, body, self.record.tally)
         return response
 
-    async def chunks(self, route: str, body: bytes) -> AsyncGenerator[Chunk, None]:
-        """The server's reply, streamed or not. Raises ApiError for a refusal or a break."""
+    async def chunks(
+        self, route: str, body: bytes, is_express: Callable[[bytes], bool] | None = None
+    ) -> AsyncGenerator[Chunk, None]:
+        """The server's reply, streamed or not. Raises ApiError for a refusal or a break.
+
+        Bytes for which `is_express` holds go straight to the client instead.
+        """
         if self.outlet.request.path.startswith("/v/") and not self.server.llama:
             route = route.removeprefix("/v1")
-        async with self._send("POST", route, "application/json", body) as reply:
-            if reply.response.status != 200:
-                raise self._reported(reply.response.status, await reply.read())
+        with await self._send("POST", route, "application/json", body) as reply:
+            if reply.status != 200:
+                raise self._reported(reply.status, await reply.read())
             headers = reply.headers()
             headers.popall("Content-Type", None)
             self.outlet.add_headers(headers)
@@ -75,6 +78,9 @@ class Exchange:
                 return
             framer, has_ended = sse.Framer(), False
             while data := await reply.next_bytes():
+                if is_express and framer.is_between_events and is_express(data):
+                    await self.outlet.write(data)
+                    continue
                 for event in sse.parse(framer.feed(data)):
                     if event.data == b"[DONE]":
                         continue
@@ -111,12 +117,12 @@ class Exchange:
 
     def _send(
         self, method: str, target: str, content_type: str, body: bytes
-    ) -> contextlib.AbstractAsyncContextManager[upstream.Reply]:
+    ) -> Awaitable[upstream.Reply]:
         headers = self.server.headers(self.outlet.request)
         headers["Accept-Encoding"] = "identity"
         if content_type:
             headers["Content-Type"] = content_type
-        return upstream.send(self.session, self.server, method, target, headers, body)
+        return upstream.send(self.server, method, target, headers, body)
 
     def _notes(self) -> dict[str, str]:
         # Field names come from the client, so they are escaped.
@@ -138,6 +144,11 @@ class Delivery:
         self._whole = None if streams else replies.Assembler()
         self._identity: Json | None = None
         self._has_role = False
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether the next attempt's chunks would go out as they come."""
+        return isinstance(self._encoder, ChatEncoder) and not (self._whole or self._identity)
 
     def begin_attempt(self) -> None:
         self._has_role = self._identity is not None

@@ -15,6 +15,8 @@ _ABSENT: Any = object()
 def apply(body: Json, target: Target) -> Json:
     """`body` itself if nothing changes."""
     filters = target.config.filters
+    if not filters.model_fields_set:
+        return body
     names = (
         [target.name, target.sent_as, target.id] if isinstance(target, Remote) else [target.name]
     )

@@ -21,8 +21,10 @@ def forwarded(request: web.Request) -> CIMultiDict[str]:
     return headers
 
 
-def end_to_end(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+def end_to_end(received: CIMultiDictProxy[str] | CIMultiDict[str]) -> CIMultiDict[str]:
     headers = received.copy()
-    for name in (*received.get("Connection", "").split(","), *_HOP_BY_HOP):
+    for name in _HOP_BY_HOP:
+        headers.popall(name, None)
+    for name in received["Connection"].split(",") if "Connection" in received else ():
         headers.popall(name.strip(), None)
     return headers

@@ -62,6 +62,10 @@ async def _say(outlet: Outlet, text: str) -> None:
     await outlet.fill(sse.frame({"choices": [{"index": 0, "delta": {turns.REASONING: text}}]}))
 
 
+def may_be_in(body: bytes) -> bool:
+    return OPENING.encode() in body
+
+
 def removed_from(body: Json) -> Json:
     """From the model's own turns, in any dialect. What a user has quoted stays."""
     for key in ("messages", "input"):

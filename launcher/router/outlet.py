@@ -8,7 +8,8 @@ reply and costs no memory.
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -17,6 +18,7 @@ from launcher.activity.records import Record
 
 STALLED_READER = 120  # seconds; a client that reads nothing must not hold its model for ever
 KEEP_ALIVE_INTERVAL = 10
+_SMALL = 8192  # well below what a transport buffers before it makes a writer wait
 UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
 
@@ -28,15 +30,19 @@ class Outlet:
     def __init__(self, request: web.Request, record: Record) -> None:
         self.request = request
         self.record = record
+        self.is_open = False
         self.has_replied = False  # something of the model's has gone out
-        self._turn = asyncio.Lock()
+        self._transport: asyncio.Transport | None = None  # once the headers are out
         self._last_write = time.monotonic()
-        self.response = web.StreamResponse()
         self._is_a_stream = False
 
-    @property
-    def is_open(self) -> bool:
-        return self.response.prepared
+    @cached_property
+    def response(self) -> web.StreamResponse:
+        return web.StreamResponse()
+
+    @cached_property
+    def _turn(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     def expect_stream(self, content_type: str) -> None:
         self._is_a_stream = True
@@ -71,31 +77,39 @@ class Outlet:
     async def fill(self, data: bytes) -> None:
         """For bytes of the launcher's own, which any reply could follow."""
         try:
-            async with self._turn, asyncio.timeout(STALLED_READER):
-                if not self.is_open:
-                    await self.response.prepare(self.request)
-                    self.record.reply_headers = self.response.headers
-                await self.response.write(data)
+            transport = self._transport
+            if transport and len(data) < _SMALL and not transport.get_write_buffer_size():
+                await self.response.write(data)  # which cannot wait, and so needs no timer
+            else:
+                await self._write_patiently(data)
         except (ConnectionError, TimeoutError) as error:
             self._abort()
             raise ClientGoneError from error
         self._last_write = time.monotonic()
         self.record.sent(data)
 
+    async def _write_patiently(self, data: bytes) -> None:
+        async with self._turn, asyncio.timeout(STALLED_READER):
+            if not self.is_open:
+                self.is_open = True
+                await self.response.prepare(self.request)
+                self.record.reply_headers = self.response.headers
+                self._transport = self.request.transport
+            await self.response.write(data)
+
     def _abort(self) -> None:
         if self.request.transport:
             self.request.transport.abort()
 
-    @contextlib.asynccontextmanager
-    async def kept_alive(
-        self, after: float, sign_of_life: Callable[[], bytes]
-    ) -> AsyncIterator[None]:
-        """Opens the stream after `after` seconds at the latest, and then never leaves it silent."""
-        task = asyncio.create_task(self._keep_alive(after, sign_of_life))
+    @contextlib.contextmanager
+    def kept_alive(self, after: float, sign_of_life: Callable[[], bytes]) -> Iterator[None]:
+        """Opens the stream within `after` seconds, unless that is 0, and never leaves it silent."""
+        task = asyncio.create_task(self._keep_alive(after, sign_of_life)) if after else None
         try:
             yield
         finally:
-            task.cancel()
+            if task:
+                task.cancel()
 
     async def _keep_alive(self, after: float, sign_of_life: Callable[[], bytes]) -> None:
         interval = min(after, KEEP_ALIVE_INTERVAL)

@@ -67,10 +67,10 @@ async def _relay(
         headers = server.headers(request)
         if endpoint:
             headers["Accept-Encoding"] = "identity"  # so that its usage can be read
-        sending = upstream.send(parts.session, server, request.method, path + query, headers, body)
-        async with sending as reply:
+        sending = upstream.send(server, request.method, path + query, headers, body)
+        with await sending as reply:
             # A chunked stream shows by itself whether it was cut, and here its words are its own.
-            is_chunked = "Transfer-Encoding" in reply.response.headers
+            is_chunked = "Transfer-Encoding" in reply.received_headers
             response = await relay.carry(reply, outlet, None if is_chunked else ending)
         if generates:
             server.served(path, body, outlet.record.tally)

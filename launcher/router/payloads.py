@@ -4,7 +4,6 @@ Whatever is not changed keeps the client's own bytes.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from urllib.parse import parse_qsl, quote_plus
 
 from aiohttp import web
@@ -17,7 +16,7 @@ from launcher.router import multipart
 _FORM = "application/x-www-form-urlencoded"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Payload:
     model: object
     query: str  # escaped
@@ -26,7 +25,7 @@ class Payload:
     original_fields: Json | None = None  # None unless it is JSON
     fields: Json | None = None
 
-    @cached_property
+    @property
     def data(self) -> bytes:
         if self.fields is None or self.original_fields is None:
             return self.original

@@ -5,12 +5,13 @@ Everything that can refuse a request comes before the lease, so a bad request ev
 
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass, replace
 
 from aiohttp import web
 
 from launcher.chat import codec
+from launcher.chat.memory import Shelf
 from launcher.dialects.base import Translation
 from launcher.errors import ApiError, StoppedError, is_the_servers_fault
 from launcher.router import auth, filters, loading_state, payloads, servers, tracking
@@ -47,7 +48,7 @@ def rewritten(payload: Payload, target: Target, endpoint: Endpoint) -> Payload:
         payload = payload.naming(target.sent_as)
     if (fields := payload.fields) is None:
         return payload
-    if endpoint.translate and loading_state.OPENING.encode() in payload.original:
+    if endpoint.translate and loading_state.may_be_in(payload.original):
         fields = loading_state.removed_from(fields)
     if not endpoint.always_translated:
         fields = filters.apply(fields, target)
@@ -80,6 +81,10 @@ class _Call:
     def last_words(self, error: ApiError) -> bytes:
         encoder = self.translation and self.translation.encoder
         return encoder.fail(error) if encoder else self.endpoint.dialect.stream_error(error)
+
+    @property
+    def _shelves(self) -> tuple[Shelf, Shelf]:
+        return self.parts.shelves(auth.presented_key(self.outlet.request))
 
     def _sign_of_life(self) -> bytes:
         encoder = self.translation and self.translation.encoder
@@ -122,21 +127,20 @@ class _Call:
                 await supervisor.load(target.id, translation.keep_alive)
             return json_response(translation.encoder.whole({}))
 
-        async with contextlib.AsyncExitStack() as stack:
-            if self._streams():
-                self.outlet.expect_stream(self.endpoint.dialect.stream_type)
-                if after := self.parts.settings.keep_alive_after:
-                    await stack.enter_async_context(
-                        self.outlet.kept_alive(after, self._sign_of_life)
-                    )
-            if isinstance(target, Remote):
-                return await self._serve(PeerServer(target))
-            return await servers.with_lease(
-                lambda: self._lease(target),
-                lambda launch: self._serve(
-                    LocalServer(launch, supervisor.current_entry(launch).config)
-                ),
-            )
+        if not self._streams():
+            return await self._reach(target)
+        self.outlet.expect_stream(self.endpoint.dialect.stream_type)
+        with self.outlet.kept_alive(self.parts.settings.keep_alive_after, self._sign_of_life):
+            return await self._reach(target)
+
+    def _reach(self, target: Target) -> Awaitable[web.StreamResponse]:
+        if isinstance(target, Remote):
+            return self._serve(PeerServer(target))
+        current = self.parts.supervisor.current_entry
+        return servers.with_lease(
+            lambda: self._lease(target),
+            lambda launch: self._serve(LocalServer(launch, current(launch).config)),
+        )
 
     def _streams(self) -> bool:
         if self.translation:
@@ -161,8 +165,7 @@ class _Call:
         if not (for_llama or is_asked_for or endpoint.always_translated):
             self.translation = None
         elif endpoint.translate and fields is not None and self.translation is None:
-            responses, _ = self.parts.shelves(auth.presented_key(self.outlet.request))
-            self.translation = translation = endpoint.translate(fields, responses)
+            self.translation = translation = endpoint.translate(fields, self._shelves[0])
             if endpoint.always_translated and translation.request:
                 # Filters name OpenAI's fields, which Ollama's requests have only now.
                 request = filters.apply(translation.request, self.target)
@@ -191,7 +194,7 @@ class _Call:
             yield launch
 
     async def _serve(self, server: Server) -> web.StreamResponse:
-        exchange = Exchange(self.parts.session, self.outlet, server)
+        exchange = Exchange(self.outlet, server)
         self._translate(for_llama=server.llama is not None)
         translation = self.translation
         if translation is None:
@@ -199,8 +202,7 @@ class _Call:
         self.outlet.record.notes["dropped"] = list(translation.dropped)
         if translation.route:
             return await _forward(exchange, translation, translation.route)
-        _, thoughts = self.parts.shelves(auth.presented_key(self.outlet.request))
-        conversation = Conversation(exchange, thoughts, translation, self.payload)
+        conversation = Conversation(exchange, self._shelves[1], translation, self.payload)
         match self.endpoint.wanted:
             case Wanted.TOKEN_COUNT:
                 return await conversation.count_tokens()

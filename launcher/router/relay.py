@@ -16,15 +16,15 @@ async def carry(
     reply: Reply, outlet: Outlet, dialect: Dialect | None, has_fallback: bool = False
 ) -> web.StreamResponse:
     """With a `dialect`, a stream that lacks its ending is an error."""
-    size = reply.response.content_length
+    size = reply.size
     if reply.is_event_stream:
         await _events(reply, outlet, dialect, has_fallback)
-    elif size is None or size > _READ_WHOLE or reply.response.method == "HEAD":
+    elif size is None or size > _READ_WHOLE or outlet.request.method == "HEAD":
         await _long_body(reply, outlet)
     else:
         body = await reply.read()
-        _count(outlet, reply.response.status, body)
-        return web.Response(body=body, status=reply.response.status, headers=reply.headers())
+        _count(outlet, reply.status, body)
+        return web.Response(body=body, status=reply.status, headers=reply.headers())
     return outlet.response
 
 
@@ -32,8 +32,8 @@ async def _events(
     reply: Reply, outlet: Outlet, dialect: Dialect | None, has_fallback: bool
 ) -> None:
     """Forwards only whole events, so that an error can follow."""
-    outlet.adopt(reply.response.status, reply.headers())
-    outlet.expect_stream(reply.response.headers["Content-Type"])
+    outlet.adopt(reply.status, reply.headers())
+    outlet.expect_stream(reply.received_headers["Content-Type"])
     await outlet.open()
     framer, has_ended = sse.Framer(), dialect is None
     first = last = (
@@ -69,16 +69,16 @@ def _error_in(whole_events: bytes) -> ApiError | None:
 
 async def _long_body(reply: Reply, outlet: Outlet) -> None:
     """Of any size and kind, and so with no way to carry an error."""
-    outlet.adopt(reply.response.status, reply.headers())
+    outlet.adopt(reply.status, reply.headers())
     head = data = await reply.next_bytes()
     tail = head[_EDGE:][-_EDGE:]
-    outlet.response.content_length = reply.response.content_length
+    outlet.response.content_length = reply.size
     await outlet.open()
     while data:
         await outlet.write(data)
         data = await reply.next_bytes()
         tail = (tail + data[-_EDGE:])[-_EDGE:]
-    _count(outlet, reply.response.status, head[:_EDGE] + tail)
+    _count(outlet, reply.status, head[:_EDGE] + tail)
 
 
 def _count(outlet: Outlet, status: int, body: bytes) -> None:

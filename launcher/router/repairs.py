@@ -1,5 +1,6 @@
 """Applies one model's fixups to one request, and arranges what its reply must pass through."""
 
+import functools
 from collections.abc import Set
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,8 @@ from launcher.fixups.replies.call_syntax import Offer
 from launcher.fixups.reply import ReplyChain, ReplyFixup, Report
 from launcher.fixups.tools import as_text
 from launcher.supervisor.warmup import Llama
+
+_chain = functools.lru_cache(maxsize=64)(registry.chain)
 
 
 def names_for(model: Served, llama: Llama | None, on_trial: Set[str] = frozenset()) -> set[str]:
@@ -59,7 +62,7 @@ class Repaired:
 
 
 def apply(request: Request, names: Set[str], llama: Llama | None, thoughts: Shelf) -> Repaired:
-    target = replace(
-        llama.target if llama else Target(), recall=lambda call: thoughts.get(recall.key(call))
-    )
-    return Repaired(repair(request, registry.chain(names), target), names, thoughts)
+    target = llama.target if llama else Target()
+    if thoughts.may_hold_something:
+        target = replace(target, recall=lambda call: thoughts.get(recall.key(call)))
+    return Repaired(repair(request, _chain(frozenset(names)), target), names, thoughts)

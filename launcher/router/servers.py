@@ -6,15 +6,14 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
-from yarl import URL
 
 from launcher.activity.records import is_credential
 from launcher.activity.usage import Tally
 from launcher.config.schema import Served
 from launcher.errors import ApiError, StoppedError, bad_gateway
+from launcher.links import Links
 from launcher.prompts import conversations
 from launcher.router import auth, headers
 from launcher.router.targets import Remote
@@ -34,7 +33,7 @@ class UndeliveredError(Exception):
         self.failure = failure
 
 
-@dataclass(frozen=True)
+@dataclass
 class LocalServer:
     launch: Launch
     config: Served
@@ -47,9 +46,13 @@ class LocalServer:
     def llama(self) -> Llama | None:
         return self.launch.llama
 
-    def url(self, target: str) -> URL:
-        """`target` is an escaped path and query."""
-        return URL(self.launch.url + target, encoded=True)
+    @property
+    def links(self) -> Links:
+        return self.launch.links
+
+    def target(self, asked: str) -> str:
+        """The path and query to send."""
+        return asked
 
     def headers(self, request: web.Request) -> CIMultiDict[str]:
         return headers.forwarded(request)
@@ -64,11 +67,12 @@ class LocalServer:
     def timed_out(self) -> ApiError:
         return ApiError(504, "gateway_timeout", f"{self.name} did not answer within its 'timeouts'")
 
-    async def unreachable(self, error: aiohttp.ClientOSError) -> Exception:
+    async def unreachable(self, error: OSError) -> Exception:
         """Refused, or reset, which is how the kernel closes a connection that nobody has read."""
         launch = self.launch
-        failure = await self.broken(f"cannot be reached ({error.strerror})")
-        if error.errno == errno.ECONNREFUSED and not launch.ending and launch.spec.must_listen:
+        failure = await self.broken(f"cannot be reached ({error.strerror or error})")
+        is_refused = error.errno == errno.ECONNREFUSED or "Connection refused" in str(error)
+        if is_refused and not launch.ending and launch.spec.must_listen:
             launch.fail("its server has stopped listening, though its command still runs")
         return UndeliveredError(failure) if launch.crashed else failure
 
@@ -79,26 +83,29 @@ class LocalServer:
         return kind(502, "bad_gateway", f"{self.name} {self.launch.ending if ended else symptom}")
 
 
-@dataclass(frozen=True)
+@dataclass
 class PeerServer:
     """It gets the peer's own key, and nothing that could be the client's."""
 
-    target: Remote
+    remote: Remote
     llama = None
 
     @property
     def name(self) -> str:
-        return self.target.id
+        return self.remote.id
 
     @property
     def config(self) -> Served:
-        return self.target.config
+        return self.remote.config
 
-    def url(self, target: str) -> URL:
-        path, _, query = target.partition("?")
+    @property
+    def links(self) -> Links:
+        return self.remote.peer.links
+
+    def target(self, asked: str) -> str:
+        path, _, query = asked.partition("?")
         kept = "&".join(it for it in query.split("&") if not is_credential(it.partition("=")[0]))
-        base = str(URL(self.target.config.proxy)).rstrip("/")
-        return URL(base + path + (f"?{kept}" if kept else ""), encoded=True)
+        return f"{path}?{kept}" if kept else path
 
     def headers(self, request: web.Request) -> CIMultiDict[str]:
         if any(_VIA in hops for hops in request.headers.getall("Via", ())):
@@ -115,11 +122,11 @@ class PeerServer:
             if not (is_credential(name) or holds_key(value) or name.lower() in _NOT_FOR_PEERS):
                 kept.add(name, value)
         kept.add("Via", _VIA)
-        kept.update(self.target.peer.credentials())
+        kept.update(self.remote.peer.credentials())
         return kept
 
     def answered(self) -> None:
-        self.target.peer.answered()
+        self.remote.peer.answered()
 
     def served(self, target: str, body: bytes, tally: Tally) -> None:
         pass
@@ -127,14 +134,14 @@ class PeerServer:
     def timed_out(self) -> ApiError:
         return self._down("it did not answer within its 'timeouts'")
 
-    async def unreachable(self, error: aiohttp.ClientOSError) -> Exception:
+    async def unreachable(self, error: OSError) -> Exception:
         return self._down(str(error))
 
     async def broken(self, symptom: str) -> ApiError:
         return bad_gateway(f"peer proxy error: {self.name} {symptom}")
 
     def _down(self, trouble: str) -> ApiError:
-        self.target.peer.failed(trouble)
+        self.remote.peer.failed(trouble)
         return bad_gateway(f"peer proxy error: {self.name}: {trouble}")
 
 
@@ -146,9 +153,11 @@ async def with_lease(
     serve: Callable[[Launch], Awaitable[web.StreamResponse]],
 ) -> web.StreamResponse:
     """A request that was handed a server which had just died gets the restarted one."""
-    with contextlib.suppress(UndeliveredError):
+    try:
         async with lease() as launch:
             return await serve(launch)
+    except UndeliveredError:
+        pass
     try:
         async with lease() as launch:
             return await serve(launch)

@@ -1,22 +1,20 @@
 """Sends a request to a server, and turns every way that can fail into an ApiError."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import aiohttp
 from multidict import CIMultiDict
 
 from launcher.chat import codec
 from launcher.errors import ApiError
+from launcher.links import BrokenError, Link
 from launcher.router.headers import end_to_end
 from launcher.router.servers import Server
 
 
 def new_session() -> aiohttp.ClientSession:
-    # A connection for each request. An idle one would hold one of llama-server's few threads,
-    # and could be closed just as it is reused.
+    """For all but relayed requests: checks, probes, slots and websockets."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, force_close=True),
         timeout=aiohttp.ClientTimeout(total=None),
@@ -26,24 +24,37 @@ def new_session() -> aiohttp.ClientSession:
     )
 
 
-@dataclass(frozen=True)
 class Reply:
-    response: aiohttp.ClientResponse
-    server: Server
+    """Leaving its `with` block early cancels the generation."""
+
+    def __init__(self, link: Link, server: Server) -> None:
+        self._link = link
+        self._server = server
+        self.status = link.status
+        self.received_headers = link.headers
+        is_plain = link.headers.get("Content-Encoding", "identity") == "identity"
+        kind = link.headers.get("Content-Type", "").lower()
+        self.is_event_stream = is_plain and kind.startswith("text/event-stream")
+
+    def __enter__(self) -> "Reply":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._link.release()
 
     @property
-    def is_event_stream(self) -> bool:
-        plain = self.response.headers.get("Content-Encoding", "identity") == "identity"
-        return plain and self.response.content_type == "text/event-stream"
+    def size(self) -> int | None:
+        length = self.received_headers.get("Content-Length")
+        return None if length is None else int(length)
 
     def headers(self) -> CIMultiDict[str]:
-        return end_to_end(self.response.headers)
+        return end_to_end(self.received_headers)
 
     async def next_bytes(self) -> bytes:
         """Empty at the end."""
         try:
-            return await self.response.content.readany()
-        except (aiohttp.ClientError, OSError) as error:
+            return await self._link.next_bytes()
+        except (BrokenError, OSError) as error:
             raise await self.cut_short() from error
 
     async def read(self) -> bytes:
@@ -53,47 +64,32 @@ class Reply:
         return b"".join(pieces)
 
     async def cut_short(self) -> ApiError:
-        return await self.server.broken("broke off its reply")
+        return await self._server.broken("broke off its reply")
 
 
-@contextlib.asynccontextmanager
-async def reaching(server: Server) -> AsyncIterator[None]:
-    """Around all that happens until the server's headers have come."""
-    try:
-        async with asyncio.timeout(server.config.timeouts.response_header or None):
-            yield
-    except aiohttp.ClientOSError as error:
-        raise await server.unreachable(error) from error
-    except TimeoutError:
-        raise server.timed_out() from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise await server.broken("closed the connection without an answer") from error
-    server.answered()
-
-
-@contextlib.asynccontextmanager
 async def send(
-    session: aiohttp.ClientSession,
-    server: Server,
-    method: str,
-    target: str,
-    headers: Mapping[str, str],
-    body: bytes,
-) -> AsyncIterator[Reply]:
-    """`target` is an escaped path and query. Leaving the block early cancels the generation."""
-    async with reaching(server):
-        response = await session.request(
-            method,
-            server.url(target),
-            headers=headers,
-            data=body or None,
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(sock_connect=server.config.timeouts.connect or None),
-        )
+    server: Server, method: str, target: str, headers: Mapping[str, str], body: bytes
+) -> Reply:
+    """`target` is an escaped path and query."""
+    limits = server.config.timeouts
+    asking = server.links.request(method, server.target(target), headers, body, limits.connect)
     try:
-        yield Reply(response, server)
-    finally:
-        response.close()
+        link = await (
+            asyncio.wait_for(asking, limits.response_header) if limits.response_header else asking
+        )
+    except (OSError, BrokenError) as error:
+        raise await failure(server, error) from error
+    server.answered()
+    return Reply(link, server)
+
+
+async def failure(server: Server, error: Exception) -> Exception:
+    """For an error that came before the server's headers."""
+    if isinstance(error, TimeoutError):
+        return server.timed_out()
+    if isinstance(error, OSError):
+        return await server.unreachable(error)
+    return await server.broken("closed the connection without an answer")
 
 
 def reported_error(status: int, body: bytes) -> ApiError:

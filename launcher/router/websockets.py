@@ -78,15 +78,18 @@ async def _connect(
     offered = ",".join(headers.getall("Sec-WebSocket-Protocol", []))
     for name in ("Key", "Version", "Extensions", "Protocol"):  # each leg has its own handshake
         headers.popall(f"Sec-WebSocket-{name}", None)
-    async with upstream.reaching(server):
-        try:
+    try:
+        async with asyncio.timeout(server.config.timeouts.response_header or None):
             return await session.ws_connect(
-                server.url(target),
+                server.links.url(server.target(target)),
                 headers=headers,
                 protocols=[name for each in offered.split(",") if (name := each.strip())],
                 max_msg_size=LARGEST_MESSAGE,
             )
-        except aiohttp.WSServerHandshakeError as error:
-            message = f"{server.name} refused the websocket with HTTP {error.status}"
-            status = error.status if error.status >= 400 else 502
-            raise ApiError(status, "upstream_error", message) from None
+    except aiohttp.WSServerHandshakeError as error:
+        message = f"{server.name} refused the websocket with HTTP {error.status}"
+        raise ApiError(
+            error.status if error.status >= 400 else 502, "upstream_error", message
+        ) from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise await upstream.failure(server, error) from error

@@ -15,25 +15,25 @@ class Refusal(Enum):
     SHUTTING_DOWN = auto()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Start:
     launch: int
     model: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stop:
     launch: int
     why: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Grant:
     ticket: int
     launch: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reject:
     ticket: int
     model: str
@@ -41,7 +41,7 @@ class Reject:
     cause: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Announce:
     model: str
     state: State

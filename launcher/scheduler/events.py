@@ -6,19 +6,19 @@ from launcher.scheduler.eviction import Policy
 from launcher.scheduler.rules import Rules
 
 
-@dataclass(frozen=True)
+@dataclass
 class Configured:
     rules: Rules
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measured:
     """Memory has been read, or models have been used, so others may now be the ones to evict."""
 
     policy: Policy
 
 
-@dataclass(frozen=True)
+@dataclass
 class Requested:
     ticket: int
     model: str
@@ -26,27 +26,27 @@ class Requested:
     keep_alive: float | None = None  # in place of the ttl, until the next request that generates
 
 
-@dataclass(frozen=True)
+@dataclass
 class Released:
     """The request ended or its client left, whether it was still waiting or being served."""
 
     ticket: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Answered:
     """The launch passed its health check."""
 
     launch: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Warmed:
     launch: int
     slots: int = 0  # how many requests it generates for at once; 0 if it does not say
 
 
-@dataclass(frozen=True)
+@dataclass
 class Failed:
     """The launch did not come up, or ended unasked."""
 
@@ -55,14 +55,14 @@ class Failed:
     tries_again: bool = False  # it lacked memory, so its waiters stay while more is evicted
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stopped:
     """The last process of the launch is gone."""
 
     launch: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Unstartable:
     """A launch of this model is known to be hopeless, so nothing should be evicted for it."""
 
@@ -70,17 +70,17 @@ class Unstartable:
     cause: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnloadAsked:
     model: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class ShutdownAsked:
     grace: float  # how long running requests may go on
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tick:
     """Time passed."""
 

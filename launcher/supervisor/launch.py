@@ -9,7 +9,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import aiohttp
@@ -18,11 +18,13 @@ from launcher import logs
 from launcher.backends import devices
 from launcher.catalog.entries import Entry, LaunchSpec
 from launcher.errors import LauncherError
+from launcher.links import Links
 from launcher.llama.slots import Slots
 from launcher.llama.verdicts import VerdictStore
 from launcher.memory.planner import Planner
 from launcher.process import ports
 from launcher.process.child import Child
+from launcher.process.spare import Spare
 from launcher.prompts import identity
 from launcher.prompts.cache import Archive, LaunchCache
 from launcher.prompts.files import exchange_in
@@ -47,6 +49,7 @@ class Services:
     mask: logs.Masker
     prompts: Archive
     memory: Planner
+    spare: Spare = field(default_factory=Spare)
 
 
 class Launch:
@@ -61,7 +64,7 @@ class Launch:
         self.id = launch_id
         self.entry = entry
         self.spec = entry.spec.on_port(entry.port)
-        self.url = ""
+        self._links: Links | None = None
         self.llama: warmup.Llama | None = None
         self.cache: LaunchCache | None = None
         self.ending = ""  # why it is no longer serving
@@ -76,11 +79,19 @@ class Launch:
         self._stop_timeout = entry.stop_timeout
         self.task = asyncio.create_task(self._run(), name=f"launch {entry.id}")
 
+    @property
+    def links(self) -> Links:
+        """Once it has answered."""
+        assert self._links
+        return self._links
+
     def stop(self, why: str, timeout: float) -> None:
         self.ending = self.ending or f"was stopped: {why}"
         self._stop_timeout = timeout
         self._stop_asked.set()
         self._services.memory.stopping(self.entry.id)
+        if self._links:
+            self._links.close()  # llama-server would wait for an idle connection
 
     def last_words(self) -> list[str]:
         return list(self._child.output.lines)[-50:] if self._child else []
@@ -146,8 +157,10 @@ class Launch:
         if self.spec.unpinned_gpus:
             await asyncio.to_thread(_require_gpus, self.spec)
         await self._prepare_cache()
-        self._child = child = Child(self.spec.command, self._log_output)
-        await child.start(self._services.ledger_dir, self.entry.stop_timeout)
+        self._child = child = self._services.spare.take()
+        await child.start(
+            self.spec.command, self._log_output, self._services.ledger_dir, self.entry.stop_timeout
+        )
 
         exit_ = asyncio.create_task(child.wait())
         load = asyncio.create_task(self._load(child))
@@ -171,12 +184,13 @@ class Launch:
         services, seconds = self._services, self.entry.start_timeout
         try:
             async with asyncio.timeout(seconds):
-                self.url = await readiness.wait_until_healthy(
+                url = await readiness.wait_until_healthy(
                     services.session, self.spec, child.root_pid
                 )
+                self._links = Links(url)
                 self._report(events.Answered(self.id))
                 self.llama = await warmup.recognise(
-                    services.session, self.url, self.entry.id, child.command, services.verdicts
+                    services.session, url, self.entry.id, self.spec.command, services.verdicts
                 )
         except TimeoutError:
             raise LauncherError(
@@ -185,7 +199,7 @@ class Launch:
                 f"{_quote(child.output.lines)}"
             ) from None
         if self.cache and (llama := self.llama):
-            key = identity.key_for(child.command, llama.build, llama.model_path)
+            key = identity.key_for(self.spec.command, llama.build, llama.model_path)
             await self.cache.restore(Slots(llama.client, llama.total_slots), key)
             if self.cache and self.cache.is_restoring:
                 await asyncio.sleep(_EXIT_NOTICE)  # the connection broke, so it may be dying

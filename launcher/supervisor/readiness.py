@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
@@ -12,8 +13,8 @@ from launcher.catalog.entries import LaunchSpec
 from launcher.errors import LauncherError
 from launcher.process import ports
 
-_FIRST_PAUSE = 0.01
-_LONGEST_PAUSE = 0.1
+_SHORTEST_PAUSE = 0.005
+_LONGEST_PAUSE = 0.025
 _UNCHECKED_WAIT = 3
 _RPC_TIMEOUT = 3
 _CHECK_TIMEOUT = aiohttp.ClientTimeout(total=5)
@@ -91,7 +92,7 @@ def _own_address(spec: LaunchSpec) -> tuple[str, int] | None:
 
 
 async def _poll(session: aiohttp.ClientSession, url: str) -> None:
-    pause = _FIRST_PAUSE
+    began = time.monotonic()
     while True:
         try:
             async with session.get(url, timeout=_CHECK_TIMEOUT) as response:
@@ -99,5 +100,6 @@ async def _poll(session: aiohttp.ClientSession, url: str) -> None:
                     return
         except (aiohttp.ClientError, TimeoutError):
             pass
-        await asyncio.sleep(pause)
-        pause = min(pause * 1.2, _LONGEST_PAUSE)
+        await asyncio.sleep(
+            min(max(_SHORTEST_PAUSE, (time.monotonic() - began) / 100), _LONGEST_PAUSE)
+        )

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import replace
 from typing import assert_never
@@ -41,6 +42,7 @@ class Supervisor:
         self._launches: dict[int, Launch] = {}
         self._seen: dict[LaunchSpec, Llama | None] = {}  # what each last turned out to be
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
         self._readahead = Readahead()
         self.changes: Notices[str] = Notices()  # a model whose state has changed
         self.configure(catalog)
@@ -217,6 +219,10 @@ class Supervisor:
         if isinstance(event, events.Warmed | events.Failed):
             self._reconsider()  # its size has changed
         self._handle(event)
+        if not (self._launches or self._scheduler.awaited_models()):
+            self._services.spare.drop()
+        elif isinstance(event, events.Warmed) and len(self.catalog.entries) > 1:
+            self._services.spare.want()
 
     def _deserves_more_room(self, failure: events.Failed) -> bool:
         launch = self._launches.get(failure.launch)
@@ -237,11 +243,15 @@ class Supervisor:
             self._perform(effect)
         next_up = self.catalog.entries.get(self._scheduler.next_to_load() or "")
         self._readahead.aim_at(next_up, (launch.entry for launch in self._launches.values()))
-        if self._timer:
-            self._timer.cancel()
         deadline = self._scheduler.next_deadline()
-        if deadline is not None:
-            self._timer = self._loop.call_at(deadline, self._handle, events.Tick())
+        if deadline is not None and deadline < self._timer_due:  # a tick too early does no harm
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._timer_due = self._loop.call_at(deadline, self._tick), deadline
+
+    def _tick(self) -> None:
+        self._timer_due = math.inf
+        self._handle(events.Tick())
 
     def _perform(self, effect: effects.Effect) -> None:
         match effect:

@@ -68,11 +68,14 @@ def test_check_prints_each_exact_command_line(tmp_path, server):
           a: {{model: my model.gguf, flags: {{fa: on, mmproj: ~/p.gguf}}, env: [A=1], aliases: [x]}}
           b: {{cmd: "sh --port ${{PORT}} --api-key top-secret"}}
     """)
-    done = run("check", "-config", tmp_path / "c.yaml", env={"HOME": "/home/u", "XDG_CACHE_HOME": "/c"})
+    done = run(
+        "check", "-config", tmp_path / "c.yaml", env={"HOME": "/home/u", "XDG_CACHE_HOME": "/c"}
+    )
     assert done.stdout.splitlines() == [
         "a (also x):",
         f"  env A=1 {server} --host 127.0.0.1 --port 5800 -m '{tmp_path}/my model.gguf'"
-        " --alias a -fa on --mmproj /home/u/p.gguf --slot-save-path /c/llama-launcher/prompts/exchange",
+        " --alias a -fa on --mmproj /home/u/p.gguf"
+        " --slot-save-path /c/llama-launcher/prompts/exchange",
         "b:",
         "  sh --port 5801 --api-key '[REDACTED]'",
     ]

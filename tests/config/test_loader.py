@@ -108,7 +108,7 @@ def test_keys_that_do_nothing_are_warned_of(read):
     assert [str(warning).partition("c.yaml:")[2] for warning in config.warnings()] == [
         "1: globalTtl: unknown key, ignored; did you mean globalTTL?",
         "6: models.a.timeouts.idleConn: a llama-swap key that has no effect here: "
-        "each request has a connection of its own",
+        "a connection is closed once it has been idle for a second",
         "5: models.a.flags: has no effect beside cmd; put it in the command",
     ]
 

@@ -1,15 +1,17 @@
 """The promises of `Fixup`, held for each one and for any chain of them."""
 
 import copy
+import itertools
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.fixups import registry
-from launcher.fixups.base import Target, repair
+from launcher.fixups import registry, shortcuts
+from launcher.fixups.base import Scope, Target, repair
 from tests.fixups.strategies import MARKER, sessions
 from tests.support.conversations import PEEK, answer, call, result, system, user
 
@@ -75,6 +77,77 @@ def test_any_chain(session, names, only_harmless):
             if it.name in registry.RULES or (it.prefix_stable and not it.loses_text)
         ]
     check(chain, *session)
+
+
+ODD_VALUES = [
+    None,
+    "",
+    "b",
+    "\ud83d",
+    '"\\ud83d"',
+    '{"a":"\\ud83d"}',
+    "[]",
+    0,
+    True,
+    [],
+    {},
+    [{}],
+    ["x"],
+]
+ODD_VALUES += ["tool", "assistant", "function", "custom", [{"type": "image_url", "image_url": {}}]]
+ODD_KEYS = [
+    "name",
+    "content",
+    "tool_calls",
+    "reasoning",
+    "reasoning_content",
+    "function_call",
+    "type",
+]
+
+
+def holders(value):
+    if isinstance(value, dict | list):
+        yield value
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from holders(child)
+
+
+def assert_no_shortcut_shows(request, chain):
+    plain = [replace(fixup, scope=Scope.ANYTHING) for fixup in chain]
+    expected = repair(request, plain, TARGET)
+    for _ in range(2):  # the second time from memory
+        repaired = repair(request, chain, TARGET)
+        assert (repaired.request, repaired.applied) == (expected.request, expected.applied)
+
+
+@settings(max_examples=150)
+@given(sessions(), st.sets(st.sampled_from(OPTIONAL)))
+def test_shortcuts_change_no_result(session, names):
+    chain = registry.chain(registry.RULES | names)
+    assert_no_shortcut_shows(session[1], chain)
+    assert_no_shortcut_shows(repair(session[1], chain, TARGET).request, chain)
+
+
+def test_a_shortcut_hides_no_removed_field():
+    hosted = {"messages": [user("Hi")], "tools": [{"type": "web_search"}], "tool_choice": "auto"}
+    assert_no_shortcut_shows(hosted, FIXUPS)
+
+
+def test_any_one_flaw_in_regular_turns_is_seen_through_the_shortcuts():
+    calls = answer("", tool_calls=[call("a"), call("b")], reasoning_content="Hm")
+    regular = [user([{"type": "text", "text": "Hi"}]), calls, result("a", "A"), result("b", "B")]
+    assert shortcuts.are_regular(regular)
+    chain = registry.chain({*registry.RULES, "unknown-roles", "orphan-results"})
+    for index, holder in enumerate(holders(regular)):
+        keys = {*holder, *ODD_KEYS} if isinstance(holder, dict) else range(len(holder))
+        for key, value in itertools.product(keys, [*ODD_VALUES, ...]):
+            flawed = [*holders(messages := copy.deepcopy(regular))][index]
+            flawed[key] = value
+            if value is ...:
+                del flawed[key]
+            if shortcuts.are_regular(messages):
+                assert_no_shortcut_shows({"messages": messages}, chain)
 
 
 @pytest.mark.parametrize("tail", [[], [answer("", tool_calls=[call("a")]), result("a", "Text.")]])

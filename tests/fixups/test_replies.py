@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.chat import replies, tools
+from launcher.chat import replies, sse, tools
 from launcher.fixups.replies import registry
 from launcher.fixups.replies.call_syntax import Offer
 from launcher.fixups.reply import ReplyChain, Report
+from launcher.router.express import Express
 
 PROPERTIES = {
     "path": {"type": "string"},
@@ -40,6 +41,49 @@ def run(deltas, reason="stop"):
     assert (choice["finish_reason"] == "tool_calls") == (bool(functions) and reason != "length")
     calls = [(it["name"], json.loads(it["arguments"])) for it in functions]
     return message.get("reasoning_content", ""), message["content"], calls
+
+
+def run_express(deltas):
+    """What the client gets, and whether any of it went past the fixups."""
+    chain, whole, took = new_chain(), replies.Assembler(), False
+    express = Express(chain)
+    for delta, reason in [*((it, None) for it in deltas), ({}, "stop")]:
+        chunk = {"choices": [{"finish_reason": reason, "index": 0, "delta": delta}], "id": "1"}
+        if express.takes(sse.frame(chunk)):
+            whole.add(chunk)
+            took = True
+            continue
+        if sent := express.catch_up():
+            assert chain.feed(sent) == sent
+        whole.add(chain.feed(chunk))
+    message = whole.reply()["choices"][0]["message"]
+    functions = [call["function"] for call in message.get("tool_calls", [])]
+    calls = [(it["name"], json.loads(it["arguments"])) for it in functions]
+    return (message.get("reasoning_content", ""), message["content"], calls), took
+
+
+PIECES = [
+    *("Hi", " ", "\n", '"\\\xe9', "`", "```", "{", "<", "think>", "<think>", "</think>", "[", "t"),
+    *(
+        "tool_call>",
+        "<tool_call>",
+        JSON,
+        "</tool_call>",
+        "to=functions.",
+        "<|channel|>final<|message|>",
+    ),
+]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.tuples(st.sampled_from(["content", *replies.TEXTS]), st.sampled_from(PIECES))))
+def test_text_that_goes_past_the_fixups_is_text_that_they_would_pass(pieces):
+    deltas = [{key: text} for key, text in pieces]
+    assert run_express(deltas)[0] == run(deltas)
+
+
+def test_ordinary_text_does_go_past_them():
+    assert run_express([{"content": "One"}, {"content": " two"}]) == (("", "One two", []), True)
 
 
 def however_cut(text, key="content"):

@@ -65,14 +65,15 @@ def test_a_cgroups_limit_counts_and_its_page_cache_does_not(tmp_path):
     assert ram.limits(tmp_path) == [(1000, 850)]
 
 
-def test_both_estimates_grow_with_the_context_as_its_cache_does(scripted, each_server):
+@pytest.mark.parametrize("number", [9222, 7880])  # whose llama-fit-params prints no sizes
+def test_both_estimates_grow_with_the_context_as_its_cache_does(scripted, builds, number):
     def estimate(flags):
-        argv = each_server, "-m", scripted("Hi."), "--jinja", *flags.split()
+        argv = builds[number], "-m", scripted("Hi."), "--jinja", *flags.split()
         return estimates.estimate(Command(argv), pools([]))["host"] >> 20
 
     # One layer and one head of 64: 256 bytes a token. llama-fit-params adds compute buffers.
     growth = estimate("-c 262144") - estimate("-c 131072")
-    assert growth > 32 if Path(each_server).with_name("llama-fit-params").exists() else growth == 32
+    assert growth > 32 if number == 9222 else growth == 32
     assert estimate("-c 262144 -fa on -ctk q8_0 -ctv q8_0") < estimate("-c 262144 -fa on")
 
 

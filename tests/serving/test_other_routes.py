@@ -2,10 +2,10 @@
 
 import signal
 import ssl
-import subprocess
 
 import openai
 
+from tests.support import certificates
 from tests.support.harness import CHAT, HELLO, eventually, run, standin
 
 VERSIONED = (
@@ -177,18 +177,14 @@ def test_listed_origins_alone_are_allowed(launch):
 
 
 def test_tls_with_a_certificate_that_a_reload_renews(launch, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-
-    def issue():
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a"
-        files = "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key
-        subprocess.run([*command.split(), *files], check=True, capture_output=True)
-        return ssl.create_default_context(cafile=cert)
-
+    cert, key = certificates.issue(tmp_path)
     flags = ["-tls-cert-file", cert, "-tls-key-file", key]
-    launcher = launch({"models": {"a": standin("a")}}, flags=flags, tls=issue())
+    launcher = launch(
+        {"models": {"a": standin("a")}}, flags=flags, tls=ssl.create_default_context(cafile=cert)
+    )
     assert len(launcher.chat("a", stream=True).events) == 4
-    launcher.tls = issue()
+    certificates.issue(tmp_path)
+    launcher.tls = ssl.create_default_context(cafile=cert)
     assert not launcher.is_up()
     launcher.process.send_signal(signal.SIGHUP)
     eventually(launcher.is_up)

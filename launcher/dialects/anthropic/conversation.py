@@ -72,7 +72,8 @@ def _user_turn(turn: Reader) -> list[Message]:
 
 
 def _tool_result(block: Reader) -> Message:
-    output = _content(block.blocks("content"))
+    output = block.take("content")
+    output = output if isinstance(output, str) else _content(block.blocks("content"))
     if block.optional("is_error", bool):
         output = content.labelled("error", output)
     return {"role": "tool", "tool_call_id": block.required("tool_use_id", str), "content": output}

@@ -6,7 +6,7 @@ were cut off, is kept whole under one key.
 
 from launcher.chat import codec, turns
 from launcher.chat.types import Request, ToolCall
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 KEY = "raw_arguments"
 
@@ -31,4 +31,4 @@ def _mend(call: ToolCall) -> ToolCall:
     )
 
 
-FIXUP = Fixup("call-arguments", apply)
+FIXUP = Fixup("call-arguments", apply, scope=Scope.IRREGULAR_TURNS)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from launcher.chat import turns
 from launcher.chat.types import Message, Request, ToolCall
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 
 def apply(request: Request, target: Target) -> Request:
@@ -49,4 +49,4 @@ def _link(
     return [turn, *(relinked.get(id(message), message) for message in following)]
 
 
-FIXUP = Fixup("call-fields", apply)
+FIXUP = Fixup("call-fields", apply, scope=Scope.IRREGULAR_TURNS)

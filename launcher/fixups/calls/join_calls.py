@@ -2,7 +2,7 @@
 
 from launcher.chat import turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 
 def apply(request: Request, target: Target) -> Request:
@@ -12,4 +12,4 @@ def apply(request: Request, target: Target) -> Request:
     return turns.with_messages(request, turns.merge_runs(request["messages"], continues))
 
 
-FIXUP = Fixup("join-calls", apply)
+FIXUP = Fixup("join-calls", apply, scope=Scope.IRREGULAR_TURNS)

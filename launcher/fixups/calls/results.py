@@ -2,7 +2,7 @@
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 PLACEHOLDER = "(no result)"
 
@@ -67,7 +67,7 @@ def add_names(request: Request, target: Target) -> Request:
     return turns.map_rounds(request, name)
 
 
-ORDER = Fixup("result-order", order)
-MISSING = Fixup("missing-results", supply_missing)
-ORPHANS = Fixup("orphan-results", recast_orphans)
+ORDER = Fixup("result-order", order, scope=Scope.IRREGULAR_TURNS)
+MISSING = Fixup("missing-results", supply_missing, scope=Scope.IRREGULAR_TURNS)
+ORPHANS = Fixup("orphan-results", recast_orphans, scope=Scope.IRREGULAR_TURNS)
 NAMES = Fixup("result-names", add_names)

@@ -17,9 +17,11 @@ def apply(request: Request, target: Target) -> Request:
     def strip(text: str) -> str:
         return _HEADER.sub("", text) if _NAME in text else text
 
-    return turns.map_messages(
-        request, lambda it: content.map_text(it, strip) if turns.is_instruction(it) else it
+    messages = (
+        content.map_text(it, strip) if it.get("role") in turns.INSTRUCTING else it
+        for it in request["messages"]
     )
+    return turns.with_messages(request, list(messages))
 
 
 FIXUP = Fixup("billing-header", apply, loses_text=True)

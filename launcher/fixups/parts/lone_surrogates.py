@@ -7,7 +7,7 @@ from typing import Any
 
 from launcher.chat import codec, turns
 from launcher.chat.types import Request, ToolCall
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 _ESCAPED = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -36,4 +36,4 @@ def _mend(value: Any) -> Any:
     return codec.SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
-FIXUP = Fixup("lone-surrogates", apply)
+FIXUP = Fixup("lone-surrogates", apply, scope=Scope.IRREGULAR_TURNS_OR_FIELDS)

@@ -2,7 +2,7 @@
 
 from launcher.chat import content, tools, turns
 from launcher.chat.types import Json, Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 _MESSAGE_FIELDS = ("name", "tool_call_id", "tool_calls", turns.REASONING)
 
@@ -28,4 +28,4 @@ def _without_nulls(mapping: Json, *keys: str) -> Json:
     return turns.without(mapping, *nulls) if nulls else mapping
 
 
-FIXUP = Fixup("null-fields", apply)
+FIXUP = Fixup("null-fields", apply, scope=Scope.IRREGULAR_TURNS_OR_FIELDS)

@@ -4,7 +4,7 @@ from typing import Any
 
 from launcher.chat import attachments, codec, content, turns
 from launcher.chat.types import Message, Part, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 _MEDIA = ("image_url", "input_audio", "input_video", "video_url", "media_marker")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
@@ -61,4 +61,4 @@ def _words(part: Part) -> str | None:
     return None
 
 
-FIXUP = Fixup("unknown-parts", apply)
+FIXUP = Fixup("unknown-parts", apply, scope=Scope.IRREGULAR_TURNS)

@@ -5,7 +5,7 @@ A visible note takes its place, so that the model can say that it did not see it
 
 from launcher.chat import attachments, content, turns
 from launcher.chat.types import Part, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 _NEEDS = {
     "image_url": ("vision", "image"),
@@ -27,4 +27,4 @@ def apply(request: Request, target: Target) -> Request:
     return turns.map_messages(request, lambda message: content.map_parts(message, readable))
 
 
-FIXUP = Fixup("unsupported-media", apply, loses_text=True)
+FIXUP = Fixup("unsupported-media", apply, loses_text=True, scope=Scope.IRREGULAR_TURNS)

@@ -4,7 +4,7 @@ from typing import Any
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 _OTHER_NAMES = ("reasoning", "reasoning_text", "thinking", "reasoning_details", "thinking_blocks")
 
@@ -31,4 +31,4 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-FIXUP = Fixup("reasoning-field", apply)
+FIXUP = Fixup("reasoning-field", apply, scope=Scope.IRREGULAR_TURNS)

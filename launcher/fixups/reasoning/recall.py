@@ -14,10 +14,13 @@ _RANDOM_ID = re.compile(r"[\w-]{20,}")
 
 
 def apply(request: Request, target: Target) -> Request:
+    if (recall := target.recall) is None:
+        return request
+
     def restore(message: Message) -> Message:
         if not turns.calls(message) or turns.reasoning(message):
             return message
-        reasoning = next(filter(None, map(target.recall, turns.calls(message))), None)
+        reasoning = next(filter(None, map(recall, turns.calls(message))), None)
         # A client may have kept it as text instead.
         if not reasoning or reasoning.strip() in content.text(content.of(message)):
             return message

@@ -51,6 +51,9 @@ class Harmony:
         self._end_message()
         return self._emit({"tool_calls": self._calls} if self._calls else {}), reason
 
+    def is_at_rest(self, key: str) -> bool:
+        return key != "content" or self._is_plain()
+
     def _is_plain(self) -> bool:
         return self._state == "plain"
 

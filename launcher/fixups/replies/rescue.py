@@ -46,6 +46,9 @@ class Rescue:
             self._report.note(NAME)
         return replies.with_texts({"tool_calls": calls} if calls else {}, said, thought), reason
 
+    def is_at_rest(self, key: str) -> bool:
+        return self._thought.is_at_rest and (key != "content" or self._answer.is_at_rest)
+
 
 class _Watch:
     """Passes one kind of text on, short of what may be calls."""
@@ -58,6 +61,10 @@ class _Watch:
         self._at_start = True
         self._next_look = 0
         self._calls: list[ToolCall] = []
+
+    @property
+    def is_at_rest(self) -> bool:
+        return not (self._held or (self._at_start and self._may_be_bare))
 
     def feed(self, text: str) -> str:
         # Two things keep this linear: little is held at a time unless it may be one long call,

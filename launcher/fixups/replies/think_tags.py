@@ -45,6 +45,10 @@ class ThinkTags:
         texts = ("", rest) if self._closer else (self._blank + rest, "")
         return replies.with_texts({}, *texts), reason
 
+    def is_at_rest(self, key: str) -> bool:
+        is_busy = self._closer or self._trims or self._scanner.is_holding
+        return key != "content" or bool(self._last and not is_busy)
+
     def _takes(self, tag: str) -> bool:
         if self._closer:
             closes = tag == self._closer

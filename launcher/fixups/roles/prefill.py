@@ -11,6 +11,8 @@ PLACEHOLDER = "Continue."
 def single(request: Request, target: Target) -> Request:
     """llama-server refuses two such turns, and some builds refuse an empty or a lone one."""
     messages = request["messages"]
+    if messages and not _is_prefill(messages[-1]):
+        return request
     others = [at for at, message in enumerate(messages) if not _is_prefill(message)]
     start = others[-1] + 1 if others else 0
     merged = turns.merge_all(messages[start:])

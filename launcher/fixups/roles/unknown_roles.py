@@ -2,7 +2,7 @@
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 _STANDARD = ("system", "developer", "user", "assistant", "tool")
 _SYNONYMS = {"human": "user", "model": "assistant", "ai": "assistant", "bot": "assistant"}
@@ -23,4 +23,4 @@ def apply(request: Request, target: Target) -> Request:
     return turns.map_messages(request, recast)
 
 
-FIXUP = Fixup("unknown-roles", apply)
+FIXUP = Fixup("unknown-roles", apply, scope=Scope.IRREGULAR_TURNS)

@@ -1,7 +1,7 @@
 """A huge bound makes the grammar too large, and llama-server then silently runs with none."""
 
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.schemas import walk
 
 _REPETITIONS = 2000  # llama.cpp's MAX_REPETITION_THRESHOLD
@@ -25,4 +25,4 @@ def _mend(schema: Json) -> Json:
     return walk.into_description(schema, *unusable)
 
 
-FIXUP = Fixup("schema-bounds", apply)
+FIXUP = Fixup("schema-bounds", apply, scope=Scope.SCHEMAS)

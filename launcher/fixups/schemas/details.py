@@ -7,7 +7,7 @@ from typing import Any
 
 from launcher.chat import codec, tools, turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.schemas import walk
 
 _LABEL = "JSON schema: "
@@ -56,5 +56,5 @@ def _with_schema(holder: Json, schema: Any) -> Json:
     return walk.noted(holder, _LABEL + codec.dumps_text(schema))
 
 
-IN_EACH_PARAMETER = Fixup("schema-details", in_each_parameter)
-IN_THE_TOOL = Fixup("schema-in-description", in_the_tool)
+IN_EACH_PARAMETER = Fixup("schema-details", in_each_parameter, scope=Scope.SCHEMAS)
+IN_THE_TOOL = Fixup("schema-in-description", in_the_tool, scope=Scope.SCHEMAS)

@@ -9,7 +9,7 @@ import functools
 import re
 
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.schemas import walk
 
 _MOST_REPEATS = 1000
@@ -102,4 +102,4 @@ def _is_tame(tokens: list[re.Match[str]]) -> bool:
     return len(groups) == 1 and bool(groups[0][0]) and repeats <= _MOST_REPEATS
 
 
-FIXUP = Fixup("schema-patterns", apply)
+FIXUP = Fixup("schema-patterns", apply, scope=Scope.SCHEMAS)

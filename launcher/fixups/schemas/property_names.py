@@ -8,7 +8,7 @@ from typing import Any
 
 from launcher.chat import codec, replies, tools, turns
 from launcher.chat.types import Json, Request, ToolCall
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.reply import ReplyFixup, WholeCalls
 from launcher.fixups.schemas import walk
 
@@ -82,5 +82,9 @@ class _Renamer:
 _FOR_THE_GRAMMAR = _Renamer(("$ref",))
 _FOR_TEMPLATES = _Renamer(("description", "type", "properties", "required", "nullable", "items"))
 RESERVED = _FOR_THE_GRAMMAR.reserved + _FOR_TEMPLATES.reserved
-REF_PROPERTY = Fixup("ref-property", _FOR_THE_GRAMMAR.apply, _FOR_THE_GRAMMAR.undo)
-KEYWORD_PROPERTIES = Fixup("keyword-properties", _FOR_TEMPLATES.apply, _FOR_TEMPLATES.undo)
+REF_PROPERTY = Fixup(
+    "ref-property", _FOR_THE_GRAMMAR.apply, _FOR_THE_GRAMMAR.undo, scope=Scope.SCHEMAS_THEN_TURNS
+)
+KEYWORD_PROPERTIES = Fixup(
+    "keyword-properties", _FOR_TEMPLATES.apply, _FOR_TEMPLATES.undo, scope=Scope.SCHEMAS_THEN_TURNS
+)

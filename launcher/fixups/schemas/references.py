@@ -5,7 +5,7 @@ from typing import Any
 
 from launcher.chat import codec, turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.schemas import property_names, walk
 
 MOST_NODES = 5000  # that inlining may produce for one schema
@@ -98,5 +98,5 @@ def _inline(root: Json) -> Json:
     return expanded if inlined else root
 
 
-DANGLING = Fixup("schema-dangling-refs", mend_dangling)
-INLINE = Fixup("schema-inline-refs", inline)
+DANGLING = Fixup("schema-dangling-refs", mend_dangling, scope=Scope.SCHEMAS)
+INLINE = Fixup("schema-inline-refs", inline, scope=Scope.SCHEMAS)

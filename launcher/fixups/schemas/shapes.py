@@ -2,7 +2,7 @@
 
 from launcher.chat import turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.schemas import walk
 
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -79,4 +79,4 @@ def _with_usable_branches(schema: Json, key: str) -> Json:
     return turns.with_items(schema, key, kept)
 
 
-FIXUP = Fixup("schema-shapes", apply)
+FIXUP = Fixup("schema-shapes", apply, scope=Scope.SCHEMAS)

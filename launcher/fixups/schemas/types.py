@@ -5,7 +5,7 @@ Neither repair narrows what the model may write, since the grammar follows `anyO
 
 from launcher.chat import turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.schemas import walk
 
 _ANYTHING: list[Json] = [
@@ -79,5 +79,5 @@ def _implied_type(schema: Json) -> str | None:
     return next((_IMPLIED_BY[key] for key in schema if key in _IMPLIED_BY), None)
 
 
-ANY_TYPE = Fixup("schema-any-type", spell_out_any)
-ONE_TYPE = Fixup("schema-one-type", name_one_type)
+ANY_TYPE = Fixup("schema-any-type", spell_out_any, scope=Scope.SCHEMAS)
+ONE_TYPE = Fixup("schema-one-type", name_one_type, scope=Scope.SCHEMAS)

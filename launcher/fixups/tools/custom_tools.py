@@ -2,7 +2,7 @@
 
 from launcher.chat import tools, turns
 from launcher.chat.types import Json, Request, ToolCall
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.reply import ReplyFixup, WholeCalls
 
 
@@ -44,4 +44,4 @@ def _undo(before: Request) -> ReplyFixup:
     return WholeCalls(as_custom_call)
 
 
-FIXUP = Fixup("custom-tools", apply, _undo)
+FIXUP = Fixup("custom-tools", apply, _undo, scope=Scope.IRREGULAR_TURNS_OR_FIELDS)

@@ -2,7 +2,7 @@
 
 from launcher.chat import tools
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 
 def apply(request: Request, target: Target) -> Request:
@@ -25,4 +25,4 @@ def _complete(function: Json) -> Json:
     }
 
 
-FIXUP = Fixup("tool-fields", apply)
+FIXUP = Fixup("tool-fields", apply, scope=Scope.SCHEMAS)

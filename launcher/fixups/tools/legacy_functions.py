@@ -2,7 +2,7 @@
 
 from launcher.chat import tools, turns
 from launcher.chat.types import Json, Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, Scope, Target
 
 
 def apply(request: Request, target: Target) -> Request:
@@ -41,4 +41,4 @@ class _Undo:
         return {}, "function_call" if self._wanted and reason == "tool_calls" else reason
 
 
-FIXUP = Fixup("legacy-functions", apply, _Undo)
+FIXUP = Fixup("legacy-functions", apply, _Undo, scope=Scope.IRREGULAR_TURNS_OR_FIELDS)
