@@ -26,6 +26,8 @@ test-clients: builds .cache/clients/.installed  ## Run real coding agents, with 
 	touch $@
 
 bench: builds  ## Measure; TEMPLATES=DIR probes other templates than the tests' own
+	$(BIN)/python -m benchmarks.swapping
+	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.probe $(TEMPLATES)
 	$(BIN)/python -m benchmarks.repair
 	$(BIN)/python -m benchmarks.scheduling

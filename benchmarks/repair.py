@@ -33,8 +33,8 @@ def report(steps: int) -> None:
     parsing = milliseconds(lambda: codec.loads(raw))
     row = f"{steps:4} tool steps, {len(raw) // 1000:5} kB: parsing {parsing:.2f} ms"
     for label, names in (("the rules", registry.RULES), ("every fixup", registry.NAMES)):
-        chain = registry.chain(names)
-        took = milliseconds(lambda: repair(request, chain, Target()))  # noqa: B023
+        chain, target = registry.chain(names), Target()
+        took = milliseconds(lambda: repair(request, chain, target))  # noqa: B023
         row += f"; {label} {took:.1f} ms ({took / parsing:.0f}x)"
     print(row)
 
