@@ -31,6 +31,9 @@ class Link(asyncio.Protocol):
     def __init__(self, owner: "Links") -> None:
         self._owner = owner
         self._parser = httptools.HttpResponseParser(self)
+        self._parser.set_dangerous_leniencies(  # as aiohttp is, with a response
+            lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
         self._waiter: asyncio.Future[None] | None = None
         self._failure: Exception | None = None
         self._is_paused = False
@@ -98,6 +101,7 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._owner.open.add(self)
 
     def data_received(self, data: bytes) -> None:
         if not self.status:
@@ -114,6 +118,7 @@ class Link(asyncio.Protocol):
         self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._owner.open.discard(self)
         is_framed = "Content-Length" in self.headers or "Transfer-Encoding" in self.headers
         self._is_complete |= bool(self.status) and not (is_framed or exc or self._failure)
         self._failure = self._failure or (exc if isinstance(exc, OSError) else BrokenError())
@@ -152,6 +157,7 @@ class Links:
     def __init__(self, base: str) -> None:
         """`base` is a URL, whose path prefixes every request."""
         self.loop = asyncio.get_running_loop()
+        self.open: set[Link] = set()
         self._url = URL(base)
         self._prefix = self._url.raw_path.rstrip("/")
         self._idle: list[tuple[float, Link]] = []  # since when; the latest last
@@ -183,10 +189,11 @@ class Links:
         self._sweep = self._sweep or self.loop.call_later(IDLE_FOR / 4, self._close_the_stale)
 
     def close(self) -> None:
-        """Keeps no connection from now on. Those in use go on."""
+        """Cuts the replies that are coming, and keeps no connection from now on."""
         self._is_closed = True
-        while self._idle:
-            self._idle.pop()[1].close()
+        self._idle.clear()
+        for link in list(self.open):
+            link.close()
 
     async def _ask_on_used(self, link: Link, head: bytes, body: bytes, connect: float) -> Link:
         sent = self.loop.time()
@@ -194,7 +201,7 @@ class Links:
             await link.ask(head, body)
             return link
         except (OSError, BrokenError) as failure:
-            if link.received or self.loop.time() - sent > _STALE_WITHIN:
+            if link.received or self._is_closed or self.loop.time() - sent > _STALE_WITHIN:
                 raise
             try:
                 return await self._ask_on_new(head, body, connect)

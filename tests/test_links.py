@@ -63,6 +63,7 @@ async def twice(client):
     [
         SIZED,
         CHUNKED + b"0\r\nX-Trailer: 1\r\n\r\n",
+        b"HTTP/1.1 200 OK\nContent-Length: 2\n\nHi",
         b"HTTP/1.0 200 OK\r\n\r\nHi",
         b"HTTP/1.1 103 Early Hints\r\nContent-Length: 0\r\n\r\n" + SIZED,
     ],

@@ -1,6 +1,6 @@
 """llama-server's `/slots` routes, which write a slot's prompt cache to a file and read it back."""
 
-import contextlib
+import asyncio
 from dataclasses import dataclass
 
 import aiohttp
@@ -8,6 +8,7 @@ import aiohttp
 from launcher.chat import codec, sse
 from launcher.llama.client import LlamaClient, error_message
 
+_IDLE_POLL, _IDLE_POLLS = 0.05, 30
 _UNLIMITED = aiohttp.ClientTimeout()  # the caller has one deadline for all of its calls
 
 
@@ -22,15 +23,28 @@ class Slots:
     client: LlamaClient
     count: int
 
-    async def used(self) -> list[int]:
-        """The idle ones that have served a request since the start, the latest first."""
-        async with self.client.request("GET", "/slots", timeout=_UNLIMITED) as response:
-            body = await response.read()
-        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
-            idle = (slot for slot in codec.loads(body) if not slot.get("is_processing"))
-            tasks = {int(slot["id"]): slot.get("id_task", -1) for slot in idle}
-            return sorted((it for it in tasks if tasks[it] >= 0), key=tasks.__getitem__)[::-1]
-        return list(range(self.count))  # under --no-slots it does not say
+    async def used(self) -> tuple[list[int], bool]:
+        """The idle ones that have served a request, the latest first, and whether all are idle.
+
+        A request that has just been cut is given a moment to end.
+        """
+        for _ in range(_IDLE_POLLS):
+            async with self.client.request("GET", "/slots", timeout=_UNLIMITED) as response:
+                body = await response.read()
+            try:
+                slots = codec.loads(body)
+                tasks = {
+                    int(it["id"]): int(it.get("id_task", -1))
+                    for it in slots
+                    if not it.get("is_processing")
+                }
+            except (ValueError, TypeError, KeyError, AttributeError):
+                return list(range(self.count)), True  # under --no-slots it does not say
+            if len(tasks) == len(slots):
+                break
+            await asyncio.sleep(_IDLE_POLL)
+        used = sorted((it for it in tasks if tasks[it] >= 0), key=tasks.__getitem__, reverse=True)
+        return used, len(tasks) == len(slots)
 
     async def save(self, slot: int, filename: str) -> tuple[int, int]:
         """Returns the tokens and the bytes written."""

@@ -31,9 +31,10 @@ _NOISE = 32 * MIB
 _ASSUMED_LOAD_SPEED = 1 << 30  # bytes a second
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?(device|host)? ?memory|(failed|unable) to allocate|cannot allocate|bad_alloc"
-    r"|MemoryError|(insufficient|not enough) memory|free memory on device|signal 9 |status 137\b",
+    r"|MemoryError|(insufficient|not enough) memory|free memory on device",
     re.IGNORECASE,
 )
+_KILLED = re.compile(r"signal 9 |status 137\b")  # by the kernel, perhaps
 log = logging.getLogger(__name__)
 
 
@@ -54,7 +55,9 @@ class Planner:
         self._turn = asyncio.Lock()
         self._keys: dict[str, str] = {}  # by model, as is all below
         self._sizes: dict[str, Footprint] = {}
-        self._floors: dict[str, dict[str, int]] = {}  # what a failed start showed it to need
+        self._peaks: dict[str, dict[str, int]] = {}  # what a failed start showed it to need
+        self._alone: set[str] = set()  # for their next start
+        self._misnamed: set[str] = set()
         self._residents: dict[str, _Resident] = {}
         self._reading: Mapping[str, Pool] = {}
         self._foreign: dict[str, int] = {}  # by pool: what other programs hold
@@ -67,9 +70,15 @@ class Planner:
             for name, pool in self._reading.items()
         }
         tenants = {
-            model: Tenant(_in_mib(size.amounts), eviction_cost(size.load_seconds, idle_for(model)))
+            model: Tenant(
+                _in_mib(self._needs(model)), eviction_cost(size.load_seconds, idle_for(model))
+            )
             for model, size in self._sizes.items()
+            if model not in self._alone
         }
+        for name in settings.limits.keys() - room.keys() - self._misnamed if room else ():
+            log.warning("memory.limits: there is no pool %s so far, only %s", name, ", ".join(room))
+            self._misnamed.add(name)
         pinned = {model for model, entry in catalog.entries.items() if entry.config.pinned}
         return Memory(_in_mib(room), tenants, pinned)
 
@@ -80,7 +89,7 @@ class Planner:
             if self._keys.get(entry.id) != key:
                 size = await asyncio.to_thread(self._look_up, entry, key)
                 self._keys[entry.id] = key
-                self._floors.pop(entry.id, None)
+                self._peaks.pop(entry.id, None)
                 self._sizes.pop(entry.id, None)
                 self._sizes |= {entry.id: size} if size else {}
             await self._survey()
@@ -102,14 +111,16 @@ class Planner:
         # RAM is counted by process, unless a container or a GPU holds it.
         is_hidden = self._pools.has_unified_gpu or ports.delegates(entry.spec.command)
         lost[HOST] = lost[HOST] + held.mapped if is_hidden else 0
+        is_unsure = resident.was_disturbed and (is_hidden or len(after) > 1)
+        if is_unsure and (earlier := self._sizes.get(entry.id)):
+            lost = {**earlier.amounts, **({} if is_hidden else {HOST: 0})}
         amounts = Counter({pool: size for pool, size in lost.items() if size > _NOISE})
-        if resident.was_disturbed and entry.id in self._sizes:
-            amounts = Counter(self._sizes[entry.id].amounts)
-        amounts |= Counter({HOST: held.resident}) | Counter(self._floors.get(entry.id))
+        amounts |= Counter({HOST: held.resident})
         size = self._sizes[entry.id] = Footprint(dict(amounts), seconds)
         resident.is_moving, resident.root_pid, resident.held = False, root_pid, held
+        self._alone.discard(entry.id)
         log.info("%s: takes %s", entry.id, _in_words(amounts))
-        if not resident.was_disturbed and (key := self._keys.get(entry.id)):
+        if not is_unsure and (key := self._keys.get(entry.id)):
             await asyncio.to_thread(self._store.put, key, size)
 
     def stopping(self, model: str) -> None:
@@ -122,23 +133,30 @@ class Planner:
             self._last_exit = time.monotonic()
 
     def may_retry_alone(self, model: str, last_words: Iterable[str], catalog: Catalog) -> bool:
-        """After a failed start. If so, it is now of unknown size, and so evicts all that it may."""
+        """After a failed start. If so, it now evicts all that it may."""
         others = (catalog.entries.get(it) for it in self._residents if it != model)
         could_evict = any(not (entry and entry.config.pinned) for entry in others)
-        size = self._sizes.get(model)
-        if not (
-            size
-            and could_evict
-            and model in self._residents
-            and any(map(_OUT_OF_MEMORY.search, last_words))
-        ):
+        size, resident = self._sizes.get(model), self._residents.get(model)
+        lines = [line for text in last_words for line in text.splitlines() if "mlock" not in line]
+        said_so = any(map(_OUT_OF_MEMORY.search, lines))
+        is_likely = said_so or any(map(_KILLED.search, lines))
+        if model in self._alone or not (size and resident and could_evict and is_likely):
+            self._alone.discard(model)
+            self._peaks.pop(model, None)
             return False
-        del self._sizes[model]
-        # It may need more while it loads than it keeps, and then no measurement would show that.
-        before = self._residents[model].before
+        self._alone.add(model)
         largest = max(size.amounts, key=size.amounts.__getitem__)
-        self._floors[model] = {largest: before[largest].free} if largest in before else {}
+        if said_so and largest in resident.before:
+            self._peaks[model] = {largest: resident.before[largest].free}
         return True
+
+    def _needs(self, model: str) -> Counter[str]:
+        """It may need more while it loads than it keeps, and no measurement would show that."""
+        resident = self._residents.get(model)
+        is_loaded = resident and resident.root_pid and not resident.is_moving
+        return Counter(self._sizes[model].amounts) | Counter(
+            {} if is_loaded else self._peaks.get(model)
+        )
 
     def _look_up(self, entry: Entry, key: str) -> Footprint | None:
         command = entry.spec.on_port(entry.port).command
@@ -184,15 +202,15 @@ class Planner:
             )
 
     async def _once_released(self, model: str) -> Mapping[str, Pool]:
-        size = self._sizes.get(model)
+        needs = self._needs(model) if model in self._sizes and model not in self._alone else None
         while True:
             reading = await asyncio.to_thread(self._pools.read)
             waited = time.monotonic() - self._last_exit
             owing = self._owing(model, reading) if waited < RELEASE_TIMEOUT else []
             # What is freed during the load would make the model look smaller than it is.
             would_mislead = any(pool != HOST for pool in owing)
-            is_short = size and any(reading[it].free < size.amounts.get(it, 0) for it in owing)
-            if not (is_short or (would_mislead and (not size or waited < _WORTH_WAITING))):
+            is_short = needs and any(reading[it].free < needs[it] for it in owing)
+            if not (is_short or (would_mislead and (not needs or waited < _WORTH_WAITING))):
                 self._residents[model].was_disturbed |= would_mislead
                 return reading
             await asyncio.sleep(_RELEASE_POLL)

@@ -88,12 +88,15 @@ class Child:
             self._resources.enter_context(ours)
             keepers_ends.enter_context(theirs)
             reading, writing = os.pipe()
-            pipe = self._resources.enter_context(os.fdopen(reading, "rb", 0))
+            self._resources.callback(os.close, reading)
             keepers_ends.callback(os.close, writing)
 
+            # Not a pipe transport: uvloop's closes its descriptor twice, and so may close another.
+            os.set_blocking(reading, False)
             loop = asyncio.get_running_loop()
-            transport, _ = await loop.connect_read_pipe(lambda: self.output, pipe)
-            self._resources.callback(transport.close)
+            loop.add_reader(reading, self._read_output, reading)
+            self._resources.callback(loop.remove_reader, reading)
+            self._resources.callback(self._read_output, reading)  # its last words
             self._reports, self._orders = await asyncio.open_connection(sock=ours)
             self._resources.callback(self._orders.close)
             # Its own session keeps the terminal's Ctrl-C for the launcher, which drains first.
@@ -104,6 +107,14 @@ class Child:
                 stderr=writing,
                 start_new_session=True,
             )
+
+    def _read_output(self, descriptor: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if data := os.read(descriptor, 1 << 16):
+                self.output.feed(data)
+            else:
+                asyncio.get_running_loop().remove_reader(descriptor)
+                self.output.flush()
 
     def _order(self, order: dict[str, Any]) -> None:
         if self._orders and not self._orders.is_closing():

@@ -1,6 +1,5 @@
 """Turns a command's output into lines, and remembers the last of them in bounded memory."""
 
-import asyncio
 import re
 from collections import deque
 from collections.abc import Callable
@@ -10,20 +9,17 @@ LONGEST_LINE = 4096
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-class Output(asyncio.Protocol):
+class Output:
     def __init__(self) -> None:
         self.lines: deque[str] = deque(maxlen=KEPT_LINES)
         self.on_line: Callable[[str], None] = lambda line: None
         self._partial = b""
 
-    def data_received(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> None:
         *whole, partial = re.split(rb"[\r\n]", self._partial + data)
         self._partial = partial[:LONGEST_LINE]
         for line in whole:
             self._add(line)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.flush()
 
     def flush(self) -> None:
         self._add(self._partial)

@@ -14,8 +14,8 @@ import aiohttp
 
 from launcher.config.schema import PromptCache
 from launcher.llama.slots import SlotError, Slots
-from launcher.prompts import conversations, files
-from launcher.prompts.conversations import Served
+from launcher.prompts import files
+from launcher.prompts.conversations import Conversations, Served
 from launcher.prompts.files import Files, Saved
 
 MISSES_TO_GIVE_UP = 2  # one may be a conversation that was edited far back
@@ -35,7 +35,7 @@ class _Experience:
     saved: list[Served] = field(default_factory=list)
     misses: int = 0
     is_useless: bool = False
-    can_bring_back: bool = True
+    failures_to_bring_back: int = 0
 
 
 class Archive:
@@ -74,14 +74,14 @@ class LaunchCache:
         self._slots: Slots | None = None
         self._key = ""
         self._experience = _Experience()
-        self._served: list[Served] = []
+        self._conversations = Conversations(0)
         self._awaits_verdict = False
         self.is_restoring = False
         # While the weights load. It also brings the files into the page cache.
         self._intact = archive.do(self._check_files)
 
     async def restore(self, slots: Slots, key: str) -> None:
-        self._slots, self._key = slots, key
+        self._slots, self._key, self._conversations = slots, key, Conversations(slots.count)
         self._experience = self._archive.experience.setdefault((self._model, key), _Experience())
         if self._experience.is_useless:
             return
@@ -102,20 +102,23 @@ class LaunchCache:
         if self._awaits_verdict:
             self._awaits_verdict = False
             self._judge(served)
-        self._served = conversations.with_latest(self._served, served, self._slots.count)
+        self._conversations.note(served)
 
     async def save(self) -> None:
         slots = self._slots
         if slots is None or self._experience.is_useless:
             return
-        began, lengths = time.monotonic(), dict[int, int]()  # by file number
+        began, served, tokens = time.monotonic(), self._conversations.unsaved(), 0
         async with self._best_effort("save"):
-            for slot in await slots.used():
-                lengths |= await self._save_one(slots, slot, number=slot)
-            await self._save_displaced(slots, lengths)
-        if lengths:
-            self._experience.saved = self._served
-            tokens = sum(lengths.values())
+            used, are_all_idle = await slots.used()
+            for slot in used:
+                tokens += await self._save_one(slots, slot)
+            # For a later request, such as a title, llama-server moves a prompt out of its slot.
+            for displaced in self._conversations.unsaved() if are_all_idle else ():
+                if await self._bring_back(slots, displaced) and (used := (await slots.used())[0]):
+                    tokens += await self._save_one(slots, used[0], displaced)
+        if tokens:
+            self._experience.saved = served
             log.info("%s: saved %d tokens in %.2f s", self._model, tokens, time.monotonic() - began)
 
     def discard(self) -> None:
@@ -147,10 +150,11 @@ class LaunchCache:
             self._archive.do_later(self._model, saved.remove)
             return 0
         self.is_restoring = False
+        self._conversations.restored(saved.number, tokens)
         return tokens
 
-    async def _save_one(self, slots: Slots, slot: int, number: int) -> dict[int, int]:
-        """Returns its length by its number, or nothing if it is not kept."""
+    async def _save_one(self, slots: Slots, slot: int, served: Served | None = None) -> int:
+        """Returns its length, or 0 if it is not kept."""
         store, written = self._archive.files, files.fresh_name(self._exchange)
         # The size is known only afterwards. The last one is the best guess.
         likely = max((it.size for it in store.of(self._model)), default=0)
@@ -161,43 +165,35 @@ class LaunchCache:
             written.touch(mode=0o600)
             tokens, size = await slots.save(slot, written.name)
             if tokens < max(self._archive.settings.min_tokens, 1):
-                return {}
+                return 0
             if written.stat().st_size < size or not size:
                 raise OSError(f"the server did not write it whole to {self._exchange}")
             if size > store.max_size:
                 log.warning("%s: a prompt cache of %d MiB is over maxSize", self._model, size >> 20)
-                return {}
+                return 0
             unless_kept.pop_all()
-        key = self._key
+        key, number = self._key, self._conversations.saved(tokens, served)
         self._archive.do_later(self._model, lambda: store.keep(self._model, key, number, written))
-        return {number: tokens}
+        return tokens
 
-    async def _save_displaced(self, slots: Slots, lengths: dict[int, int]) -> None:
-        """For a later request, such as a title, llama-server moves a prompt out of its slot."""
-        for served in self._served:
-            free = [number for number in range(slots.count) if number not in lengths]
-            if (
-                served.is_among([*lengths.values()])
-                or not free
-                or not self._experience.can_bring_back
-            ):
-                continue
-            self._experience.can_bring_back = False
+    async def _bring_back(self, slots: Slots, served: Served) -> bool:
+        experience, is_back = self._experience, False
+        if experience.failures_to_bring_back < MISSES_TO_GIVE_UP:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(BRING_BACK_TIMEOUT):
-                    self._experience.can_bring_back = await slots.bring_back(
-                        served.path, served.body
-                    )
-            if self._experience.can_bring_back and (used := await slots.used()):
-                lengths |= await self._save_one(
-                    slots, used[0], used[0] if used[0] in free else free[0]
-                )
+                    is_back = await slots.bring_back(served.path, served.body)
+            experience.failures_to_bring_back = (
+                0 if is_back else experience.failures_to_bring_back + 1
+            )
+        if not is_back:
+            log.info("%s: no slot holds a prompt of %d tokens any more", self._model, served.total)
+        return is_back
 
     def _judge(self, first: Served) -> None:
         experience = self._experience
         if first.cached >= max(self._archive.settings.min_tokens // 2, 16):
             experience.misses = 0
-        elif any(first.continues(earlier) for earlier in experience.saved):
+        elif any(first.should_have_reused(earlier) for earlier in experience.saved):
             experience.misses += 1
             if experience.misses >= MISSES_TO_GIVE_UP:
                 self._give_up(_NOT_REUSED)

@@ -1,4 +1,7 @@
-"""The long requests that a launch has served lately, one for each conversation."""
+"""The long conversations that a launch knows of: those restored into it, and those it has served.
+
+The server does not say which slot a request used, so they are told apart by their token counts.
+"""
 
 from dataclasses import dataclass
 
@@ -6,6 +9,7 @@ from launcher.chat import codec
 
 _SHARED = 0.8  # of an earlier prompt, for a later one to count as going on from it
 _SLACK = 16  # tokens between a reply's count and its slot's
+_TEXT_FIELDS = ("tools", "messages", "input", "input_prefix", "prompt")
 
 
 @dataclass(frozen=True)
@@ -15,20 +19,57 @@ class Served:
     cached: int  # tokens
     total: int  # the reply's too
 
-    def is_among(self, slot_lengths: list[int]) -> bool:
-        return any(abs(self.total - length) <= _SLACK for length in slot_lengths)
-
-    def continues(self, earlier: "Served") -> bool:
+    def should_have_reused(self, earlier: "Served") -> bool:
         """By their text, for when the server has reused nothing and so cannot tell."""
-        before = earlier._text()
+        request, before = codec.loads_object(self.body) or {}, earlier._text()
+        if request.get("cache_prompt") is False or "lora" in request:
+            return False
         return self._text().startswith(before[: int(len(before) * _SHARED)])
 
     def _text(self) -> bytes:
         request = codec.loads_object(self.body) or {}
-        return codec.dumps([request.get(it) for it in ("tools", "messages", "prompt")])
+        return codec.dumps([request.get(field) for field in _TEXT_FIELDS])
 
 
-def with_latest(known: list[Served], latest: Served, most: int) -> list[Served]:
-    """The latest first, in place of the one whose cache it used."""
-    others = (it for it in known if not _SHARED * it.total <= latest.cached <= it.total)
-    return [latest, *others][:most]
+@dataclass
+class Conversation:
+    length: int
+    number: int | None = None  # of its file
+    latest: Served | None = None  # None while its file is up to date
+
+
+class Conversations:
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._known: list[Conversation] = []  # the latest first
+
+    def restored(self, number: int, length: int) -> None:
+        """From the newest file on."""
+        self._known.append(Conversation(length, number))
+
+    def note(self, served: Served) -> None:
+        """It goes on from the one whose length best fits what the server reused."""
+        fitting = (it for it in self._known if _SHARED * it.length <= served.cached <= it.length)
+        conversation = min(fitting, key=lambda it: it.length, default=None) or Conversation(0)
+        conversation.length, conversation.latest = served.total, served
+        others = (it for it in self._known if it is not conversation)
+        self._known = [conversation, *others][: self._most]
+
+    def unsaved(self) -> list[Served]:
+        return [it.latest for it in self._known if it.latest]
+
+    def saved(self, length: int, served: Served | None = None) -> int:
+        """Returns the number of the file for a slot, which holds `served` if that is known."""
+        unsaved = [it for it in self._known if it.latest]
+        found = next((it for it in unsaved if it.latest is served), None) or min(
+            (it for it in unsaved if abs(it.length - length) <= _SLACK),
+            key=lambda it: abs(it.length - length),
+            default=None,
+        )
+        if found is None:  # its client left before the counts came
+            found = Conversation(length)
+            self._known = [found, *self._known][: self._most]
+        if found.number is None:
+            found.number = min({*range(self._most)} - {it.number for it in self._known})
+        found.latest = None
+        return found.number

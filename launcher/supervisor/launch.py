@@ -90,8 +90,8 @@ class Launch:
         self._stop_timeout = timeout
         self._stop_asked.set()
         self._services.memory.stopping(self.entry.id)
-        if self._links:
-            self._links.close()  # llama-server would wait for an idle connection
+        if self._links and not self.crashed:
+            self._links.close()  # a busy slot cannot be saved, and an idle link delays the exit
 
     def last_words(self) -> list[str]:
         return list(self._child.output.lines)[-50:] if self._child else []

@@ -104,15 +104,20 @@ def test_after_running_out_of_memory_it_evicts_more_and_tries_once_again(launch,
     }
     launcher = launch(by_memory(models))
     for _ in range(2):  # and it does not make the same mistake twice
+        launcher.get("/unload")
         assert loaded_after(launcher, ["a", "spiky"]) == "spiky"
     assert launcher.log.count("spiky: stopping: it ran out of memory") == 1
+
+    assert "spiky: takes 2000 MiB" in launcher.log
 
     assert "out of memory" in launcher.chat("hopeless").error
     assert launcher.log.count("hopeless: starting") == 2
 
 
 def test_any_other_failure_evicts_no_more(launch, on_gpu):
-    launcher = launch(by_memory({"a": on_gpu(2000), "bad": on_gpu(2000, flags="--peak x")}))
+    bad = on_gpu(2000, flags="--peak 'failed to mlock: Cannot allocate memory'")
+    launcher = launch(by_memory({"a": on_gpu(2000), "bad": bad}, limits={"CUDA0": 1}))
     launcher.chat("a")
-    assert launcher.chat("bad").status == 500
+    assert "Cannot allocate" in launcher.chat("bad").error
+    assert launcher.log.count("there is no pool CUDA0") == 1
     assert (launcher.running()["a"], launcher.log.count("bad: starting")) == ("ready", 1)

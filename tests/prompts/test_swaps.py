@@ -98,6 +98,45 @@ def test_a_short_request_after_a_long_one_does_not_cost_it(box, flags):
     assert box.reused(going_on(LONG)) > 0.95
 
 
+@pytest.mark.parametrize("flags", ["", "-np 2"])
+def test_conversations_that_take_turns_across_swaps_each_keep_one_file(box, flags):
+    box.start(flags)
+    talks = [LONG, OTHER]
+    for turn in range(6):
+        talks[turn % 2] = going_on(talks[turn % 2])
+        assert (box.reused(talks[turn % 2]) > 0.9) == (turn > 1)
+        box.swap()
+    box.launcher.stop()
+    assert len(box.files()) == 2
+
+
+def test_a_conversation_that_grows_past_another_does_not_displace_it(box):
+    box.start()
+    box.reused(OTHER)
+    messages = LONG
+    for _ in range(8):
+        box.reused(messages := going_on(messages))
+    box.swap()
+    assert box.reused(going_on(OTHER)) > 0.95
+
+
+def test_unloading_a_busy_model_saves_what_it_was_doing(box):
+    launcher = box.start("-np 1")
+    endless = {"ignore_eos": True, "logit_bias": [[100, 100]], "stream": True}
+    stream = launcher.begin_chat("a", messages=LONG, **endless).getresponse()
+    stream.readline()
+    launcher.get("/unload")
+    assert box.reused(LONG) > 0.95
+
+
+def test_a_request_that_declines_the_cache_is_no_sign_that_it_gains_nothing(box):
+    launcher = box.start()
+    for _ in range(3):
+        launcher.chat("a", messages=LONG, cache_prompt=False)
+        box.swap()
+    assert box.reused(LONG) > 0.95
+
+
 def test_short_and_unchanged_slots_are_not_saved(box, fault):
     launcher = box.start("-np 1")
     box.reused([user("Short")])
@@ -194,8 +233,8 @@ def test_a_fault_never_fails_a_swap_and_the_next_one_works(box, fault, action, k
 @pytest.mark.parametrize(
     ("text", "paid", "remedy"),
     [
-        ("save 501", ["save"], "--no-mmproj"),
-        ("restore pretends", ["save", "restore"] * 2, "--swa-full"),
+        ("save 501", 1, "--no-mmproj"),
+        ("restore pretends", 2, "--swa-full"),
     ],
 )
 def test_a_model_that_gains_nothing_is_told_of_once_and_left_alone(box, fault, text, paid, remedy):
@@ -205,7 +244,7 @@ def test_a_model_that_gains_nothing_is_told_of_once_and_left_alone(box, fault, t
     for _ in range(5):
         box.reused(messages := going_on(messages))
         box.swap()
-    assert (calls(fault), launcher.log.count(remedy), box.files()) == (paid, 1, [])
+    assert (calls(fault).count("save"), launcher.log.count(remedy), box.files()) == (paid, 1, [])
 
 
 def test_new_conversations_are_no_sign_that_it_gains_nothing(box):
