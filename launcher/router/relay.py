@@ -1,5 +1,7 @@
 """Carries a reply to the client byte for byte, as it arrives, and notes its usage on the way."""
 
+from collections import deque
+
 from aiohttp import web
 
 from launcher.chat import codec, sse
@@ -9,6 +11,7 @@ from launcher.router.outlet import Outlet
 from launcher.router.upstream import Reply, reported_error
 
 _READ_WHOLE = 1 << 20  # a failure in a body up to this size can still be answered with its status
+_PIECES_WITH_THE_ENDING = 8  # which usage and pings may follow
 _EDGE = 8192  # usage is at the start of a long body, or at its end
 
 
@@ -35,29 +38,26 @@ async def _events(
     outlet.adopt(reply.status, reply.headers())
     outlet.expect_stream(reply.received_headers["Content-Type"])
     await outlet.open()
-    framer, has_ended = sse.Framer(), dialect is None
-    first = last = (
-        b""  # of the pieces with usage. Anthropic's input is in one, its output in another
-    )
+    framer, latest = sse.Framer(), deque[bytes](maxlen=_PIECES_WITH_THE_ENDING)
+    first = b""  # Anthropic tells the input's usage at the start
     try:
-        while True:
-            data = await reply.next_bytes()
-            whole = framer.feed(data) if data else framer.finish()
-            if not has_ended and dialect and dialect.ending.search(whole):
-                has_ended, error = True, _error_in(whole)
-                if error and has_fallback and not outlet.has_replied:
-                    raise error
-                outlet.record.error = error.message if error else ""
-            if not (data or has_ended):
-                raise await reply.cut_short()
-            if b'"usage"' in whole or b'"timings"' in whole:
-                first, last = first or whole, whole
+        while data := await reply.next_bytes():
+            if not (whole := framer.feed(data)):
+                continue
+            if has_fallback and not outlet.has_replied and (error := _error_in(whole)):
+                raise error
+            first = first or (whole if b'"usage"' in whole else b"")
+            latest.append(whole)
             await outlet.write(whole)
-            if not data:
-                return
+        latest.append(rest := framer.finish())
+        if dialect and not dialect.ending.search(b"".join(latest)):
+            raise await reply.cut_short()
+        await outlet.write(rest)
     finally:
-        outlet.record.tally.scan(first)
-        outlet.record.tally.scan(last)
+        ending = b"".join(latest)
+        outlet.record.tally.scan(first + ending)
+        if error := _error_in(ending):
+            outlet.record.error = error.message
 
 
 def _error_in(whole_events: bytes) -> ApiError | None:
