@@ -6,11 +6,8 @@ import logging
 import os
 import resource
 import signal
-import ssl
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-
-from aiohttp import web
 
 from launcher import logs, paths, systemd
 from launcher.activity.history import History
@@ -25,11 +22,13 @@ from launcher.llama.verdicts import VerdictStore
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.planner import Planner
 from launcher.memory.pools import Pools
-from launcher.process import ledger, ports
+from launcher.process import ledger
 from launcher.prompts.cache import Archive
-from launcher.router import application, upstream
+from launcher.router import listening, upstream
+from launcher.router.listening import Door
 from launcher.router.parts import Parts
 from launcher.router.tls import Certificate
+from launcher.scheduler.states import State
 from launcher.supervisor.launch import Services
 from launcher.supervisor.supervisor import Supervisor
 
@@ -42,8 +41,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Options:
     source: Source
-    # The launcher's own, then any on which it passes for Ollama. An empty host is every interface.
-    addresses: Sequence[tuple[str, int]]
+    doors: Sequence[Door]
     watch: bool = False
     certificate: Certificate | None = None  # for the launcher's own address
     quiet: bool = False  # log nothing, for a command that has output of its own
@@ -57,6 +55,8 @@ class App:
         self._history = History()
         self._preloading: asyncio.Task[None] | None = None
         self._reload_asked = asyncio.Event()
+        self._reload_askers: list[asyncio.Future[str]] = []
+        self._reload_failure = ""
         self._stop_asked = asyncio.Event()
         self._reloading = asyncio.Lock()
 
@@ -66,20 +66,23 @@ class App:
         loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stop_asked.set)
+        watchdog = asyncio.create_task(_feed_watchdog())  # also while it stops
         async with self.listening(), asyncio.TaskGroup() as group:
             systemd.ready(self._status())
             self._preload(may_evict=True)
             chores = [self._reload_when_asked(), self._retry_backends()]
             chores += [self._watch()] if self._options.watch else []
             tasks = [group.create_task(chore) for chore in chores]
-            await self._stop_asked.wait()
+            with self._supervisor.changes.heard_by(lambda _: systemd.status(self._status())):
+                await self._stop_asked.wait()
             systemd.stopping()
             for task in tasks:
                 task.cancel()
+        watchdog.cancel()
 
     @contextlib.asynccontextmanager
-    async def listening(self) -> AsyncIterator[tuple[str, list[str]]]:
-        """Serves until the block ends. Gives the URL and the API keys."""
+    async def listening(self) -> AsyncIterator[tuple[str, str]]:
+        """Serves until the block ends. Gives the URL, and the API key with the most rights."""
         _raise_open_file_limit()
         self._stamp = self._options.source.stamp()
         certificate = self._options.certificate
@@ -97,30 +100,18 @@ class App:
             memory = Planner(Pools(), FootprintStore(paths.cache_dir() / "footprints"))
             services = Services(session, verdicts, ledger_dir, self._journal.mask, prompts, memory)
             self._supervisor = Supervisor(catalog, services)
-            self._parts = Parts(self._supervisor, session, self._history, self._journal)
+            self._parts = Parts(
+                self._supervisor, session, self._history, self._journal, self._ask_for_reload
+            )
             stack.callback(self._parts.close)
-            sites = []
-            for index, (host, port) in enumerate(self._options.addresses):
-                runner = application.new_runner(self._parts, as_ollama=index > 0)
-                await runner.setup()
-                stack.push_async_callback(runner.cleanup)
-                sites.append(await self._listen(runner, host, port, None if index else tls))
+            sites = [
+                await listening.open_door(it, self._parts, tls, stack) for it in self._options.doors
+            ]
             stack.push_async_callback(self._shut_down)
             for site in sites:
                 stack.push_async_callback(site.stop)
-            yield sites[0].name, catalog.settings.api_keys
-
-    async def _listen(
-        self, runner: web.AppRunner, host: str, port: int, tls: ssl.SSLContext | None
-    ) -> web.TCPSite:
-        site = web.TCPSite(runner, host or None, port, backlog=1024, ssl_context=tls)
-        try:
-            await site.start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise LauncherError(f"cannot listen on {host}:{port}: {cause}; try -listen") from None
-        log.info("listening on %s", site.name)
-        return site
+            keys = sorted(catalog.keys, key=lambda key: key.models is not None)
+            yield sites[0].name, keys[0].secret if keys else ""
 
     async def _shut_down(self) -> None:
         log.info("shutting down; a second signal cuts running requests")
@@ -153,36 +144,46 @@ class App:
             log.warning("%s", warning)
         for error in catalog.errors:
             log.error("%s", error)
-        for host, port in self._options.addresses:
-            if not ports.is_loopback(host) and not config.settings.api_keys:
+        for door in self._options.doors:
+            if not (door.is_private or catalog.keys):
                 log.warning(
                     "open to the network with no API key: anyone who can reach port %d can use "
                     "these models. Set apiKeys, or listen on 127.0.0.1:%d",
-                    *(port, port),
+                    *(door.port, door.port),
                 )
         return catalog
+
+    async def _ask_for_reload(self) -> str:
+        outcome: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._reload_askers.append(outcome)
+        self._reload_asked.set()
+        return await asyncio.shield(outcome)
 
     async def _reload_when_asked(self) -> None:
         while await self._reload_asked.wait():
             self._reload_asked.clear()
+            askers, self._reload_askers = self._reload_askers, []
             self._stamp = self._options.source.stamp()
             systemd.reloading()
             async with self._reloading:
-                systemd.ready(await self._reload())
+                self._reload_failure = await self._reload()
+            systemd.ready(self._status())
+            for asker in askers:
+                asker.set_result(self._reload_failure)
 
     async def _reload(self) -> str:
-        """Returns the status to show."""
+        """Returns why it failed, or nothing."""
         try:
             self._parts.configure(await self._load())
         except Exception as error:  # whatever a file holds, the old config must go on serving
             log.error("reload failed, so the old config stays")
             for line in str(error).splitlines():
                 log.error("%s", line)
-            return f"{self._status()}; the last reload failed"
+            return str(error) or repr(error)
         self._renew_certificate()
         self._preload(may_evict=False)
         log.info("config reloaded")
-        return self._status()
+        return ""
 
     def _renew_certificate(self) -> None:
         try:
@@ -220,7 +221,20 @@ class App:
                         self._preload(may_evict=False)
 
     def _status(self) -> str:
-        return f"{len(self._supervisor.catalog.entries)} models configured"
+        states = sorted(self._supervisor.states().items())
+        loaded = (
+            model if state == State.READY else f"{model} ({state})" for model, state in states
+        )
+        count, failed = len(self._supervisor.catalog.entries), bool(self._reload_failure)
+        status = f"{count} models configured{'; the last reload failed' * failed}"
+        return f"{status}; loaded: {', '.join(loaded) or 'none'}"
+
+
+async def _feed_watchdog() -> None:
+    """From the event loop, so that one which is stuck gets the service restarted."""
+    while seconds := systemd.watchdog_seconds():
+        systemd.feed_watchdog()
+        await asyncio.sleep(seconds / 3)
 
 
 def _unavailable(catalog: Catalog) -> set[str]:

@@ -1,5 +1,6 @@
 """The errors that reach a person: at the terminal, or in a client."""
 
+from collections.abc import Callable
 from typing import Any
 
 
@@ -25,6 +26,13 @@ class ApiError(LauncherError):
         self.message = message
         self.param = param
         self.details = details or {}
+
+    def masked(self, mask: Callable[[str], str]) -> "ApiError":
+        """A server's own error may quote its key."""
+        details = {k: mask(v) if isinstance(v, str) else v for k, v in self.details.items()}
+        return ApiError(
+            self.status, self.code, mask(self.message), param=self.param, details=details
+        )
 
 
 class StoppedError(ApiError):

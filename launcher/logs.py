@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import NamedTuple
 
+from launcher import systemd
 from launcher.notices import Notices
 
 UPSTREAM = "launcher.upstream"  # the logger of the servers' output; its records have a `model`
@@ -21,6 +22,7 @@ HISTORY = 100 << 10  # characters, for each source and each model
 MASK = "[REDACTED]"
 _LEVELS = {"debug": logging.DEBUG, "warn": logging.WARNING, "error": logging.ERROR}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARN": 4}
 _SHORT_SECRET = 8
 _PRINT_WITHIN = 0.02
 _TIME_FORMATS = {  # Go's names
@@ -95,6 +97,7 @@ class Journal(logging.Handler):
         self.lines: Notices[Line] = Notices()
         self.shown: Collection[str] = ()  # the sources that logToStdout selects
         self._prints = False
+        self._marks = systemd.stdout_is_the_journal()
         self._unprinted: deque[str] = deque()
         self._printing = threading.Lock()
         self._time_format = ""
@@ -154,13 +157,18 @@ class Journal(logging.Handler):
         if source in self.shown:
             self._of_sources["shown"].add(line.text)
             if self._prints:
-                self._unprinted.append(printed)
+                self._unprinted.append(_with_priority(printed, level) if self._marks else printed)
         self.lines.send(line)
 
     def _harmless(self, text: str) -> str:
         # Escaped, so that a client's text cannot pass for a line of its own.
         text = self.mask(text)
         return text if text.isprintable() else _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
+
+
+def _with_priority(lines: str, level: str) -> str:
+    """As journald reads it. Each line of a traceback needs its own."""
+    return "".join(f"<{_PRIORITIES.get(level, 3)}>{line}\n" for line in lines.split("\n")[:-1])
 
 
 def _stamp(layout: str) -> str:

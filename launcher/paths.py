@@ -17,6 +17,13 @@ def data_dir() -> Path:
     return _xdg("XDG_DATA_HOME", ".local/share")
 
 
+def usual_configs() -> list[Path]:
+    """In the order in which they are looked for."""
+    shared = filter(None, (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"))
+    folders = (Path(base, "llama-launcher") for base in (*shared, "/etc"))
+    return [folder / "config.yaml" for folder in (_xdg("XDG_CONFIG_HOME", ".config"), *folders)]
+
+
 def write_private(path: Path, data: bytes) -> None:
     """Replace `path` in one step with a file that only this user can read."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

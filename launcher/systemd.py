@@ -1,17 +1,26 @@
-"""Tells systemd how the service is doing (sd_notify). Does nothing when run by hand."""
+"""The launcher's side of systemd's protocols. None of it does anything when it is run by hand."""
 
 import logging
 import os
 import socket
+import sys
 import time
 
 # Meant for the launcher alone: a child that inherited them could speak for the service.
-OWN_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_PID", "LISTEN_FDS")
+OWN_VARIABLES = (
+    *("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"),
+    *("LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"),
+)
+_FIRST_SOCKET = 3
 log = logging.getLogger(__name__)
 
 
-def ready(status: str) -> None:
-    _notify("READY=1", f"STATUS={' '.join(status.split())}")
+def ready(text: str) -> None:
+    _notify("READY=1", _status(text))
+
+
+def status(text: str) -> None:
+    _notify(_status(text))
 
 
 def reloading() -> None:
@@ -22,6 +31,41 @@ def stopping() -> None:
     _notify("STOPPING=1")
 
 
+def feed_watchdog() -> None:
+    _notify("WATCHDOG=1")
+
+
+def watchdog_seconds() -> float | None:
+    """After which systemd kills a service that has not fed it."""
+    given = os.environ.get("WATCHDOG_USEC", "")
+    is_ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+    return int(given) / 1e6 if is_ours and given.isdecimal() and int(given) else None
+
+
+def activated_sockets() -> list[tuple[str, socket.socket]]:
+    """Those that a socket unit has opened for us, each with its name. Raises OSError."""
+    count = os.environ.get("LISTEN_FDS", "")
+    if os.environ.get("LISTEN_PID") != str(os.getpid()) or not count.isdecimal():
+        return []
+    names = os.environ.get("LISTEN_FDNAMES", "").split(":") + [""] * int(count)
+    sockets = [socket.socket(fileno=_FIRST_SOCKET + index) for index in range(int(count))]
+    for each in sockets:
+        each.set_inheritable(False)
+    return list(zip(names, sockets, strict=False))
+
+
+def stdout_is_the_journal() -> bool:
+    try:
+        stat = os.fstat(sys.stdout.fileno())
+    except (OSError, ValueError, AttributeError):
+        return False
+    return os.environ.get("JOURNAL_STREAM") == f"{stat.st_dev}:{stat.st_ino}"
+
+
+def _status(text: str) -> str:
+    return f"STATUS={' '.join(text.split())}"
+
+
 def _notify(*lines: str) -> None:
     address = os.environ.get("NOTIFY_SOCKET")
     if not address:
@@ -30,7 +74,7 @@ def _notify(*lines: str) -> None:
         address = "\0" + address[1:]
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-            channel.settimeout(1)
+            channel.setblocking(False)  # this is the event loop
             channel.sendto("\n".join(lines).encode(errors="replace"), address)
     except OSError as error:
         log.warning("cannot notify systemd: %s", error)

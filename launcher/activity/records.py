@@ -30,6 +30,7 @@ class Record:
     request_body: bytes
     is_inference: bool = True
     id: int = 0  # among the requests in flight; its row gets another
+    caller: bytes = b""  # tells one API key from another
     status: int = CLIENT_LEFT
     error: str = ""
     reply_headers: Mapping[str, str] = field(default_factory=dict)

@@ -1,12 +1,12 @@
 """Builds the catalog. It runs `--list-devices`, so call it off the event loop."""
 
-import re
+import os
 from collections.abc import Iterator
 
 from launcher import paths
 from launcher.backends import builds
 from launcher.backends.selection import Choice, NoBuildError, NoDeviceError, Selector
-from launcher.catalog import policy, preflight, specs
+from launcher.catalog import keys, policy, preflight, secrets, specs
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
 from launcher.config.loader import Config
 from launcher.config.problems import ConfigError, KeyPath, Problem, suggest
@@ -18,8 +18,6 @@ from launcher.prompts import files
 
 SHORTEST_START_TIMEOUT = 15  # as in llama-swap
 DEFAULT_STOP_TIMEOUT = 10
-_SHORTEST_SECRET = 6  # or USE_KEY=1 would mask every 1 in the log
-_SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 
 
 def build(config: Config, inspector: builds.Inspector) -> Catalog:
@@ -42,8 +40,10 @@ class _Builder:
 
     def catalog(self) -> Catalog:
         entries = {model_id: self._entry(model_id) for model_id in sorted(self._settings.models)}
-        secrets = {secret for entry in entries.values() for secret in _secrets(entry.spec)}
-        secrets |= {peer.api_key for peer in self._settings.peers.values()}
+        api_keys = keys.gather(self._config)
+        masked = {it for entry in entries.values() for it in secrets.in_command(entry.spec.command)}
+        masked |= {*secrets.in_variables(os.environ.items()), *(key.secret for key in api_keys)}
+        masked |= {peer.api_key for peer in self._settings.peers.values()}
         if self._settings.store and not preflight.is_writable(self._settings.store.file):
             text = "cannot be written, so the launcher would not start here"
             self._warnings.append(self._config.problem(("store", "path"), text))
@@ -53,7 +53,8 @@ class _Builder:
             {name: entries[owner] for name, owner in self._settings.owners.items()},
             policy.build(self._config),
             self._prompt_folder,
-            frozenset([*self._settings.api_keys, *secrets]),
+            api_keys,
+            frozenset(masked),
             tuple(self._warnings),
             tuple(dict.fromkeys(self._errors)),
         )
@@ -78,7 +79,10 @@ class _Builder:
             unavailable=unavailable,
         )
         key = ("models", model_id, "model" if model.model else "cmd" if model.cmd else "flags")
-        self._warnings += (self._config.problem(key, it) for it in preflight.missing_files(entry))
+        self._warnings += (
+            self._config.problem(key, it, is_of_the_box=True)
+            for it in preflight.missing_files(entry)
+        )
         return entry
 
     def _keeping_prompts(self, model_id: str, spec: LaunchSpec) -> LaunchSpec:
@@ -105,7 +109,7 @@ class _Builder:
         try:
             choice = self._selector.choose(backend, own_devices, model.env)
         except NoBuildError as error:
-            self._warn_once(key, str(error))
+            self._warn_once(key, str(error), is_of_the_box=True)
             return Choice(error.binary, tuple(model.env), None, tuple(model.devices)), str(error)
         except NoDeviceError as error:
             key = ("models", model_id, "devices") if model.devices else key
@@ -122,10 +126,10 @@ class _Builder:
             self._warn_once(key, text)
         return choice, ""
 
-    def _warn_once(self, key: KeyPath, text: str) -> None:
+    def _warn_once(self, key: KeyPath, text: str, is_of_the_box: bool = False) -> None:
         """What is wrong with a backend is not said again for each of its models."""
         if all(warning.text != text for warning in self._warnings):
-            self._warnings.append(self._config.problem(key, text))
+            self._warnings.append(self._config.problem(key, text, is_of_the_box))
 
 
 def _unknown_fixups(config: Config) -> Iterator[Problem]:
@@ -137,11 +141,3 @@ def _unknown_fixups(config: Config) -> Iterator[Problem]:
                 if name not in known:
                     mend = suggest(name, known, "docs/fixups.md lists them")
                     yield config.problem((section, owner, "fixups"), f"no fixup {name!r}; {mend}")
-
-
-def _secrets(spec: LaunchSpec) -> Iterator[str]:
-    yield from arguments.secrets(spec.command.argv)
-    inline = (word.split("=", 1) for word in spec.command.argv if "=" in word)  # docker run -e
-    for name, value in (*spec.command.environment().items(), *inline):
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
-            yield value

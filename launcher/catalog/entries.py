@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from launcher.catalog.keys import Key
 from launcher.config.macros import PORT
 from launcher.config.problems import Problem
 from launcher.config.schema import COMFYUI, BackendKind, Model, Settings
@@ -80,6 +81,7 @@ class Catalog:
     names: Mapping[str, Entry]  # ids and aliases
     policy: Policy
     prompt_folder: Path
+    keys: tuple[Key, ...]
     secrets: frozenset[str]
     warnings: tuple[Problem, ...]
     errors: tuple[Problem, ...]  # each keeps one model from starting

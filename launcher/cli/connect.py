@@ -46,7 +46,7 @@ def run(arguments: Namespace) -> int:
 def _from_config(arguments: Namespace) -> tuple[str, int | None]:
     config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
     catalog = builder.build(config, Inspector())
-    if catalog.settings.api_keys and not os.environ.get(KEY_VARIABLE):
+    if catalog.keys and not os.environ.get(KEY_VARIABLE):
         _note(f"the config has apiKeys; set {KEY_VARIABLE} to have one filled in")
     name = arguments.model or catalog.settings.default_model or _only(list(catalog.entries))
     if name not in catalog.names and name in _other_names(catalog.settings):
@@ -65,7 +65,7 @@ def _other_names(settings: Settings) -> Iterator[str]:
 
 def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
     try:
-        listed = remote.get(arguments.url, "/v1/models").get("data", [])
+        listed = remote.Remote(arguments.url).get("/v1/models").get("data", [])
     except remote.NoLauncherError as error:
         if not arguments.model:
             raise LauncherError(f"{error}, or name a MODEL") from None

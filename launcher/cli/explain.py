@@ -7,7 +7,7 @@ from argparse import Namespace
 from rich.console import Console
 from rich.text import Text
 
-from launcher.cli import remote
+from launcher.cli import inspecting
 from launcher.errors import LauncherError
 
 _ENDPOINTS = {
@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
     except OSError as error:
         raise LauncherError(f"{arguments.file}: cannot be read: {error.strerror}") from None
     query = f"?endpoint={_ENDPOINTS[arguments.dialect]}" if arguments.dialect else ""
-    report = remote.ask(arguments, "/api/explain", body, query)
+    report = inspecting.ask(arguments, "/api/explain", body, query)
     if arguments.json:
         print(json.dumps(report, indent=2))
         return 1 if report["refusal"] else 0

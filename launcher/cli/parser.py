@@ -1,11 +1,12 @@
 """The commands and their flags. Every flag takes one dash or two, as llama-swap's do."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher import __version__
+from launcher import __version__, paths
 from launcher.cli.clients import CLIENTS
 from launcher.errors import LauncherError
 
@@ -15,6 +16,7 @@ _TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": F
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Exits 2 on a bad flag. Raises LauncherError if the flags do not make a whole."""
     top = argparse.ArgumentParser(
         prog=PROGRAM,
         description="Hot-swaps llama-server models, and repairs each request for its model.",
@@ -25,40 +27,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     _flag(top, "version", action="version", version=version)
     _serve_flags(top, default_host="")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-
-    def command(name: str, summary: str, parent: Any = commands) -> argparse.ArgumentParser:
-        added = parent.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        assert isinstance(added, argparse.ArgumentParser)
-        return added
-
-    _serve_flags(command("serve", "run the router"), default_host="127.0.0.1")
-
-    check = command("check", "validate the config, and print each model's command line")
-    _config_flags(check)
-    _flag(check, "json", action="store_true", help="print JSON, with secrets unmasked")
-
-    backend = command("backend", "list or install builds of llama-server")
-    actions = backend.add_subparsers(dest="action", metavar="ACTION", required=True)
-    _config_flags(command("list", "show each build and the devices that it sees", actions))
-    install = command("install", "install a build from conda-forge", actions)
-    install.add_argument("kind", metavar="NAME", choices=_INSTALLABLE, help=", ".join(_INSTALLABLE))
-    _flag(install, "build", type=int, metavar="N", help="llama.cpp's build number (the newest)")
-
-    probe = command("probe", "show what a model's template refuses or drops, and the repairs")
-    explain = command("explain", "show how a request is repaired, and the prompt that it gives")
-    for inspecting in (probe, explain):
-        inspecting.add_argument("model", metavar="MODEL")
-        _asking_flags(inspecting)
-    explain.add_argument("file", type=Path, metavar="REQUEST.json", help="or - for standard input")
-    _flag(
-        explain, "dialect", choices=("chat", "messages", "responses"), help="guessed if not given"
-    )
-
-    connect = command("connect", "print the settings that point a client at the launcher")
-    connect.add_argument("client", metavar="CLIENT", choices=CLIENTS, help=", ".join(CLIENTS))
-    connect.add_argument("model", metavar="MODEL", nargs="?")
-    _asking_flags(connect)
-    _flag(connect, "context", type=int, metavar="N", help="the model's context size, in tokens")
+    _serve_flags(_command(commands, "serve", "run the router"), default_host="127.0.0.1")
+    _add_setting_up(commands)
+    _add_everyday(commands)
+    _add_inspecting(commands)
 
     arguments = top.parse_args(argv)
     if arguments.command not in (None, *argv[:1]):
@@ -69,9 +41,102 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             raise LauncherError("give both -tls-cert-file and -tls-key-file, or neither")
         default_port = 8443 if arguments.tls_cert_file else 8080
         arguments.listen = arguments.listen or (arguments.default_host, default_port)
-    if arguments.command in ("serve", "check") and not (arguments.config or arguments.config_dir):
-        raise LauncherError("give -config FILE, -config-dir DIR, or both")
+    if not (arguments.config or arguments.config_dir):
+        _find_config(arguments)
     return arguments
+
+
+def _find_config(arguments: argparse.Namespace) -> None:
+    if arguments.command not in ("serve", "check", "doctor", "service", "backend"):
+        return
+    usual = paths.usual_configs()
+    arguments.config = next((file for file in usual if os.path.exists(file)), None)  # noqa: PTH110
+    if arguments.config is None and arguments.command not in ("service", "backend"):
+        places = ", ".join(map(str, usual))
+        raise LauncherError(
+            f"there is no config at {places}; run '{PROGRAM} init', or give -config"
+        )
+
+
+def _add_setting_up(commands: Any) -> None:
+    init = _command(commands, "init", "write a first config for the GGUF files on this box")
+    where = "where to look; by default, in llama.cpp's, Hugging Face's and LM Studio's caches"
+    init.add_argument("folders", type=Path, metavar="DIR", nargs="*", help=where)
+    _flag(init, "config", type=Path, metavar="FILE", help="where to write; it must not exist")
+
+    check = _command(commands, "check", "validate the config, and print each model's command line")
+    _config_flags(check)
+    _flag(check, "json", action="store_true", help="print JSON, with secrets unmasked")
+
+    doctor = _command(commands, "doctor", "check that this box can run the config")
+    _config_flags(doctor)
+    _flag(doctor, "listen", **_ADDRESS, default="127.0.0.1:8080", help="the address to check")
+    _flag(doctor, "json", action="store_true", help="print JSON")
+
+    backend = _command(commands, "backend", "list or install builds of llama-server")
+    actions = backend.add_subparsers(dest="action", metavar="ACTION", required=True)
+    _config_flags(_command(actions, "list", "show each build and the devices that it sees"))
+    install = _command(actions, "install", "install a build from conda-forge")
+    install.add_argument("kind", metavar="NAME", choices=_INSTALLABLE, help=", ".join(_INSTALLABLE))
+    _flag(install, "build", type=int, metavar="N", help="llama.cpp's build number (the newest)")
+
+    service = _command(commands, "service", "print a systemd unit for this installation")
+    actions = service.add_subparsers(dest="action", metavar="ACTION", required=True)
+    unit = _command(actions, "print", "print the system service, with this installation's paths")
+    _config_flags(unit)
+    _flag(unit, "listen", **_ADDRESS, help="where to listen (127.0.0.1:8080)")
+    _flag(unit, "user", action="store_true", help="print the user service instead")
+    _flag(unit, "socket", action="store_true", help="print the socket unit instead")
+
+
+def _add_everyday(commands: Any) -> None:
+    _remote_flags(_command(commands, "ps", "show the models that are loaded or awaited"))
+
+    load = _command(commands, "load", "load a model, and wait until it is ready")
+    load.add_argument("model", metavar="MODEL")
+    _remote_flags(load)
+
+    unload = _command(commands, "unload", "unload these models, or all of them")
+    unload.add_argument("models", metavar="MODEL", nargs="*")
+    _remote_flags(unload)
+
+    logs = _command(commands, "logs", "show the launcher's log, or a model's")
+    sources = "a model, or 'upstream' for all of them"
+    logs.add_argument("source", metavar="MODEL", nargs="?", default="proxy", help=sources)
+    logs.add_argument("-f", "--follow", "-follow", action="store_true", help="go on with new lines")
+    _remote_flags(logs)
+
+    _remote_flags(_command(commands, "reload", "have the launcher read its config again"))
+
+
+def _add_inspecting(commands: Any) -> None:
+    probe = _command(
+        commands, "probe", "show what a model's template refuses or drops, and the repairs"
+    )
+    explain = _command(
+        commands, "explain", "show how a request is repaired, and the prompt that it gives"
+    )
+    connect = _command(
+        commands, "connect", "print the settings that point a client at the launcher"
+    )
+    for parser in (probe, explain, connect):
+        _config_flags(parser)
+        _remote_flags(parser)
+    for parser in (probe, explain):
+        parser.add_argument("model", metavar="MODEL")
+    explain.add_argument("file", type=Path, metavar="REQUEST.json", help="or - for standard input")
+    _flag(
+        explain, "dialect", choices=("chat", "messages", "responses"), help="guessed if not given"
+    )
+    connect.add_argument("client", metavar="CLIENT", choices=CLIENTS, help=", ".join(CLIENTS))
+    connect.add_argument("model", metavar="MODEL", nargs="?")
+    _flag(connect, "context", type=int, metavar="N", help="the model's context size, in tokens")
+
+
+def _command(parent: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    added = parent.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    assert isinstance(added, argparse.ArgumentParser)
+    return added
 
 
 def _flag(parser: argparse.ArgumentParser, name: str, **options: Any) -> None:
@@ -83,19 +148,20 @@ def _config_flags(parser: argparse.ArgumentParser) -> None:
     _flag(parser, "config-dir", type=Path, metavar="DIR", help="a directory of such files")
 
 
-def _asking_flags(parser: argparse.ArgumentParser) -> None:
-    _config_flags(parser)
-    _flag(parser, "url", default="http://127.0.0.1:8080", help="the launcher's (%(default)s)")
+def _remote_flags(parser: argparse.ArgumentParser) -> None:
+    url = os.environ.get("LLAMA_LAUNCHER_URL") or "http://127.0.0.1:8080"
+    _flag(parser, "url", default=url, help="the launcher's (%(default)s)")
     _flag(parser, "json", action="store_true", help="print JSON")
 
 
 def _serve_flags(parser: argparse.ArgumentParser, default_host: str) -> None:
     _config_flags(parser)
     parser.set_defaults(default_host=default_host)
-    address = {"type": _address, "metavar": "[HOST]:PORT"}
-    _flag(parser, "listen", **address, help=f"where to listen ({default_host}:8080; 8443 with TLS)")
     _flag(
-        parser, "ollama-listen", **address, help="also listen here, as Ollama (its port is 11434)"
+        parser, "listen", **_ADDRESS, help=f"where to listen ({default_host}:8080; 8443 with TLS)"
+    )
+    _flag(
+        parser, "ollama-listen", **_ADDRESS, help="also listen here, as Ollama (its port is 11434)"
     )
     _flag(parser, "tls-cert-file", metavar="FILE", help="serve HTTPS with this PEM certificate")
     _flag(parser, "tls-key-file", metavar="FILE", help="and this key")
@@ -115,3 +181,6 @@ def _truth(text: str) -> bool:
     if text.lower() not in _TRUTH:
         raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
     return _TRUTH[text.lower()]
+
+
+_ADDRESS: dict[str, Any] = {"type": _address, "metavar": "[HOST]:PORT"}

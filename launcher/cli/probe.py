@@ -8,11 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from launcher.chat.types import Json
-from launcher.cli import remote
+from launcher.cli import inspecting
 
 
 def run(arguments: Namespace) -> int:
-    report = remote.ask(arguments, "/api/probe")
+    report = inspecting.ask(arguments, "/api/probe")
     if arguments.json:
         print(json.dumps(report, indent=2))
     elif not report["probed"]:

@@ -1,58 +1,87 @@
-"""Asks a launcher: the one that is running, or with -config one that is started for the purpose."""
+"""Asks a running launcher. With the standard library alone, so that a command starts at once."""
 
-import asyncio
+import contextlib
+import http.client
+import json
 import os
-from argparse import Namespace
-from urllib.parse import quote
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
 
-import aiohttp
-
-from launcher.app import App, Options
-from launcher.chat import codec
-from launcher.chat.types import Json
 from launcher.cli.clients import KEY_VARIABLE
-from launcher.config.files import Source
 from launcher.errors import LauncherError
+
+CONNECT_TIMEOUT = 10
+_CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
 
 
 class NoLauncherError(LauncherError):
     pass
 
 
-def get(url: str, target: str) -> Json:
-    return asyncio.run(_call(url, target, os.environ.get(KEY_VARIABLE, ""), None))
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    key: str = field(default_factory=lambda: os.environ.get(KEY_VARIABLE, ""), repr=False)
+
+    def get(self, target: str) -> dict[str, Any]:
+        return self._ask("GET", target, None)
+
+    def post(self, target: str, body: bytes = b"") -> dict[str, Any]:
+        return self._ask("POST", target, body)
+
+    @contextlib.contextmanager
+    def open(
+        self, method: str, target: str, body: bytes | None = None, timeout: float | None = None
+    ) -> Iterator[http.client.HTTPResponse]:
+        """Gives a reply of status 200. Raises LauncherError for any other."""
+        try:
+            parts = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
+            connection = _CONNECTIONS[parts.scheme](
+                parts.netloc, timeout=timeout or CONNECT_TIMEOUT
+            )
+            connection.connect()
+        except (OSError, ValueError, KeyError, http.client.HTTPException) as error:
+            cause = getattr(error, "strerror", None) or error
+            mend = "start one, or pass its -url"
+            raise NoLauncherError(f"no launcher answers at {self.url} ({cause}); {mend}") from None
+        with contextlib.closing(connection):
+            try:
+                connection.sock.settimeout(timeout)  # a load takes as long as it takes
+                headers = {"x-api-key": self.key.strip().encode()} if self.key else {}
+                connection.request(method, parts.path.rstrip("/") + target, body, headers)
+                reply = connection.getresponse()
+                if reply.status != 200:
+                    raise self._refusal(reply)
+                yield reply
+            except BrokenPipeError:  # of our own output
+                raise
+            except (OSError, http.client.HTTPException) as error:
+                raise LauncherError(f"the launcher at {self.url} broke off: {error!r}") from None
+
+    def _ask(self, method: str, target: str, body: bytes | None) -> dict[str, Any]:
+        with self.open(method, target, body) as reply:
+            if (answer := _as_object(reply.read())) is None:
+                raise self._stranger(reply)
+            return answer
+
+    def _refusal(self, reply: http.client.HTTPResponse) -> LauncherError:
+        if reply.status == 401:
+            return LauncherError(f"the launcher wants a valid key; set {KEY_VARIABLE}")
+        error = (_as_object(reply.read()) or {}).get("error")
+        if isinstance(error, dict) and "message" in error:
+            return LauncherError(error["message"])
+        return self._stranger(reply)
+
+    def _stranger(self, reply: http.client.HTTPResponse) -> LauncherError:
+        return LauncherError(
+            f"what answers at {self.url} is not llama-launcher (HTTP {reply.status})"
+        )
 
 
-def ask(arguments: Namespace, route: str, body: bytes | None = None, query: str = "") -> Json:
-    """`route` is followed by the model's name."""
-    target = f"{route}/{quote(arguments.model, safe='')}{query}"
-
-    async def own_launcher() -> Json:
-        source = Source(arguments.config, arguments.config_dir)
-        async with App(Options(source, [("127.0.0.1", 0)], quiet=True)).listening() as (url, keys):
-            return await _call(url, target, next(iter(keys), ""), body)
-
-    if arguments.config or arguments.config_dir:
-        return asyncio.run(own_launcher())
-    return asyncio.run(_call(arguments.url, target, os.environ.get(KEY_VARIABLE, ""), body))
-
-
-async def _call(url: str, target: str, key: str, body: bytes | None) -> Json:
-    method, headers = "GET" if body is None else "POST", {"x-api-key": key} if key else {}
-    try:
-        async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(connect=10)) as session,
-            session.request(method, url.rstrip("/") + target, data=body, headers=headers) as reply,
-        ):
-            answer = codec.loads_object(await reply.read())
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        mend = "pass its -url, or -config FILE"
-        raise NoLauncherError(f"no launcher answers at {url} ({error}); {mend}") from None
-    if reply.status == 401:
-        raise LauncherError(f"the launcher wants a key; set {KEY_VARIABLE}")
-    if answer is None:
-        raise LauncherError(f"what answers at {url} is not llama-launcher (HTTP {reply.status})")
-    if reply.status != 200:
-        error_ = answer.get("error")
-        raise LauncherError(str(error_.get("message") if isinstance(error_, dict) else answer))
-    return answer
+def _as_object(data: bytes) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError):
+        if isinstance(value := json.loads(data), dict):
+            return value
+    return None

@@ -32,8 +32,8 @@ class Config:
     ports: Mapping[str, int]
     root: Node = field(repr=False)
 
-    def problem(self, key: KeyPath, text: str) -> Problem:
-        return Problem(self.root.closest(key).place, key, text)
+    def problem(self, key: KeyPath, text: str, is_of_the_box: bool = False) -> Problem:
+        return Problem(self.root.closest(key).place, key, text, is_of_the_box)
 
     def warnings(self) -> list[Problem]:
         return [self.problem(*finding) for finding in review.warnings(self.settings)]

@@ -25,6 +25,7 @@ class Problem:
     place: Place
     key: KeyPath
     text: str
+    is_of_the_box: bool = False  # such as a missing file: on another box the config may be right
 
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.key)

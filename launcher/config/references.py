@@ -22,6 +22,7 @@ def errors(settings: Settings) -> Iterator[Finding]:
                 yield from targets.check(("profiles", profile_id, "pins", name), target)
     if settings.default_model and settings.default_model not in settings.selectors:
         yield from targets.check(("defaultModel",), settings.default_model)
+    yield from _keys(settings, targets)
     for name in settings.routing.scheduler.settings.fifo.priority:
         yield from unknown((*_PRIORITY, name), "model", name, settings.owners)
     if profile_id := settings.hooks.on_startup.profile:
@@ -80,6 +81,20 @@ def _peers(settings: Settings) -> Iterator[Finding]:
             if (name := f"{peer_id}/{model}") in taken:
                 text = f"{name!r} is also a model, alias, selector or pin; rename one"
                 yield ("peers", peer_id, "models", index), text
+
+
+def _keys(settings: Settings, targets: _Targets) -> Iterator[Finding]:
+    pinned = {name for profile in settings.profiles.values() for name in profile.pins}
+    for index, key in enumerate(settings.api_keys):
+        if bool(key.key) == bool(key.key_file):
+            yield ("apiKeys", index), "needs either 'key' or 'keyFile'"
+        # A misspelt limit must not be ignored. The word is not quoted, as it may be the key.
+        for name in key.model_extra or ():
+            mend = suggest(name, key.known_keys(), f"it takes {', '.join(key.known_keys())}")
+            yield ("apiKeys", index), f"has an unknown field; {mend}"
+        for name in key.models or ():
+            if name not in settings.selectors and name not in pinned:
+                yield from targets.check(("apiKeys", index, "models"), name)
 
 
 def _groups(settings: Settings) -> Iterator[Finding]:

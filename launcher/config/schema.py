@@ -253,6 +253,22 @@ class Cors(Section):
 
 class Security(Section):
     cors: Cors = Cors()
+    allowed_hosts: list[Text] = []
+
+
+class Key(Section):
+    key: ApiKey = ""
+    key_file: Text = ""
+    name: Text = ""
+    admin: Switch = False
+    models: list[Text] | None = None
+    concurrency_limit: Whole = 0
+
+
+def _plain_key_is_admin(given: Any) -> Any:
+    return (
+        given if isinstance(given, dict) else {"key": "" if given is None else given, "admin": True}
+    )
 
 
 class Settings(Section):
@@ -285,7 +301,10 @@ class Settings(Section):
     send_loading_state: Switch = False
     upstream: Upstream = Upstream()
 
-    api_keys: list[ApiKey] = []
+    api_keys: list[
+        Annotated[Key, BeforeValidator(_plain_key_is_admin, json_schema_input_type=Key | str | int)]
+    ] = []
+    api_keys_file: Text = ""
     security: Security = Security()
     include_aliases_in_list: Switch = False
 

@@ -10,7 +10,7 @@ from launcher.dialects.base import Dialect, Translation
 from launcher.dialects.reading import Reader
 from launcher.errors import ApiError
 
-_ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
 def translate(body: Json, shelf: Shelf) -> Translation:

@@ -37,7 +37,7 @@ def own_part(argv: Sequence[str]) -> Sequence[str]:
 def values(argv: Sequence[str], *flags: str) -> Iterator[str]:
     for word, following in itertools.pairwise([*argv, None]):
         flag, equals, value = str(word).partition("=")
-        if _spelled(flag) in flags and (equals or following is not None):
+        if spelled(flag) in flags and (equals or following is not None):
             yield value if equals else str(following)
 
 
@@ -76,7 +76,7 @@ def only_embeds(argv: Sequence[str]) -> bool:
 
 def secrets(argv: Sequence[str]) -> list[str]:
     split = words(argv)
-    flags = filter(_SECRET_FLAG.fullmatch, (_spelled(word.partition("=")[0]) for word in split))
+    flags = filter(_SECRET_FLAG.fullmatch, (spelled(word.partition("=")[0]) for word in split))
     return [key for value in values(split, *flags) for key in value.split(",")]
 
 
@@ -108,7 +108,7 @@ def template_settings(argv: Sequence[str], environment: Mapping[str, str]) -> li
     return [*sorted(variables), *(flags if own else argv)]
 
 
-def _spelled(flag: str) -> str:
+def spelled(flag: str) -> str:
     """llama-server takes `--api_key` for `--api-key`."""
     return flag.replace("_", "-") if flag.startswith("--") else flag
 

@@ -62,6 +62,10 @@ class Files:
         """The newest first."""
         return _described(self._folder(model).glob("*.slot"))
 
+    def room(self) -> int:
+        """For all the files, those that are there included."""
+        return self._spare() + sum(it.size for it in self._all())
+
     def make_room(self, wanted: int) -> bool:
         """Removes the oldest until the disk can spare `wanted`. None, if even all would not do."""
         saved, missing = self._all(), wanted - self._spare()
@@ -113,7 +117,7 @@ class Files:
         return _described(self._store.glob("*/*.slot"))
 
     def _spare(self) -> int:
-        disk = shutil.disk_usage(self.root)
+        disk = shutil.disk_usage(next(it for it in (self.root, *self.root.parents) if it.exists()))
         return disk.free - min(KEPT_FREE, disk.total // 20)
 
 

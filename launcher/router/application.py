@@ -13,6 +13,7 @@ from launcher.errors import ApiError
 from launcher.router import auth, cors, routes
 from launcher.router.parts import Parts
 from launcher.router.responses import error_response, text_response
+from launcher.router.routes import Access
 
 MAX_BODY_MIB = 128
 _POLLED = ("/health", "/wol-health", "/metrics", "/api/performance")
@@ -54,11 +55,14 @@ def _guarded(parts: Parts, by_method: dict[str, routes.Route]) -> Handler:
             return web.Response(status=204)
         route, began = by_method.get(request.method) or by_method.get("*"), time.monotonic()
         try:
-            if not (route and route.is_open):
-                auth.check(request, parts.settings.api_keys)
+            access = route.access if route else Access.KEY
+            if access is not Access.OPEN:
+                auth.admit(request, parts.catalog.keys)
+            if access is Access.ADMIN:
+                auth.require_admin(request, parts.settings.security)
             return await route.handler(parts, request) if route else _no_route(by_method)
         except ApiError as error:
-            return error_response(request, error)
+            return error_response(request, error.masked(parts.journal.mask))
         except web.HTTPRequestEntityTooLarge:
             failure = ApiError(413, "request_too_large", f"the body is over {MAX_BODY_MIB} MiB")
             return error_response(request, failure)

@@ -7,7 +7,7 @@ name that one peer has. Only then `:latest`, wildcards and `defaultModel`.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from launcher.catalog.entries import LATEST, Entry, unknown_model
+from launcher.catalog.entries import LATEST, unknown_model
 from launcher.errors import ApiError
 from launcher.notices import Notices
 from launcher.peers.directory import Directory
@@ -39,28 +39,23 @@ class Names:
         profile = self._supervisor.catalog.settings.profiles.get(self.profile or "")
         return profile.pins if profile else {}
 
-    def route(self, asked: object) -> Route:
+    def route(self, asked: object, may_default: bool = True) -> Route:
         """For a request's `model`. `defaultModel` stands in if it is absent or unknown."""
         name = asked if isinstance(asked, str) else ""
         default = self._supervisor.catalog.settings.default_model
         if route := self._find(name):
             return route
-        if default and not self._peers.find(name) and (route := self._find(default)):
+        if (
+            may_default
+            and default
+            and not self._peers.find(name)
+            and (route := self._find(default))
+        ):
             return route
         if not name:
             message = "no model id could be identified; set 'model' to a name from /v1/models"
             raise ApiError(404, "not_found", message, param="model")
         raise self._unknown(name)
-
-    def local(self, name: str) -> Local:
-        """For the routes that act on a model of this box. No default stands in."""
-        route = self._find(name)
-        if route is None:
-            raise self._unknown(name)
-        for target in route.targets:
-            if isinstance(target, Local):
-                return target
-        raise ApiError(409, "conflict", f"{name} is on a peer; ask that peer itself")
 
     def exactly(self, name: str) -> Target | None:
         """For /upstream, which knows pins but no selectors, wildcards or default."""
@@ -69,13 +64,6 @@ class Names:
     def targets_of(self, selector: str) -> list[Target]:
         names = self._supervisor.catalog.settings.selectors[selector].targets
         return [_renamed(target) for name in names if (target := self._target(name))]
-
-    def entries_behind(self, name: str) -> list[Entry]:
-        """Every model of this box that the name may lead to."""
-        route = self._find(name)
-        if route is None:
-            raise self._unknown(name)
-        return [target.entry for target in route.targets if isinstance(target, Local)]
 
     def _find(self, name: str) -> Route | None:
         catalog = self._supervisor.catalog

@@ -1,5 +1,7 @@
 """What the routes work with. It is made once, and outlives every reload."""
 
+from collections.abc import Awaitable, Callable
+
 import aiohttp
 
 from launcher.activity.history import History
@@ -25,7 +27,10 @@ class Parts:
         session: aiohttp.ClientSession,
         history: History,
         journal: Journal,
+        ask_for_reload: Callable[[], Awaitable[str]],
     ) -> None:
+        """`ask_for_reload` gives why it failed, or nothing."""
+        self.ask_for_reload = ask_for_reload
         self.supervisor = supervisor
         self.session = session
         self.history = history

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from launcher.config.schema import COMFYUI
 from launcher.errors import ApiError
-from launcher.router import relay, servers, tracking, upstream, websockets
+from launcher.router import auth, relay, servers, tracking, upstream, websockets
 from launcher.router.endpoints import Wanted, dialect_at, served_at
 from launcher.router.naming import Names
 from launcher.router.parts import Parts
@@ -19,6 +19,7 @@ from launcher.supervisor.launch import Launch
 
 # A forgotten browser tab asks for these, and must not swap a model in.
 _ASSETS = [r"\.(js|json|css|png|gif|jpg|jpeg|ico|txt)$"]
+_OF_OTHER_CLIENTS = re.compile(r"/(slots|lora-adapters)\b")
 _MOST_SLASHES_IN_A_NAME = 16
 
 
@@ -44,6 +45,10 @@ async def _pass_on(
     if not path:
         status = 301 if request.method in ("GET", "HEAD") else 308
         return redirect(f"{request.rel_url.raw_path}/{query}", status)
+    auth.require_target(request, target)
+    # Slots hold other clients' prompts, and a peer would take any request as the launcher's own.
+    if isinstance(target, Remote) or _OF_OTHER_CLIENTS.search(unquote(path)):
+        auth.require_admin(request, parts.settings.security)
     is_socket = websockets.is_asked_for(request)
     if isinstance(target, Local):
         is_unseen = is_socket and target.entry.ignores_websockets

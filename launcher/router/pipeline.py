@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 async def handle(parts: Parts, request: web.Request) -> web.StreamResponse:
     endpoint = ENDPOINTS[request.path]
     payload = await payloads.read(request, must_be_json=endpoint.translate is not None)
-    route = parts.names.route(payload.model)
+    route = auth.route(request, parts.names, payload.model)
     outlet = tracking.new_outlet(
         parts, request, route.targets[0].id, request.path, payload.original, is_inference=True
     )
@@ -169,7 +169,18 @@ class _Call:
             if endpoint.always_translated and translation.request:
                 # Filters name OpenAI's fields, which Ollama's requests have only now.
                 request = filters.apply(translation.request, self.target)
-                self.translation = replace(translation, request=request)
+                self.translation = translation = replace(translation, request=request)
+            if translation.keep_alive is not None:
+                self._check_keep_alive(translation)
+
+    def _check_keep_alive(self, translation: Translation) -> None:
+        """It can unload a model, so only an admin's counts."""
+        request, security = self.outlet.request, self.parts.settings.security
+        if translation.keep_alive == 0 and not translation.request:
+            auth.require_admin(request, security)
+        elif auth.why_not_admin(request, security):
+            dropped = (*translation.dropped, "keep_alive")
+            self.translation = replace(translation, keep_alive=None, dropped=dropped)
 
     def _lease(self, target: Local) -> contextlib.AbstractAsyncContextManager[Launch]:
         supervisor, wish = self.parts.supervisor, target.config.send_loading_state

@@ -1,6 +1,7 @@
 """The route table."""
 
 from collections.abc import Awaitable, Callable, Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from launcher.router.api import (
     logs,
     ollama,
     service,
+    status,
 )
 from launcher.router.endpoints import ENDPOINTS
 from launcher.router.parts import Parts
@@ -23,51 +25,69 @@ from launcher.router.parts import Parts
 Handler = Callable[[Parts, web.Request], Awaitable[web.StreamResponse]]
 
 
+class Access(Enum):
+    OPEN = auto()  # needs no key
+    KEY = auto()
+    ADMIN = auto()
+
+
 class Route(NamedTuple):
     method: str
     path: str
     handler: Handler
-    is_open: bool = False  # needs no key
+    access: Access
 
 
 def table(as_ollama: bool) -> Iterator[Route]:
     """`as_ollama` decides the routes that both Ollama and llama-swap have."""
-    for path, endpoint in ENDPOINTS.items():
-        yield from (Route(method, path, pipeline.handle) for method in endpoint.methods)
-    yield from (
-        Route("*", "/upstream/{rest:(?s:.+)}", passthrough.to_model),
-        Route("*", "/comfyui", passthrough.to_comfyui),
-        Route("*", "/comfyui/{rest:(?s:.*)}", passthrough.to_comfyui),
-        Route("GET", "/", ollama.greeting if as_ollama else service.home, is_open=True),
-        Route("GET", "/upstream", service.models_page, is_open=True),
-        Route("GET", "/favicon.ico", service.icon, is_open=True),
-        Route("GET", "/health", service.health, is_open=True),
-        Route("GET", "/wol-health", service.health, is_open=True),
-        Route("GET", "/api/version", ollama.version if as_ollama else service.version),
-        Route("GET", "/v1/models", listing.models),
-        Route("GET", "/models", listing.models),
-        Route("GET", "/running", listing.running),
-        Route("GET", "/api/tags", ollama.tags),
-        Route("GET", "/api/ps", ollama.ps),
-        Route("POST", "/api/show", ollama.show),
-        Route("GET", "/api/probe/{name:.+}", inspection.probe),
-        Route("POST", "/api/explain/{name:.+}", inspection.explain),
-        Route("POST", "/models/load", control.load),
-        Route("POST", "/models/unload", control.unload_named_in_body),
-        Route("GET", "/unload", control.unload_all),
-        Route("POST", "/api/models/unload", control.unload_all),
-        Route("POST", "/api/models/unload/{name:.+}", control.unload),
-        Route("GET", "/api/profiles", control.profiles),
-        Route("PUT", "/api/profiles/active", control.activate_profile),
-        Route("POST", "/api/inflight/{id}/cancel", control.cancel),
-        Route("GET", "/logs", logs.history),
-        Route("GET", "/logs/stream", logs.stream),
-        Route("GET", "/logs/stream/{name:.*}", logs.stream),
-        Route("GET", "/api/events", events.stream),
-        Route("GET", "/api/metrics/activity", activity.rows),
-        Route("GET", "/api/metrics/stats", activity.stats),
-        Route("GET", "/api/captures/{id}", activity.capture),
-        Route("GET", "/api/performance", host.performance),
-        Route("GET", "/api/hardware", host.hardware),
-        Route("GET", "/metrics", host.metrics),
-    )
+    open_to_all: list[tuple[str, str, Handler]] = [
+        ("GET", "/", ollama.greeting if as_ollama else service.home),
+        ("GET", "/upstream", service.models_page),
+        ("GET", "/favicon.ico", service.icon),
+        ("GET", "/health", service.health),
+        ("GET", "/wol-health", service.health),
+    ]
+    for_any_key: list[tuple[str, str, Handler]] = [
+        *(
+            (method, path, pipeline.handle)
+            for path, it in ENDPOINTS.items()
+            for method in it.methods
+        ),
+        ("*", "/upstream/{rest:(?s:.+)}", passthrough.to_model),
+        ("*", "/comfyui", passthrough.to_comfyui),
+        ("*", "/comfyui/{rest:(?s:.*)}", passthrough.to_comfyui),
+        ("GET", "/api/version", ollama.version if as_ollama else service.version),
+        ("GET", "/v1/models", listing.models),
+        ("GET", "/models", listing.models),
+        ("GET", "/running", listing.running),
+        ("GET", "/api/status", status.status),
+        ("GET", "/api/tags", ollama.tags),
+        ("GET", "/api/ps", ollama.ps),
+        ("POST", "/api/show", ollama.show),
+        ("GET", "/api/probe/{name:.+}", inspection.probe),
+        ("POST", "/api/explain/{name:.+}", inspection.explain),
+        ("POST", "/models/load", control.load),
+        ("GET", "/api/performance", host.performance),
+        ("GET", "/api/hardware", host.hardware),
+        ("GET", "/metrics", host.metrics),
+    ]
+    for_admins: list[tuple[str, str, Handler]] = [
+        ("POST", "/models/unload", control.unload_named_in_body),
+        ("GET", "/unload", control.unload_all),
+        ("POST", "/api/models/unload", control.unload_all),
+        ("POST", "/api/models/unload/{name:.+}", control.unload),
+        ("POST", "/api/reload", control.reload),
+        ("GET", "/api/profiles", control.profiles),
+        ("PUT", "/api/profiles/active", control.activate_profile),
+        ("POST", "/api/inflight/{id}/cancel", control.cancel),
+        ("GET", "/logs", logs.history),
+        ("GET", "/logs/history/{name:.+}", logs.history),
+        ("GET", "/logs/stream", logs.stream),
+        ("GET", "/logs/stream/{name:.*}", logs.stream),
+        ("GET", "/api/events", events.stream),
+        ("GET", "/api/metrics/activity", activity.rows),
+        ("GET", "/api/metrics/stats", activity.stats),
+        ("GET", "/api/captures/{id}", activity.capture),
+    ]
+    for access, routes in zip(Access, (open_to_all, for_any_key, for_admins), strict=True):
+        yield from (Route(*route, access) for route in routes)

@@ -1,4 +1,4 @@
-"""What surrounds any request to a model: its record, the global limit, a cancel, and a failure."""
+"""What surrounds any request to a model: its record, the limits, a cancel, and a failure."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ from aiohttp import web
 
 from launcher.activity.records import CLIENT_LEFT, Record
 from launcher.errors import ApiError, too_many_requests
+from launcher.router import auth
 from launcher.router.outlet import ClientGoneError, Outlet
 from launcher.router.parts import Parts
 from launcher.router.responses import error_response
@@ -23,6 +24,10 @@ def new_outlet(
         model, request.method, path, request.remote or "", request.headers, body, is_inference
     )
     record.capture_room = parts.history.captures.room_beside(body) if is_inference else -1
+    key = auth.caller(request)
+    record.caller = key.digest
+    if key.name:
+        record.notes["key"] = [key.name]
     return Outlet(request, record)
 
 
@@ -36,15 +41,18 @@ async def run(
     record, response = outlet.record, None
     parts.in_flight.enter(record)
     try:
-        limit = parts.settings.global_concurrency_limit
-        if record.is_inference and 0 < limit < parts.in_flight.inference_count:
+        if record.is_inference and _is_over_a_limit(parts, outlet):
             raise too_many_requests()
         response = await _unless_cancelled(parts, record, serve)
-        record.status = response.status
+        record.status, record.error = (
+            response.status,
+            record.error and parts.journal.mask(record.error),
+        )
     except ClientGoneError:
         pass
-    except ApiError as error:
-        record.status, record.error = error.status, parts.journal.mask(error.message)
+    except ApiError as unmasked:
+        error = unmasked.masked(parts.journal.mask)
+        record.status, record.error = error.status, error.message
         if outlet.is_open:
             log.warning("%s: the reply failed: %s", record.model, error.message[:200])
             with contextlib.suppress(ClientGoneError):
@@ -59,6 +67,15 @@ async def run(
         if record.is_inference and record.method == "POST":
             parts.history.add(record)
     return outlet.response if response is None else response
+
+
+def _is_over_a_limit(parts: Parts, outlet: Outlet) -> bool:
+    if 0 < parts.settings.global_concurrency_limit < parts.in_flight.inference_count:
+        return True
+    if not (limit := auth.caller(outlet.request).concurrency_limit):
+        return False
+    others = parts.in_flight.records.values()
+    return sum(it.is_inference and it.caller == outlet.record.caller for it in others) > limit
 
 
 async def _unless_cancelled(

@@ -89,6 +89,11 @@ class Scheduler:
             return None
         return now - launch.last_used
 
+    def requests_for(self, model: str) -> tuple[int, int]:
+        """How many are running, and how many wait."""
+        launch = self._launches.get(model)
+        return len(launch.leases) if launch else 0, len(self._waiters(model))
+
     def awaited_models(self) -> set[str]:
         return {ticket.model for ticket in self._queue.values()}
 
@@ -178,10 +183,9 @@ class Scheduler:
             return Refusal.SHUTTING_DOWN
         if model not in self._rules.models:
             return Refusal.UNKNOWN_MODEL
-        if limit := self._rules.models[model].concurrency_limit:
-            launch = self._launches.get(model)
-            if len(self._waiters(model)) + (len(launch.leases) if launch else 0) >= limit:
-                return Refusal.CONCURRENCY_LIMIT
+        limit = self._rules.models[model].concurrency_limit
+        if limit and sum(self.requests_for(model)) >= limit:
+            return Refusal.CONCURRENCY_LIMIT
         leased = sum(len(launch.leases) for launch in self._launches.values())
         return Refusal.QUEUE_FULL if len(self._queue) + leased >= self._rules.max_queue else None
 

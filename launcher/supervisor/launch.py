@@ -29,7 +29,7 @@ from launcher.prompts import identity
 from launcher.prompts.cache import Archive, LaunchCache
 from launcher.prompts.files import exchange_in
 from launcher.scheduler import events
-from launcher.supervisor import readiness, warmup
+from launcher.supervisor import downloads, readiness, warmup
 
 QUOTED_LINES = 8
 _EXIT_NOTICE = 1.0
@@ -67,6 +67,7 @@ class Launch:
         self._links: Links | None = None
         self.llama: warmup.Llama | None = None
         self.cache: LaunchCache | None = None
+        self.downloaded = 0  # bytes
         self.ending = ""  # why it is no longer serving
         self.crashed = False
         self._services = services
@@ -84,6 +85,10 @@ class Launch:
         """Once it has answered."""
         assert self._links
         return self._links
+
+    @property
+    def root_pid(self) -> int | None:
+        return self._child.root_pid if self._child and self._child.has_keeper else None
 
     def stop(self, why: str, timeout: float) -> None:
         self.ending = self.ending or f"was stopped: {why}"
@@ -182,8 +187,16 @@ class Launch:
 
     async def _load(self, child: Child) -> None:
         services, seconds = self._services, self.entry.start_timeout
+        deadline = asyncio.timeout(seconds)
+
+        def on_download(size: int) -> None:
+            self.downloaded = size
+            if not deadline.expired():
+                deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+
+        watching = asyncio.create_task(downloads.watch(self.entry.id, child.root_pid, on_download))
         try:
-            async with asyncio.timeout(seconds):
+            async with deadline:
                 url = await readiness.wait_until_healthy(
                     services.session, self.spec, child.root_pid
                 )
@@ -198,6 +211,8 @@ class Launch:
                 f"{self.spec.check_endpoint or ''}; raise healthCheckTimeout if it needs longer"
                 f"{_quote(child.output.lines)}"
             ) from None
+        finally:
+            watching.cancel()
         if self.cache and (llama := self.llama):
             key = identity.key_for(self.spec.command, llama.build, llama.model_path)
             await self.cache.restore(Slots(llama.client, llama.total_slots), key)

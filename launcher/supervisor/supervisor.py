@@ -103,6 +103,13 @@ class Supervisor:
         """Of each model that is not stopped."""
         return self._scheduler.states()
 
+    def busy_models(self) -> set[str]:
+        """Those that are not stopped, or are awaited."""
+        return {*self._scheduler.states(), *self._scheduler.awaited_models()}
+
+    def requests_for(self, model: str) -> tuple[int, int]:
+        return self._scheduler.requests_for(model)
+
     def place_in_line(self, model: str) -> int | None:
         return self._scheduler.place_in_line(model)
 
@@ -141,8 +148,7 @@ class Supervisor:
 
     async def unload(self, models: Iterable[str] | None = None) -> None:
         """Cuts their requests, and returns once they are gone. None is every model."""
-        everything = {*self._scheduler.states(), *self._scheduler.awaited_models()}
-        chosen = everything if models is None else set(models)
+        chosen = self.busy_models() if models is None else set(models)
         # Waiters first, or stopping one model could start the next.
         for model in sorted(chosen, key=lambda model: model in self._scheduler.states()):
             self._handle(events.UnloadAsked(model))
@@ -219,7 +225,7 @@ class Supervisor:
         if isinstance(event, events.Warmed | events.Failed):
             self._reconsider()  # its size has changed
         self._handle(event)
-        if not (self._launches or self._scheduler.awaited_models()):
+        if not self.busy_models():
             self._services.spare.drop()
         elif isinstance(event, events.Warmed) and len(self.catalog.entries) > 1:
             self._services.spare.want()

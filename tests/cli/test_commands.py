@@ -1,10 +1,8 @@
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
-import sys
 
 import pytest
 
@@ -37,7 +35,11 @@ def test_exit_codes(tmp_path):
         ["-listen=:1", "serve", "-config=c"],
     ):
         assert run(*bad_flags).returncode == 2
-    assert run().returncode == run("-config=c", "-tls-key-file=k").returncode == 1
+    assert (
+        run(env={"XDG_CONFIG_HOME": str(tmp_path)}).returncode
+        == run("-config=c", "-tls-key-file=k").returncode
+        == 1
+    )
     missing = run("-config", tmp_path / "c.yaml")
     assert missing.returncode == 1
     assert missing.stderr.endswith("c.yaml: cannot be read: No such file or directory\n")
@@ -110,14 +112,3 @@ def test_installing_a_build_that_does_not_exist_says_how_to_use_your_own():
     assert done.returncode == 1
     assert "has no sycl build" in done.stderr
     assert "sycl: {binary: /path/to/llama-server}" in done.stderr
-
-
-def test_systemd_accepts_the_unit(tmp_path, needs):
-    needs(shutil.which("systemd-analyze"), "systemd")
-    unit = (ROOT / "systemd/llama-launcher.service").read_text()
-    copy = tmp_path / "llama-launcher.service"
-    copy.write_text(unit.replace("/opt/llama-launcher/bin/llama-launcher", sys.executable))
-    done = subprocess.run(["systemd-analyze", "verify", copy], capture_output=True, text=True)
-    assert done.returncode == 0
-    assert "llama-launcher" not in done.stderr
-    assert parse(re.search("ExecStart=(.*)", unit)[1].split()[1:]).command == "serve"

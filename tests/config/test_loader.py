@@ -41,7 +41,7 @@ def test_environment_variables_work_anywhere_and_stay_text(read):
         KEY="""a"b'c\\d:#*{""",
         TTL="60",
     )
-    assert config.settings.api_keys == ["""a"b'c\\d:#*{"""] * 2
+    assert [it.key for it in config.settings.api_keys] == ["""a"b'c\\d:#*{"""] * 2
     assert config.settings.global_ttl == 60
 
 
@@ -73,7 +73,7 @@ def test_environment_variables_work_anywhere_and_stay_text(read):
         ("macros:\n  a: ${b}\n  b: x\nlogLevel: ${a}", "4: logLevel: .*declare b first"),
         ("macros:\n  PORT: 1", "2: macros.PORT: this name is built in"),
         ("apiKeys:\n- ${env.NOPE}", r"2: apiKeys[0]: \${env.NOPE} is not set; export NOPE"),
-        ("apiKeys: [two words]", "1: apiKeys[0]: a key cannot be empty or hold spaces"),
+        ("apiKeys: [two words]", "1: apiKeys[0].key: a key cannot be empty or hold spaces"),
         ("backends:\n  mine: {env: [A=1]}", "2: backends.mine: needs 'binary"),
         ("models:\n\ta: 1", "2: invalid YAML: .*spaces, not tabs"),
         ("models: *nowhere", "1: models: no anchor &nowhere"),
@@ -120,7 +120,10 @@ def test_a_directory_merges_whole_configs_and_single_models(tmp_path):
     (tmp_path / "empty.yaml").touch()
     (tmp_path / ".#lock.yaml").symlink_to("nowhere")
     settings = load(Source(directory=tmp_path), {}).settings
-    assert (settings.api_keys, list(settings.models)) == (["one", "two"], ["b", "qwen-3.5"])
+    assert ([it.key for it in settings.api_keys], list(settings.models)) == (
+        ["one", "two"],
+        ["b", "qwen-3.5"],
+    )
     assert settings.models["qwen-3.5"].flags == ["-c", "4096"]
 
     (tmp_path / "b.yaml").write_text("hf: again/again")

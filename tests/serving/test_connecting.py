@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-import shlex
 import shutil
 import ssl
 import subprocess
@@ -12,6 +11,7 @@ import tomllib
 import pytest
 
 from launcher.process import ports
+from tests.support import certificates
 from tests.support.harness import CHAT, HELLO, ROOT, eventually, free_port, run, standin
 
 NAMED = {
@@ -78,26 +78,40 @@ def test_connect_prints_settings_and_edits_nothing(client, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["c.yaml"]
 
 
-def test_a_stream_through_haproxy_with_tls_arrives_token_by_token(launch, llama, tmp_path, needs):
-    needs(haproxy := shutil.which("haproxy", path="/usr/sbin:/usr/bin:/usr/local/bin"), "haproxy")
-    launcher, port, pem = launch({"models": {"a": llama("Hi.")}}), free_port(), tmp_path / "box.pem"
-    certify = shlex.split("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -days 1")
-    subprocess.run(
-        [*certify, "-keyout", f"{pem}.key", "-out", pem], check=True, capture_output=True
+@pytest.mark.parametrize("name", ["haproxy", "nginx"])
+def test_a_stream_through_a_proxy_with_tls_arrives_token_by_token(
+    launch, llama, tmp_path, needs, name
+):
+    needs(program := shutil.which(name, path="/usr/sbin:/usr/bin:/usr/local/bin"), name)
+    launcher, port = launch({"models": {"a": llama("Hi.")}}), free_port()
+    pem, key = certificates.issue(tmp_path)
+    shutil.copy(key, f"{pem}.key")
+    manual = (ROOT / "docs/deploying.md").read_text()
+    documented = re.search(rf"```{name}\n(.*?)```", manual, re.S)[1]
+    documented = re.sub(":?8443", f"127.0.0.1:{port}", documented).replace(
+        ":8080", f":{launcher.port}"
     )
-    documented = re.search(r"```haproxy\n(.*?)```", (ROOT / "docs/clients.md").read_text(), re.S)[1]
-    for theirs, ours in {
-        ":8443": f"127.0.0.1:{port}",
-        ":8080": f":{launcher.port}",
-        "/etc/haproxy/box.pem": pem,
-    }.items():
-        documented = documented.replace(theirs, str(ours))
-    (tmp_path / "haproxy.cfg").write_text(documented)
-    connection = http.client.HTTPSConnection(
-        "localhost", port, context=ssl.create_default_context(cafile=pem)
-    )
+    documented, file = documented.replace(f"/etc/{name}/box.pem", str(pem)), tmp_path / "proxy.conf"
+    flags = ["-db", "-f", file]
+    if name == "nginx":
+        folders = "".join(
+            f"{it}_temp_path {tmp_path};"
+            for it in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
+        documented = f"events {{}} http {{ access_log off; {folders} {documented} }}"
+        flags = [
+            "-e",
+            "stderr",
+            "-c",
+            file,
+            "-g",
+            f"daemon off; master_process off; pid {tmp_path}/pid;",
+        ]
+    file.write_text(documented)
+    trusting = ssl.create_default_context(cafile=pem)
+    connection = http.client.HTTPSConnection("127.0.0.1", port, context=trusting)
 
-    with subprocess.Popen([haproxy, "-db", "-f", tmp_path / "haproxy.cfg"]) as proxy:
+    with subprocess.Popen([program, *flags]) as proxy:
         try:
             eventually(lambda: ports.is_answering("127.0.0.1", port))
             endless = {"ignore_eos": True, "logit_bias": [[100, 100]], "stream": True}

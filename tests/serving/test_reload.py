@@ -1,5 +1,3 @@
-import socket
-
 import pytest
 
 from tests.support.harness import eventually, finish, standin
@@ -75,20 +73,3 @@ def test_a_reload_changes_the_keys(launch):
     launcher = launch({"models": {"a": standin("a")}})
     launcher.reload({"apiKeys": ["sesame-1"], "models": {"a": standin("a")}})
     assert launcher.chat("a").status == 401
-
-
-def test_systemd_is_told_of_readiness_reloads_and_the_stop(launch, tmp_path_factory):
-    address = str(tmp_path_factory.mktemp("n") / "notify")
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(address)
-        systemd.settimeout(20)
-        launcher = launch({"models": {"a": standin("a")}}, env={"NOTIFY_SOCKET": address})
-        assert systemd.recv(999).startswith(b"READY=1\n")
-        assert launcher.chat("a").json["env"] == {}
-
-        launcher.reload("models: [")
-        assert systemd.recv(999).startswith(b"RELOADING=1\nMONOTONIC_USEC=")
-        assert b"READY=1\nSTATUS=1 models configured; the last reload failed" in systemd.recv(999)
-
-        launcher.process.terminate()
-        assert systemd.recv(999) == b"STOPPING=1"

@@ -40,6 +40,8 @@ def fields(schema, node, path=""):
         yield from fields(schema, option, path)
     if isinstance(node.get("additionalProperties"), dict):
         yield from fields(schema, node["additionalProperties"], f"{path}.NAME")
+    if isinstance(node.get("items"), dict):
+        yield from fields(schema, node["items"], f"{path}[]")
     for name, child in node.get("properties", {}).items():
         at = f"{path}.{name}".lstrip(".")
         yield at, child

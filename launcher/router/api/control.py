@@ -1,9 +1,9 @@
-"""The routes that change something: load, unload, switch the profile, cancel a request."""
+"""The routes that change something: load, unload, reload, switch the profile, cancel a request."""
 
 from aiohttp import web
 
 from launcher.errors import ApiError, bad_field
-from launcher.router import payloads
+from launcher.router import auth, payloads
 from launcher.router.api import parameters
 from launcher.router.parts import Parts
 from launcher.router.responses import json_response
@@ -11,15 +11,18 @@ from launcher.router.responses import json_response
 
 async def load(parts: Parts, request: web.Request) -> web.Response:
     """As in llama.cpp's router, but it answers only once the model is ready."""
-    await parts.supervisor.load(parts.names.local(await _named_model(request)).id)
+    await parts.supervisor.load(auth.local(request, parts.names, await _named_model(request)).id)
     return json_response({"success": True})
 
 
 async def unload_named_in_body(parts: Parts, request: web.Request) -> web.Response:
     name = await _named_model(request)
-    entry = parts.catalog.names.get(name)
-    entries = [entry] if entry else parts.names.entries_behind(name)
-    await parts.supervisor.unload(entry.id for entry in entries)
+    if entry := parts.catalog.names.get(name):
+        await parts.supervisor.unload([entry.id])
+    else:
+        await parts.supervisor.unload(
+            it.id for it in parts.names.route(name, may_default=False).targets
+        )
     return json_response({"success": True})
 
 
@@ -34,6 +37,14 @@ async def unload(parts: Parts, request: web.Request) -> web.Response:
 async def unload_all(parts: Parts, request: web.Request) -> web.Response:
     await parts.supervisor.unload()
     return json_response({"msg": "ok"}) if request.method == "POST" else web.Response(text="OK")
+
+
+async def reload(parts: Parts, request: web.Request) -> web.Response:
+    if failure := await parts.ask_for_reload():
+        raise ApiError(400, "bad_config", f"the old config stays, because of:\n{failure}")
+    problems = (*parts.catalog.warnings, *parts.catalog.errors)
+    warnings = [parts.journal.mask(str(problem)) for problem in problems]
+    return json_response({"models": len(parts.catalog.entries), "warnings": warnings})
 
 
 async def profiles(parts: Parts, request: web.Request) -> web.Response:

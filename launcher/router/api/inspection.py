@@ -23,7 +23,10 @@ _MESSAGES_ONLY = ('"input_schema"', '"tool_use"', '"tool_result"', '"media_type"
 
 
 async def probe(parts: Parts, request: web.Request) -> web.Response:
-    async with _llama(parts, parts.names.local(request.match_info["name"])) as (model, llama):
+    async with _llama(parts, auth.local(request, parts.names, request.match_info["name"])) as (
+        model,
+        llama,
+    ):
         report = {
             "findings": [dataclasses.asdict(finding) for finding in llama.verdict.findings],
             "chosen": llama.verdict.fixups,
@@ -35,7 +38,7 @@ async def probe(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def explain(parts: Parts, request: web.Request) -> web.Response:
-    target = parts.names.local(request.match_info["name"])
+    target = auth.local(request, parts.names, request.match_info["name"])
     payload = await payloads.read(request, must_be_json=True)
     body = payload.fields or {}
     path = request.query.get("endpoint") or _likely_endpoint(body)

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from launcher.catalog.entries import WILDCARD, Entry
 from launcher.chat.types import Json
+from launcher.router import auth
 from launcher.router.api import facts
 from launcher.router.parts import Parts
 from launcher.router.responses import json_response
@@ -23,19 +24,21 @@ def public_state(state: State) -> str:
 
 
 async def models(parts: Parts, request: web.Request) -> web.Response:
-    return json_response({"object": "list", "data": listed(parts)})
+    return json_response({"object": "list", "data": listed(parts, request)})
 
 
 async def running(parts: Parts, request: web.Request) -> web.Response:
     rows = []
     for launch, state in parts.supervisor.running():
         entry = parts.supervisor.current_entry(launch)
+        if not auth.may_see(request, entry.id):
+            continue
         rows.append(
             {
                 "model": entry.id,
                 "state": public_state(state),
                 "cmd": shlex.join(map(parts.journal.mask, launch.spec.command.argv)),
-                "proxy": launch.spec.proxy,
+                "proxy": parts.journal.mask(launch.spec.proxy),
                 "ttl": int(entry.ttl) if entry.ttl % 1 == 0 else entry.ttl,
                 "name": entry.config.name,
                 "description": entry.config.description,
@@ -44,7 +47,7 @@ async def running(parts: Parts, request: web.Request) -> web.Response:
     return json_response({"running": rows})
 
 
-def listed(parts: Parts) -> list[Json]:
+def listed(parts: Parts, request: web.Request) -> list[Json]:
     settings = parts.settings
     shadowed = {*settings.owners, *settings.selectors}
     pinned = (name for name, pin in parts.names.pins.items() if pin and name not in shadowed)
@@ -57,8 +60,15 @@ def listed(parts: Parts) -> list[Json]:
         *_selectors(parts),
         *_models(parts),
     ]
-    by_id = {item["id"]: item for item in items}
+    by_id = {item["id"]: item for item in items if auth.may_see(request, *_names_of(item, parts))}
     return [by_id[name] for name in sorted(by_id)]
+
+
+def _names_of(item: Json, parts: Parts) -> tuple[str, ...]:
+    name, peer = str(item["id"]), item["meta"]["llamaswap"].get("peerID")
+    return (
+        (name, name.removeprefix(f"{peer}/")) if peer else (parts.settings.owners.get(name, name),)
+    )
 
 
 def _models(parts: Parts) -> Iterator[Json]:

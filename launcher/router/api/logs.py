@@ -14,7 +14,7 @@ from launcher.router.responses import redirect, text_response
 async def history(parts: Parts, request: web.Request) -> web.Response:
     if "text/html" in request.headers.get("Accept", ""):
         return redirect("/ui/")
-    return text_response(parts.journal.history("shown"))
+    return text_response(_choose(parts, request.match_info.get("name", ""))[0])
 
 
 async def stream(parts: Parts, request: web.Request) -> web.StreamResponse:

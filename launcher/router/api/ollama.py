@@ -7,7 +7,7 @@ from aiohttp import web
 from launcher.catalog.entries import LATEST, Entry
 from launcher.chat.types import Json
 from launcher.dialects.ollama.reply import timestamp
-from launcher.router import payloads
+from launcher.router import auth, payloads
 from launcher.router.api import facts, listing
 from launcher.router.parts import Parts
 from launcher.router.responses import json_response
@@ -36,7 +36,11 @@ async def version(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def tags(parts: Parts, request: web.Request) -> web.Response:
-    names = (it["id"] for it in listing.listed(parts) if it["meta"]["llamaswap"]["type"] != "alias")
+    names = (
+        it["id"]
+        for it in listing.listed(parts, request)
+        if it["meta"]["llamaswap"]["type"] != "alias"
+    )
     summaries = (_summary(name, parts.catalog.entries.get(name)) for name in names)
     return json_response({"models": [it | {"modified_at": _STARTED} for it in summaries]})
 
@@ -44,6 +48,8 @@ async def tags(parts: Parts, request: web.Request) -> web.Response:
 async def ps(parts: Parts, request: web.Request) -> web.Response:
     models = []
     for launch, _ in parts.supervisor.running():
+        if not auth.may_see(request, launch.entry.id):
+            continue
         left = parts.supervisor.time_to_live(launch.entry.id)
         loaded = {
             "expires_at": timestamp(_NEVER if left is None else left),
@@ -56,7 +62,7 @@ async def ps(parts: Parts, request: web.Request) -> web.Response:
 
 async def show(parts: Parts, request: web.Request) -> web.Response:
     body = payloads.parse(await request.read())
-    target = parts.names.route(body.get("model") or body.get("name")).targets[0]
+    target = auth.route(request, parts.names, body.get("model") or body.get("name")).targets[0]
     llama, known, may_see = None, facts.Facts(), False
     if isinstance(target, Local):
         llama = parts.supervisor.last_seen(target.entry)

@@ -1,0 +1,55 @@
+"""`init`: writes a first config for the GGUF files that it finds. It asks nothing."""
+
+import os
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from launcher import paths
+from launcher.backends import builds
+from launcher.backends.selection import Selector
+from launcher.errors import LauncherError
+from launcher.setup import first_config, library
+
+
+def run(arguments: Namespace) -> int:
+    file: Path = arguments.config or paths.usual_configs()[0]
+    if os.path.lexists(file):
+        raise LauncherError(f"{file} exists, and is left as it is; give another with -config")
+    if absent := [folder for folder in arguments.folders if not folder.exists()]:
+        raise LauncherError(f"{absent[0]} does not exist")
+    folders = arguments.folders or library.usual_folders(os.environ)
+    found = library.scan(folders)
+    for path, why in found.skipped:
+        print(f"skipped {str(path)!a}: {why}", file=sys.stderr)
+    if not found.models:
+        searched = ", ".join(map(str, folders))
+        raise LauncherError(f"found no model in {searched}; name a folder: llama-launcher init DIR")
+    _write(file, first_config.text(found, _backend()))
+
+    for name, model in found.named().items():
+        print(f"{name}: {model.kind}" + (", with a projector" if found.projector_of(model) else ""))
+    flag = f" -config {shlex.quote(str(file))}" if arguments.config else ""
+    print(f"Wrote {file}. Next: llama-launcher serve{flag}")
+    return 0
+
+
+def _backend() -> str:
+    try:
+        kind = Selector(builds.discover(None), {}, builds.Inspector()).choose("auto").kind
+    except LauncherError as error:
+        print(f"warning: {error}", file=sys.stderr)
+        return "auto"
+    if kind == "cpu":
+        print("note: no build of llama-server shows a GPU, so the CPU is used", file=sys.stderr)
+    return kind or "auto"
+
+
+def _write(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as out:
+            out.write(text)
+    except OSError as error:
+        raise LauncherError(f"cannot write {file}: {error.strerror}") from None

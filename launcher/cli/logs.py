@@ -1,0 +1,16 @@
+"""`logs`: the launcher's recent lines, or a model's, and with -f the new ones as they come."""
+
+import json
+from argparse import Namespace
+from urllib.parse import quote
+
+from launcher.cli.remote import Remote
+
+
+def run(arguments: Namespace) -> int:
+    route = "/logs/stream" if arguments.follow else "/logs/history"
+    with Remote(arguments.url).open("GET", f"{route}/{quote(arguments.source, safe='')}") as reply:
+        for line in reply:
+            text = line.decode(errors="replace").rstrip("\n")
+            print(json.dumps({"line": text}) if arguments.json else text, flush=True)
+    return 0

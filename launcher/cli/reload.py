@@ -1,0 +1,18 @@
+"""`reload`: has the running launcher read its config again. Exits 1 if that is refused."""
+
+import json
+import sys
+from argparse import Namespace
+
+from launcher.cli.remote import Remote
+
+
+def run(arguments: Namespace) -> int:
+    report = Remote(arguments.url).post("/api/reload")
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+        return 0
+    for warning in report["warnings"]:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(f"Reloaded, with {report['models']} models.")
+    return 0

@@ -1,0 +1,25 @@
+"""`unload`: stops some models or all of them, and returns once they are gone."""
+
+import json
+from argparse import Namespace
+
+from launcher.cli.remote import Remote
+
+
+def run(arguments: Namespace) -> int:
+    remote = Remote(arguments.url)
+    before = _loaded(remote)
+    for model in arguments.models:
+        remote.post("/models/unload", json.dumps({"model": model}).encode())
+    if not arguments.models:
+        remote.post("/api/models/unload")
+    gone = sorted(before - _loaded(remote))
+    if arguments.json:
+        print(json.dumps({"unloaded": gone}))
+    else:
+        print(f"Unloaded {', '.join(gone)}." if gone else "Nothing was loaded to unload.")
+    return 0
+
+
+def _loaded(remote: Remote) -> set[str]:
+    return {row["model"] for row in remote.get("/running")["running"]}

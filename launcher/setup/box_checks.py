@@ -1,0 +1,112 @@
+"""`doctor`'s checks of the machine: builds, devices, ports and space."""
+
+import errno
+import grp
+import os
+import socket
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from launcher import paths
+from launcher.backends import builds
+from launcher.catalog import preflight
+from launcher.catalog.entries import Catalog
+from launcher.config.loader import Config
+from launcher.process import ports
+from launcher.prompts import files
+from launcher.setup.findings import Finding
+
+_DEVICE_NODES = ("dri/renderD*", "kfd", "nvidiactl", "nvidia[0-9]*", "nvidia-uvm")
+_GIB = 1 << 30
+
+
+def of_builds(config: Config, inspector: builds.Inspector) -> Iterator[Finding]:
+    for build in builds.discover(config):
+        if not build.exists:
+            text, mend = (
+                f"{build.binary} is missing or not executable",
+                f"Mend backends.{build.name}.binary",
+            )
+            yield Finding("error", "builds", text, mend)
+        elif (listing := inspector.listing(build.binary, build.env)).failure:
+            mend = (
+                "Run it by hand to see what it lacks, or 'llama-launcher backend install' another"
+            )
+            yield Finding("warning", "builds", f"{build.binary}: {listing}", mend)
+        elif build.kind not in (None, "cpu") and not listing.of_kind(build.kind):
+            text = f"{build.binary} is for {build.kind}, but shows {listing}"
+            yield Finding("warning", "builds", text, f"Install or load the {build.kind} driver")
+        else:
+            yield Finding("ok", "builds", f"{build.binary} shows {listing}")
+
+
+def of_devices(dev: Path, may_use: Callable[[Path], bool] | None = None) -> Iterator[Finding]:
+    may_use = may_use or (lambda node: os.access(node, os.R_OK | os.W_OK))
+    nodes = [node for pattern in _DEVICE_NODES for node in sorted(dev.glob(pattern))]
+    for node in nodes:
+        if may_use(node):
+            yield Finding("ok", "devices", f"{node} can be used")
+            continue
+        group = next(
+            (it.gr_name for it in grp.getgrall() if it.gr_gid == node.stat().st_gid), "root"
+        )
+        mend = f"Run 'sudo usermod -aG {group} $USER', and log in again"
+        mend = "Give it the group render, by a udev rule" if group == "root" else mend
+        yield Finding("warning", "devices", f"{node} cannot be opened by this user", mend)
+    if (dev / "nvidiactl") in nodes and (dev / "nvidia-uvm") not in nodes:
+        text = "CUDA needs /dev/nvidia-uvm, which a service may not make for itself"
+        yield Finding("warning", "devices", text, "Run 'sudo nvidia-modprobe -c0 -u'")
+    if not nodes:
+        yield Finding("ok", "devices", f"there is no GPU under {dev}")
+
+
+def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterator[Finding]:
+    """`is_running` says that what answers at the launcher's address is a launcher."""
+    if is_running:
+        yield Finding("ok", "ports", f"a launcher is running on port {port}")
+    elif trouble := _cannot_bind(host, port):
+        mend = f"Pass another -listen, or stop what 'ss -ltnp sport = :{port}' shows"
+        yield Finding("error", "ports", f"cannot listen on {host}:{port}: {trouble}", mend)
+    else:
+        yield Finding("ok", "ports", f"{host}:{port} is free")
+    if not (ports.is_loopback(host) or catalog.keys):
+        text = "it would be open to the network with no key"
+        yield Finding("warning", "ports", text, "Set apiKeys, or listen on 127.0.0.1")
+    for entry in catalog.entries.values():
+        parts = urlsplit(entry.spec.on_port(entry.port).proxy)
+        if entry.port or entry.spec.external_server or not ports.is_local(parts.hostname or ""):
+            continue
+        is_taken = not is_running and ports.is_answering(parts.hostname or "", parts.port or 80)
+        if is_taken or parts.port == port:
+            mend = "Use ${PORT}, or set 'externalServer: true' if that is meant to answer for it"
+            yield Finding("error", "ports", f"{entry.id}: its port {parts.port} is taken", mend)
+
+
+def of_space(catalog: Catalog) -> Iterator[Finding]:
+    needed = {paths.cache_dir(): "XDG_CACHE_HOME", paths.state_dir(): "XDG_STATE_HOME"}
+    keeps_prompts = any(entry.spec.slot_folder for entry in catalog.entries.values())
+    needed |= {catalog.prompt_folder: "promptCache.path"} if keeps_prompts else {}
+    unwritable = [folder for folder in needed if not preflight.is_writable(folder / "file")]
+    for folder in unwritable:
+        mend = f"Make it this user's, or point {needed[folder]} elsewhere"
+        yield Finding("warning", "space", f"{folder} cannot be written", mend)
+    if not keeps_prompts or catalog.prompt_folder in unwritable:
+        return
+    folder, wanted = catalog.prompt_folder, catalog.settings.prompt_cache.max_size
+    room = files.Files(folder, wanted).room()
+    text = f"{folder} has room for {max(room, 0) / _GIB:.1f} GiB of prompts"
+    if room < wanted:
+        mend = "Free some space, lower promptCache.maxSize, or set promptCache.path"
+        yield Finding("warning", "space", f"{text}, and maxSize is {wanted / _GIB:.1f} GiB", mend)
+    else:
+        yield Finding("ok", "space", text)
+
+
+def _cannot_bind(host: str, port: int) -> str | None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        return "it is in use" if error.errno == errno.EADDRINUSE else str(error.strerror)
+    return None

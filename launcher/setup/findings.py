@@ -1,0 +1,10 @@
+"""What `doctor` has to say of one thing."""
+
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "error"]
+    topic: str
+    text: str
+    mend: str = ""

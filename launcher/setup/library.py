@@ -1,0 +1,156 @@
+"""Finds the GGUF files on this box, and tells from their headers what each is."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from launcher.llama import arguments, gguf
+
+Kind = Literal["chat", "embedding", "rerank", "projector", "other"]
+_SHARD = re.compile(r"-(\d{5})-of-\d{5}$")
+_ENCODERS = re.compile(r"bert|encoder|embedding")
+_RANK_POOLING = 4
+_NOT_OF_THE_NAME = re.compile(
+    r"mmproj|model|gguf|ud|(b?f|fp|mxfp)\d+|[it]?q\d\w*|[kmlsx]{1,3}|[01]"
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path
+    fields: Mapping[str, Any] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return _SHARD.sub("", self.path.stem)
+
+    @property
+    def kind(self) -> Kind:
+        architecture = str(self.fields.get("general.architecture", ""))
+        if architecture == "clip":
+            return "projector"
+        if not architecture or self.fields.get("general.type", "model") != "model":
+            return "other"
+        pooling = self.number("pooling_type")
+        if pooling == _RANK_POOLING or "rerank" in self.name.lower():
+            return "rerank"
+        looks_both_ways = self.fields.get(f"{architecture}.attention.causal") is False
+        return (
+            "embedding" if pooling or looks_both_ways or _ENCODERS.search(architecture) else "chat"
+        )
+
+    @property
+    def family(self) -> str:
+        """Its name without the quantisation."""
+        words = re.split(r"[-_. ]", self.name.lower())
+        while words and _NOT_OF_THE_NAME.fullmatch(words[-1]):
+            words.pop()
+        return "-".join(word for word in words if word not in ("mmproj", "model"))
+
+    def number(self, key: str) -> int:
+        value = self.fields.get(f"{self.fields.get('general.architecture')}.{key}")
+        return value if isinstance(value, int) else 0
+
+
+@dataclass
+class Library:
+    models: list[Found] = field(default_factory=list)
+    projectors: list[Found] = field(default_factory=list)
+    skipped: list[tuple[Path, str]] = field(default_factory=list)
+
+    def named(self) -> dict[str, Found]:
+        """After their files. Where that is not enough, after their folders too."""
+        counts, names = Counter(model.name for model in self.models), dict[str, Found]()
+        for model in self.models:
+            name = model.name if counts[model.name] == 1 else f"{_home(model.path)}-{model.name}"
+            spellings = (name, *(f"{name}-{n}" for n in range(2, len(self.models) + 2)))
+            names[next(it for it in spellings if it not in names)] = model
+        return dict(sorted(names.items()))
+
+    def projector_of(self, model: Found) -> Found | None:
+        """One in its folder that bears its name, or else that could be for no other model there."""
+        fitting = [it for it in self.projectors if _fits(it, model)]
+        named = [it for it in fitting if it.family == model.family]
+        unnamed = (it for it in fitting if self._families_for(it) == {model.family})
+        return next(iter(named), None) or next(unnamed, None)
+
+    def _families_for(self, projector: Found) -> set[str]:
+        families = {it.family for it in self.models if _fits(projector, it)}
+        return {it for it in families if projector.family in it or it in projector.family}
+
+
+def usual_folders(environ: Mapping[str, str]) -> list[Path]:
+    """llama.cpp's, Hugging Face's and LM Studio's."""
+    home = Path.home()
+    cache = Path(environ.get("XDG_CACHE_HOME") or home / ".cache")
+    hub = Path(environ.get("HF_HOME") or cache / "huggingface") / "hub"
+    folders = (
+        environ.get("LLAMA_CACHE") or cache / "llama.cpp",
+        home / "Library/Caches/llama.cpp",
+        environ.get("HF_HUB_CACHE") or environ.get("HUGGINGFACE_HUB_CACHE") or hub,
+        home / ".lmstudio/models",
+        home / ".cache/lm-studio/models",
+    )
+    return [Path(folder) for folder in folders]
+
+
+def scan(folders: Iterable[Path]) -> Library:
+    library, seen = Library(), set[str]()
+    for path in (path for folder in folders for path in _gguf_files(folder.absolute(), seen)):
+        shard = _SHARD.search(path.stem)
+        if shard and int(shard[1]) > 1:
+            if not path.with_name(path.name.replace(shard[1], "00001", 1)).exists():
+                library.skipped.append((path, "lacks its first shard"))
+            continue
+        try:
+            found = _read(path)
+        except (gguf.GgufError, OSError) as error:
+            library.skipped.append((path, getattr(error, "strerror", None) or str(error)))
+        else:
+            (library.projectors if found.kind == "projector" else library.models).append(found)
+    return library
+
+
+def _read(path: Path) -> Found:
+    if "${" in str(path) or not str(path).isprintable():
+        raise gguf.GgufError("has a name that a config cannot hold")
+    if missing := [shard.name for shard in arguments.shards(path) if not shard.exists()]:
+        raise gguf.GgufError(f"lacks {missing[0]}")
+    found = Found(path, gguf.metadata(path))
+    if found.kind == "other":
+        raise gguf.GgufError(f"is no model, but of the type {found.fields.get('general.type')}")
+    return found
+
+
+def _gguf_files(folder: Path, seen: set[str]) -> Iterator[Path]:
+    """Follows links, as Hugging Face's cache needs, but takes nothing twice."""
+
+    def is_new(path: Path) -> bool:
+        real, count = os.path.realpath(path), len(seen)
+        seen.add(real)
+        return len(seen) > count
+
+    if folder.is_file():
+        yield from filter(is_new, [folder])
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        subfolders[:] = [name for name in sorted(subfolders) if is_new(Path(parent, name))]
+        files = (Path(parent, it) for it in sorted(names) if it.lower().endswith(".gguf"))
+        # macOS leaves ._NAME beside a file on a foreign disk, and opening a pipe would hang.
+        yield from filter(is_new, (it for it in files if it.name[0] != "." and not it.is_fifo()))
+
+
+def _fits(projector: Found, model: Found) -> bool:
+    is_near = projector.path.parent in (model.path.parent, model.path.parent.parent)
+    width = projector.number("vision.projection_dim")
+    is_as_wide = width in (0, model.number("embedding_length"))
+    return is_near and model.kind == "chat" and (is_as_wide or projector.family == model.family)
+
+
+def _home(path: Path) -> str:
+    """The folder that says whose it is."""
+    repository = next((part for part in path.parts if part.startswith("models--")), None)
+    return repository.split("--")[1] if repository else path.parent.name

@@ -1,0 +1,97 @@
+"""`doctor`'s checks of each model: its program and files, its flags, and whether it fits."""
+
+import contextlib
+import functools
+import re
+import resource
+import subprocess
+from collections.abc import Iterator
+
+from launcher.backends.devices import LISTING_TIMEOUT
+from launcher.catalog import preflight
+from launcher.catalog.entries import Entry
+from launcher.config.problems import nearest
+from launcher.llama import arguments, gguf
+from launcher.memory import estimates, footprints
+from launcher.memory.footprints import FootprintStore
+from launcher.memory.pools import HOST, Pools
+from launcher.process.command import Command
+from launcher.setup.findings import Finding
+
+_FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
+_FLAGS_OF_A_HELP_LINE = re.compile(r"^ {0,9}((?:--?[a-zA-Z][\w.-]*(?:, *)?)+)", re.MULTILINE)
+_GIB = 1 << 30
+
+
+def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[Finding]:
+    topic, command = f"model {entry.id}", entry.spec.on_port(entry.port).command
+    if entry.unavailable:
+        text, _, mend = entry.unavailable.partition(". ")
+        yield Finding("error", topic, text, mend or "See 'llama-launcher backend list'")
+        return
+    unstartable = [*_of_files(entry, topic), *_of_flags(command, topic)]
+    yield from unstartable
+    if not unstartable:
+        known = measured.get(footprints.key_for(entry.spec.command))
+        amounts = dict(known.amounts) if known else estimates.estimate(command, pools)
+        yield from _of_memory(command, amounts or {}, pools, topic)
+
+
+def _of_files(entry: Entry, topic: str) -> Iterator[Finding]:
+    for text in preflight.missing_files(entry):
+        yield Finding("error", topic, text, "Mend the path or its permissions, or remove the model")
+    for path in filter(lambda it: it.is_file(), arguments.weights(entry.spec.command.argv)):
+        try:
+            with contextlib.suppress(PermissionError):  # which has been said above
+                gguf.metadata(path)
+        except (gguf.GgufError, OSError) as error:
+            yield Finding("error", topic, f"{path} {error}", "Download it again")
+
+
+def _of_flags(command: Command, topic: str) -> Iterator[Finding]:
+    own = arguments.own_part(command.argv)
+    binary = command.find(own[0]) if own else None
+    if not (binary and (known := _flags_in_help(binary, command.env))):
+        return
+    for word in filter(_FLAG.fullmatch, (it.partition("=")[0] for it in own[1:])):
+        if arguments.spelled(word) not in known:
+            close = nearest(word, known)
+            mend = f"Did you mean {close}?" if close else "Remove it, or use a build that has it"
+            yield Finding("error", topic, f"{binary} has no flag {word}", mend)
+
+
+@functools.cache
+def _flags_in_help(binary: str, env: tuple[str, ...]) -> frozenset[str]:
+    """Empty if it will not say."""
+    try:
+        printed = subprocess.run(
+            [binary, "--help"],
+            env=Command((), env).environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=LISTING_TIMEOUT,
+        ).stdout.decode(errors="replace")
+    except (OSError, subprocess.SubprocessError):
+        return frozenset()
+    return frozenset(_FLAG.findall(" ".join(_FLAGS_OF_A_HELP_LINE.findall(printed))))
+
+
+def _of_memory(
+    command: Command, amounts: dict[str, int], pools: Pools, topic: str
+) -> Iterator[Finding]:
+    totals = {name: pool.total for name, pool in pools.read().items()}
+    too_small = [pool for pool, size in amounts.items() if size > totals.get(pool, size)]
+    for pool in too_small:
+        needed, there = amounts[pool] / _GIB, totals[pool] / _GIB
+        text = f"needs about {needed:.1f} GiB of {pool}, which has {there:.1f}"
+        mend = "Lower -c, quantise the cache with -ctk q8_0 -ctv q8_0, or take a smaller file"
+        yield Finding("warning", topic, text, mend)
+    lockable = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    if "--mlock" in command.argv and 0 <= lockable < amounts.get(HOST, 0):
+        mend = "Raise 'ulimit -l', as the system unit does with LimitMEMLOCK=infinity"
+        yield Finding("warning", topic, f"--mlock may lock only {lockable >> 20} MiB", mend)
+    elif not too_small:
+        sizes = ", ".join(
+            f"{size / _GIB:.1f} GiB of {pool}" for pool, size in sorted(amounts.items())
+        )
+        yield Finding("ok", topic, f"fits, in about {sizes}" if sizes else "its size is not known")

@@ -1,0 +1,67 @@
+"""The systemd units that ship with the package, filled in for this installation."""
+
+import getpass
+import grp
+import os
+import pwd
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from launcher import paths
+
+_PACKAGE = Path(__file__).parents[1]
+_GPU_GROUPS = ("render", "video")
+
+
+def service(arguments: Sequence[str], for_user: bool) -> str:
+    """`arguments` are those of `serve`."""
+    unit = _shipped("user/llama-launcher.service" if for_user else "llama-launcher.service")
+    script = Path(sys.executable).with_name("llama-launcher")
+    program = [str(script)] if script.exists() else [sys.executable, "-m", "launcher"]
+    # The PATH that finds llama-server, and each `cmd`, here and now.
+    folders = dict.fromkeys(it for it in os.get_exec_path() if it.startswith("/"))
+    lines = {
+        "ExecStart=": " ".join(
+            _word(it).replace("$", "$$") for it in (*program, "serve", *arguments)
+        ),
+        "Environment=PATH=": ":".join(folders),
+    }
+    if not for_user:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+        present = {group.gr_name for group in grp.getgrall()}
+        lines["User="] = user
+        lines["SupplementaryGroups="] = " ".join(it for it in _GPU_GROUPS if it in present)
+        lines["Environment=XDG_DATA_HOME="] = str(_data_home(user))
+    for start, value in lines.items():
+        key, _, variable = start.partition("=")
+        line = f"{key}={_word(variable + value)}" if variable else start + value
+        unit = re.sub(f"^{start}.*", line.replace("\\", r"\\"), unit, count=1, flags=re.MULTILINE)
+    return unit
+
+
+def socket(host: str, port: int) -> str:
+    address = f"[{host}]" if ":" in host else host.replace("localhost", "127.0.0.1")
+    line = f"ListenStream={address}:{port}" if host else f"ListenStream={port}"
+    return re.sub("^ListenStream=.*", line, _shipped("llama-launcher.socket"), flags=re.MULTILINE)
+
+
+def _shipped(name: str) -> str:
+    """From the wheel, or from the checkout of an editable install."""
+    folders = _PACKAGE / "units", _PACKAGE.parent / "systemd"
+    return next(folder / name for folder in folders if (folder / name).exists()).read_text()
+
+
+def _data_home(user: str) -> Path:
+    """Where `backend install` puts that user's builds."""
+    if user == getpass.getuser():
+        return paths.data_dir().parent
+    return Path(pwd.getpwnam(user).pw_dir, ".local/share")
+
+
+def _word(text: str) -> str:
+    text = text.replace("%", "%%")
+    if re.fullmatch(r"[\w%$./:=@+\[\]-]+", text):
+        return text
+    return '"' + text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") + '"'

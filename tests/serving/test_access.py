@@ -1,0 +1,212 @@
+"""Who gets in: keys and their rights, other web pages, and secrets."""
+
+import base64
+import re
+
+import pytest
+
+from launcher.router import routes
+from tests.support.harness import CHAT, HELLO, eventually, run, standin
+
+MODELS = {"a": standin("a", aliases=["first"]), "b": standin("b")}
+KEYS = [
+    "plain-key",
+    {"key": "admin-key", "admin": True},
+    {"key": "limited-key", "name": "guest", "models": ["first"], "concurrencyLimit": 1},
+]
+# Written out, so that a route which is given the wrong rights in the table fails here.
+OPEN = {"/", "/upstream", "/favicon.ico", "/health", "/wol-health"}
+FOR_ADMINS = re.compile(r"unload|reload|/logs|captures|events|profiles|inflight|/api/metrics/")
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+def status_of(launcher, route, headers, model="a"):
+    path = re.sub(r"\{name.*\}", model, route.path).replace("{id}", "1")
+    path = re.sub(r"\{rest.*\}", f"{model}/health", path)
+    method = route.method.replace("*", "GET")
+    body = {"model": model, "messages": HELLO, "input": "x", "prompt": "x", "name": None}
+    link = launcher.send(
+        method, f"{path}?model={model}", None if method == "GET" else body, headers
+    )
+    status = link.getresponse().status
+    link.close()
+    return status
+
+
+def test_the_whole_route_table_with_each_kind_of_key(launch):
+    launcher = launch({"apiKeys": KEYS, "models": MODELS | {"comfyui_auto": standin("comfy")}})
+    table = list(routes.table(as_ollama=False))
+    assert len(table) > 70
+    for route in table:
+        callers = {}, *map(bearer, ("wrong", "limited-key", "admin-key", "plain-key"))
+        seen = [status_of(launcher, route, headers) for headers in callers]
+        refusals = [status if status in (401, 403) else None for status in seen]
+        if route.path in OPEN:
+            assert refusals == [None] * 5, route
+        else:
+            is_withheld = FOR_ADMINS.search(route.path) or "comfyui/" in route.path
+            assert refusals == [401, 401, 403 if is_withheld else None, None, None], route
+
+
+def test_no_route_lets_a_limited_key_start_another_model(launch):
+    launcher = launch({"apiKeys": KEYS, "models": MODELS, "defaultModel": "b"})
+    for route in routes.table(as_ollama=False):
+        for name in ("b", "unknown"):
+            status_of(launcher, route, bearer("limited-key"), model=name)
+    assert "starting" not in launcher.log
+    refused = launcher.chat("b", headers=bearer("limited-key"))
+    assert (refused.status, refused.json["error"]["type"]) == (403, "permission_error")
+
+
+def test_a_limited_key_sees_only_its_models_and_has_its_own_limit(launch):
+    selectors = {"any": {"strategy": "pin", "targets": ["b", "a"]}}
+    keys = [*KEYS, {"key": "selector-key", "models": ["any"]}]
+    launcher = launch({"apiKeys": keys, "models": MODELS, "selectors": selectors})
+    guest, admin = bearer("limited-key"), bearer("admin-key")
+    assert launcher.chat("any", headers=bearer("selector-key")).json["name"] == "b"
+    assert launcher.chat("b", headers=bearer("selector-key")).status == 403
+    for path in ("/v1/models", "/api/tags", "/running", "/api/ps", "/api/status"):
+        assert '"b' not in launcher.get(path, guest).text
+        assert '"b' in launcher.get(path, admin).text
+    assert "did you mean" not in launcher.chat("bb", headers=guest).error
+    assert launcher.chat("any", headers=guest).json["name"] == "a"
+    assert (
+        launcher.get("/api/metrics/activity", admin).json["data"][0]["metadata"]["key"] == "guest"
+    )
+
+    endless = {"model": "a", "messages": HELLO, "stream": True, "chunks": 999, "pause": 0.1}
+    stream = launcher.send("POST", CHAT, endless, guest).getresponse()
+    assert [launcher.chat("a", headers=key).status for key in (guest, admin)] == [429, 200]
+    stream.close()
+
+
+def test_a_limited_key_can_neither_read_slots_nor_unload_by_keep_alive(launch, llama):
+    launcher = launch({"apiKeys": KEYS, "models": {"a": llama("Hi.", aliases=["first"])}})
+    guest = bearer("limited-key")
+    assert [launcher.get(f"/upstream/a/{it}", guest).status for it in ("props", "%73lots")] == [
+        200,
+        403,
+    ]
+    assert launcher.post("/api/generate", {"model": "a", "keep_alive": 0}, guest).status == 403
+    answer = launcher.chat("a", "/api/chat", guest, keep_alive=0, stream=False)
+    assert answer.headers["X-Llama-Launcher-Dropped"] == "keep_alive"
+    assert launcher.get("/running", guest).json["running"][0]["state"] == "ready"
+
+
+def test_keys_come_from_files_and_from_a_credential(launch, tmp_path):
+    (tmp_path / "keys").write_text("\ufeff# ours\r\nfile-key\r\n\r\n")
+    (tmp_path / "guest").write_text("guest-key\n")
+    (tmp_path / "api-keys").write_text("credential-key")
+    config = {"apiKeysFile": "keys", "apiKeys": [{"keyFile": "guest"}], "models": {}}
+    launcher = launch(config, env={"CREDENTIALS_DIRECTORY": str(tmp_path)})
+
+    def statuses():
+        keys = "file-key", "credential-key", "guest-key", "# ours"
+        return [launcher.get("/logs", bearer(key)).status for key in keys]
+
+    assert statuses() == [200, 200, 403, 401]
+    (tmp_path / "keys").write_text("# none left\n")
+    launcher.reload(config)
+    assert ("reload failed" in launcher.log, statuses()) == (True, [200, 200, 403, 401])
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("[{key: top-secret, modles: [a]}]", "has an unknown field; did you mean models?"),
+        ("[{top-secret: me}]", "needs either 'key' or 'keyFile'"),
+        ("[{key: top-secret, models: [b]}]", "no model 'b'"),
+        ("[top-secret, {key: top-secret}]", "is the same key as another with other rights"),
+        ("[{keyFile: absent}]", "cannot be read"),
+        ("['top-secret too']", "cannot be empty or hold spaces"),
+        ("[~]", "cannot be empty"),
+    ],
+)
+def test_a_wrong_key_is_an_error_that_does_not_quote_it(tmp_path, keys, message):
+    (tmp_path / "c.yaml").write_text(f"models: {{a: {{cmd: 'x ${{PORT}}'}}}}\napiKeys: {keys}")
+    done = run("check", "-config", tmp_path / "c.yaml")
+    assert (done.returncode, message in done.stderr, "top-secret" in done.stderr) == (
+        1,
+        True,
+        False,
+    )
+
+
+FIREFOX = {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"}
+
+
+def test_with_no_keys_another_page_can_neither_read_nor_unload(launch):
+    security = {"allowedHosts": ["llm.example.com"]}
+    launcher = launch({"models": MODELS, "security": security})
+    launcher.chat("a")
+    for headers in [
+        {"Origin": "http://page.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "http://["},
+        {"Referer": "http://page.example/"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site", "Origin": "https://llm.example.com:444"},
+        {"Host": "rebound.example", "Sec-Fetch-Site": "same-origin"},
+        {"Host": "rebound.example", "X-Forwarded-Host": "localhost", "X-Forwarded-For": "::1"},
+        {"Host": "127.0.0.1.rebound.example"},
+    ]:
+        for path in ("/logs", "/api/captures/1", "/unload", "/api/events", "/upstream/a/slots"):
+            assert launcher.get(path, headers).status == 403, (path, headers)
+        assert launcher.post("/api/models/unload", None, headers).status == 403
+        assert (
+            launcher.post("/api/generate", {"model": "a", "keep_alive": 0}, headers).status == 403
+        )
+        assert launcher.chat("a", headers=headers).status == 200
+    assert launcher.get("/unload", FIREFOX).status == 403
+    assert launcher.running() == {"a": "ready"}
+
+    for headers in [
+        FIREFOX | {"Sec-Fetch-Site": "none"},
+        FIREFOX | {"Referer": f"{launcher.url}/ui/"},
+        {"Origin": "https://llm.example.com"},  # a proxy has replaced the Host
+        *({"Host": name} for name in ("box:8080", "box.local", "[::1]:1", "LLM.example.com")),
+    ]:
+        assert [launcher.get(path, headers).status for path in ("/logs", "/unload")] == [200, 200]
+
+
+def test_a_listed_origin_is_trusted_and_so_is_a_key_but_not_a_remembered_password(launch):
+    page = {"Origin": "http://page.example"}
+    listed = {"security": {"cors": {"allowedOrigins": [page["Origin"]]}}, "models": {}}
+    assert launch(listed).get("/logs", page).status == 200
+    launcher = launch({"apiKeys": KEYS, "models": MODELS})
+    assert launcher.get("/logs", page | bearer("plain-key") | {"Host": "a.example"}).status == 200
+    basic = {"Authorization": "Basic " + base64.b64encode(b":plain-key").decode()}
+    assert [launcher.get("/logs", basic | it).status for it in ({}, page)] == [200, 403]
+
+
+def test_secrets_are_masked_in_running_logs_and_errors(launch):
+    flags = "--api-key secret-1 --hf-token=secret-2 ${env.MY_TOKEN} ${env.SERVICE_API_KEY_B}"
+    flags += " 'Authorization: Bearer secret-5' https://me:secret-6@host -e DB_PASSWORD=secret-7"
+    script = "echo failed with $0 $* $OWN_KEY; exit 1"
+    models = {
+        "fails": {"cmd": f"sh -c '{script}' {flags} ${{PORT}}", "env": ["OWN_KEY=secret-8"]},
+        "runs": {"cmd": f"sh -c 'exec {standin('a')['cmd']}' {flags}"},
+        "quotes": standin("secret-1", "--status", "500"),
+    }
+    config = {"models": models, "logToStdout": "both"}
+    launcher = launch(config, env={"MY_TOKEN": "secret-3", "SERVICE_API_KEY_B": "secret-4"})
+    error = launcher.chat("fails").error
+    assert error.count("[REDACTED]") == 8
+    launcher.chat("runs")
+    shown = [error, launcher.get("/running").text]
+    shown.append(launcher.chat("quotes", "/api/chat").text)
+    shown += [launcher.get(it).text for it in ("/logs", "/api/metrics/activity")]
+    eventually(lambda: "says no" in "".join(shown))
+    assert re.findall(r"secret-\d", "".join(shown) + launcher.log) == []
+
+
+def test_a_server_whose_command_we_build_listens_on_loopback_only(launch, scripted, server):
+    models = {"a": {"model": scripted("Hi."), "flags": "-c 512", "env": ["LLAMA_ARG_HOST=0.0.0.0"]}}
+    launcher = launch({"models": models, "backend": "cpu", "backends": {"cpu": {"binary": server}}})
+    launcher.post("/models/load", {"model": "a"})
+    sockets = (each for process in launcher.tree() for each in process.net_connections("tcp"))
+    assert {it.laddr.ip for it in sockets if it.status == "LISTEN"} == {"127.0.0.1"}

@@ -1,0 +1,81 @@
+import json
+import socket
+
+import yaml
+
+from launcher.setup import box_checks
+from tests.support.harness import free_port, run
+
+
+def examine(tmp_path, config, port=None, **env):
+    (tmp_path / "c.yaml").write_text(config if isinstance(config, str) else yaml.safe_dump(config))
+    flags = "-config", tmp_path / "c.yaml", "-listen", f"127.0.0.1:{port or free_port()}"
+    env = {f"XDG_{kind}_HOME": str(tmp_path) for kind in ("CACHE", "STATE", "DATA")} | env
+    done = run("doctor", *flags, "--json", env=env)
+    faults = [it for it in json.loads(done.stdout)["findings"] if it["level"] != "ok"]
+    assert all(fault["mend"] for fault in faults)
+    assert run("doctor", *flags, env=env).returncode == done.returncode
+    return done.returncode, [f"{it['topic']}: {it['text']} -> {it['mend']}" for it in faults]
+
+
+def on_cpu(server, models, **keys):
+    return {"backend": "cpu", "backends": {"cpu": {"binary": server}}, "models": models, **keys}
+
+
+def test_a_sound_box_has_no_finding_even_while_it_serves(tmp_path, scripted, each_server, launch):
+    flags = "--jinja -c 512 --ctx_size 512 -ngl -1 --temp 0.5 --no-mmap -fa on"
+    config = on_cpu(each_server, {"a": {"model": scripted("Hi."), "flags": flags}})
+    config["promptCache"] = {"maxSize": "1MiB"}
+    assert examine(tmp_path, config) == (0, [])
+    assert examine(tmp_path, config, port=launch(config).port) == (0, [])
+
+
+def test_each_fault_is_found_with_its_mend(tmp_path, scripted, server):
+    (tmp_path / "cut.gguf").write_bytes(b"GGUF\3")
+    with socket.create_server(("127.0.0.1", port := free_port())):
+        models = {
+            "absent": {"model": "absent.gguf"},
+            "cut": {"model": "cut.gguf"},
+            "typo": {"model": scripted("Hi."), "flags": "--ctx-sise 5 --api-key top-secret"},
+            "huge": {"cmd": f"sh -c 'llama-server -m {scripted('Hi.')} -c 9999999999 ${{PORT}}'"},
+            "no-gpu": {"model": scripted("Hi."), "backend": "cuda"},
+            "fixed": {"cmd": "true", "proxy": f"http://127.0.0.1:{port}", "tll": 1},
+        }
+        config = on_cpu(server, models, promptCache={"maxSize": "9999TiB"})
+        config["backends"]["fork"] = {"binary": "/absent/llama-server"}
+        status, faults = examine(tmp_path, config, port)
+    expected = [
+        "tll: unknown key, ignored -> Did you mean ttl?",
+        "builds: /absent/llama-server is missing",
+        "absent.gguf does not exist",
+        "cut.gguf ends in the middle of its header -> Download it again",
+        "model huge: needs about",
+        "model no-gpu: backend cuda has no cuda device",
+        "has no flag --ctx-sise -> Did you mean --ctx-size?",
+        f"cannot listen on 127.0.0.1:{port}: it is in use",
+        f"fixed: its port {port} is taken",
+        "lower promptCache.maxSize",
+    ]
+    assert (status, len(faults)) == (1, len(expected)), faults
+    for words, fault in zip(expected, faults, strict=True):
+        assert words in fault
+
+
+def test_a_broken_config_and_an_unwritable_cache_are_findings(tmp_path):
+    status, (fault,) = examine(tmp_path, "models: {a: {aliases: x}}")
+    assert (status, "c.yaml:1: models.a.aliases: expected a list -> Write" in fault) == (1, True)
+    config = {"models": {"a": {"cmd": "true ${PORT}"}}}
+    _, (fault,) = examine(tmp_path, config, XDG_CACHE_HOME=str(tmp_path / "c.yaml"))
+    assert "cannot be written -> Make it this user's, or point XDG_CACHE_HOME" in fault
+
+
+def test_device_nodes_that_cannot_be_opened_or_are_missing(tmp_path):
+    (tmp_path / "dri").mkdir()
+    for name in ("dri/renderD128", "kfd", "nvidiactl"):
+        (tmp_path / name).touch()
+    findings = list(box_checks.of_devices(tmp_path, lambda node: node.name != "kfd"))
+    assert [it.level for it in findings] == ["ok", "warning", "ok", "warning"]
+    assert ("kfd cannot be opened" in findings[1].text, "modprobe" in findings[3].mend) == (
+        True,
+        True,
+    )
