@@ -10,16 +10,19 @@ from launcher.process.command import Command
 
 _SHORTEST = 6  # or USE_KEY=1 would mask every 1 in the log
 _SECRET_NAME = re.compile(
-    r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASS|AUTH|CREDENTIAL|PAT)(_?\d+)?$"
-    r"|(^|_)(API_?KEYS?|SECRETS?)(_|$)(?!.*(FILE|PATH|DIR)$)",
+    r"(^|_)(KEY|PASS|AUTH|CREDENTIAL|PAT)(_?\d+)?$"
+    r"|(API_?KEY|TOKEN(?!S|IZ)|SECRET|PASSWORD|PASSWD)(?!.*(FILE|PATH|DIR|URL)$)",
     re.IGNORECASE,
 )
+_PLACEHOLDERS = ("ollama", "disabled", "enabled", "required", "not-needed")
+_WELL_KNOWN = re.compile(r"\b(?:hf_|sk-|ghp_|github_pat_)[\w-]{20,}")
 _IN_TEXT = re.compile(r"""(?:\bbearer |api[-_]?key: ?)([^\s"']+)|://[^\s/:@]+:([^\s/@]+)@""", re.I)
 
 
 def in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
     for name, value in variables:
-        if _SECRET_NAME.search(name):
+        yield from _WELL_KNOWN.findall(value)
+        if _SECRET_NAME.search(name) and value.lower() not in _PLACEHOLDERS:
             yield from (it for it in (value, *value.split(",")) if len(it) >= _SHORTEST)
 
 
@@ -29,7 +32,10 @@ def in_command(command: Command) -> Iterator[str]:
         assignments = (
             word.partition("=") for word in (*command.env, *argv, *arguments.words(argv))
         )
-        yield from in_variables((name, value) for name, _, value in assignments)  # docker run -e
+        yield from in_variables(
+            (name, value) for name, _, value in assignments if name[:1] != "-"
+        )  # docker run -e
+        yield from _WELL_KNOWN.findall(" ".join(argv))
         for found in _IN_TEXT.findall(" ".join((*command.env, *argv))):
             yield from (it for it in found if len(it) >= _SHORTEST)
     for name in arguments.values(command.argv, "--api-key-file"):

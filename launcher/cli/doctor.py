@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import ssl
 from argparse import Namespace
 from collections.abc import Iterator
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 
 from rich.console import Console
@@ -13,11 +15,9 @@ from rich.text import Text
 from launcher import paths
 from launcher.backends.builds import Inspector
 from launcher.catalog import builder
-from launcher.cli.remote import Remote
 from launcher.config import loader
 from launcher.config.files import Source
 from launcher.config.problems import ConfigError
-from launcher.errors import LauncherError
 from launcher.logs import Masker
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.pools import Pools
@@ -71,10 +71,14 @@ def _of_the_config(level: str, problem: str) -> Finding:
 
 
 def _is_running(host: str, port: int) -> bool:
-    host = f"[{host}]" if ":" in host else host or "127.0.0.1"
-    with (
-        contextlib.suppress(LauncherError),
-        Remote(f"http://{host}:{port}").open("GET", "/wol-health", timeout=2) as reply,
+    """With or without TLS. llama-swap has the same routes, but names no server."""
+    unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # nothing is sent that needs keeping
+    unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+    for link in (
+        HTTPConnection(host or "127.0.0.1", port, timeout=2),
+        HTTPSConnection(host or "127.0.0.1", port, timeout=2, context=unchecked),
     ):
-        return reply.read() == b"OK"
+        with contextlib.closing(link), contextlib.suppress(OSError, HTTPException):
+            link.request("GET", "/health")
+            return link.getresponse().headers["Server"] == "llama-launcher"
     return False

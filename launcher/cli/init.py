@@ -29,7 +29,11 @@ def run(arguments: Namespace) -> int:
     _write(file, first_config.text(found, _backend()))
 
     for name, model in found.named().items():
-        print(f"{name}: {model.kind}" + (", with a projector" if found.projector_of(model) else ""))
+        projector = found.projector_of(model)
+        print(f"{name}: {model.kind}" + (f", with {projector.path.name}" if projector else ""))
+    paired = [found.projector_of(model) for model in found.models]
+    for projector in (it for it in found.projectors if it not in paired):
+        print(f"note: {projector.path} fits no one model; add it with --mmproj", file=sys.stderr)
     flag = f" -config {shlex.quote(str(file))}" if arguments.config else ""
     print(f"Wrote {file}. Next: llama-launcher serve{flag}")
     return 0

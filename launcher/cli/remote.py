@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,6 +43,11 @@ class Remote:
                 parts.netloc, timeout=timeout or CONNECT_TIMEOUT
             )
             connection.connect()
+        except ssl.SSLCertVerificationError as error:
+            mend = "set SSL_CERT_FILE to its certificate"
+            raise LauncherError(
+                f"{self.url} is not trusted ({error.verify_message}); {mend}"
+            ) from None
         except (OSError, ValueError, KeyError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or error
             mend = "start one, or pass its -url"

@@ -1,7 +1,12 @@
 """`service print`: a systemd unit for this installation, on standard output."""
 
+import re
+import sys
 from argparse import Namespace
+from collections.abc import Iterator
 
+from launcher.config import files
+from launcher.config.problems import ConfigError
 from launcher.setup import units
 
 
@@ -16,5 +21,26 @@ def run(arguments: Namespace) -> int:
     if arguments.listen:
         host, port = arguments.listen
         words += "-listen", f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    for text in _doubts(arguments):
+        print(f"warning: {text}", file=sys.stderr)
     print(units.service(words, for_user=arguments.user), end="")
     return 0
+
+
+def _doubts(arguments: Namespace) -> Iterator[str]:
+    if not arguments.user and units.service_user() == "root":
+        yield "the service would run as root; print it as the user who is to run it"
+    try:
+        paths = files.Source(arguments.config, arguments.config_dir).paths()
+        text = "\n".join(map(files.read, paths))
+    except ConfigError as error:
+        yield str(error)
+        return
+    if not paths:
+        yield "there is no config yet; run 'llama-launcher init', and print this again"
+    if names := {*re.findall(r"\$\{env\.(\w+)\}", re.sub(r"(?m)(^|\s)#.*", "", text))} - {
+        "HOME",
+        "USER",
+        "PATH",
+    }:
+        yield f"the config needs {', '.join(sorted(names))}; give the unit an EnvironmentFile="

@@ -88,6 +88,11 @@ def _keys(settings: Settings, targets: _Targets) -> Iterator[Finding]:
     for index, key in enumerate(settings.api_keys):
         if bool(key.key) == bool(key.key_file):
             yield ("apiKeys", index), "needs either 'key' or 'keyFile'"
+        if key.admin and key.models is not None:
+            yield (
+                ("apiKeys", index),
+                "an admin reads every model's requests; remove 'admin' or 'models'",
+            )
         # A misspelt limit must not be ignored. The word is not quoted, as it may be the key.
         for name in key.model_extra or ():
             mend = suggest(name, key.known_keys(), f"it takes {', '.join(key.known_keys())}")

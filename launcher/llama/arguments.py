@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 # These run the rest of their command line in the same file system and directory.
 _WRAPPERS = ("env", "nice", "ionice", "taskset", "numactl", "chrt", "stdbuf", "nohup", "prime-run")
 _SECRET_FLAG = re.compile(
-    r"-hft|--([a-z-]+-)?(api-?key|hf-token|auth-token|secret|password)|--token"
+    r"-hft|--([a-z-]+-)?(api-?key|(hf|auth|access|api|bearer)-token|secret|password)|--token"
 )
 _DOWNLOADABLE = (
     (("-m", "--model"), ("-hf", "-hfr", "--hf-repo", "-mu", "--model-url", "-dr", "--docker-repo")),

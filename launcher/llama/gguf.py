@@ -1,10 +1,13 @@
-"""Reads the metadata of a GGUF file, and none of its tensors.
+"""Reads the metadata of a GGUF file, and none of its tensors' data.
 
 The `gguf` package needs numpy, and takes seconds over a vocabulary that is of no interest here.
 """
 
+import contextlib
+import math
 import mmap
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,9 @@ _NUMBERS = {
     for kind, letter in enumerate("BbHhIif?--Qqd")
     if letter != "-"
 }
+# By ggml's type: floats, then the common quantisations. Any other takes a bit for each at least.
+_BYTES_IN_256 = {0: 1024, 1: 512, 30: 512, 2: 144, 3: 160, 6: 176, 7: 192, 8: 272, 39: 136}
+_BYTES_IN_256 |= {10: 84, 11: 110, 12: 144, 13: 176, 14: 210}
 _UINT32, _STRING, _ARRAY, _UINT64 = 4, 8, 9, 10
 
 
@@ -26,12 +32,29 @@ class GgufError(ValueError):
 
 def metadata(path: Path) -> dict[str, Any]:
     """Without long values, such as the vocabulary. Raises GgufError or OSError."""
+    with _reading(path) as reader:
+        return reader.fields()
+
+
+def check_length(path: Path) -> None:
+    """Raises GgufError if the file ends before its last tensor does, or OSError."""
+    with _reading(path) as reader:
+        alignment = reader.fields().get("general.alignment")
+        needed = reader.end_of_tensors(
+            alignment if isinstance(alignment, int) and alignment > 0 else 32
+        )
+    if (size := path.stat().st_size) < needed:
+        raise GgufError(f"is cut short: it has {size:,} of at least {needed:,} bytes")
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator["_Reader"]:
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise GgufError("is not a GGUF file")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
-                return _Reader(data).fields()
+                yield _Reader(data)
             except (struct.error, OverflowError):
                 raise GgufError("ends in the middle of its header") from None
 
@@ -43,13 +66,23 @@ class _Reader:
         self._strings_left = LONGEST_ARRAY
 
     def fields(self) -> dict[str, Any]:
-        version, _tensors, count = map(self._number, (_UINT32, _UINT64, _UINT64))
+        version, self._tensors, count = map(self._number, (_UINT32, _UINT64, _UINT64))
         if version not in (2, 3):
             raise GgufError(f"has GGUF version {version}, or another byte order")
-        if count > MOST_FIELDS:
-            raise GgufError(f"claims {count} header fields")
+        if max(count, self._tensors) > MOST_FIELDS:
+            raise GgufError(f"claims {count} header fields and {self._tensors} tensors")
         pairs = ((self._text(), self._value(self._number(_UINT32))) for _ in range(count))
         return {key: value for key, value in pairs if key and value is not None}
+
+    def end_of_tensors(self, alignment: int) -> int:
+        """After `fields`."""
+        end = 0
+        for _ in range(self._tensors):
+            self._text()
+            count = math.prod(self._number(_UINT64) for _ in range(min(self._number(_UINT32), 8)))
+            kind, offset = self._number(_UINT32), self._number(_UINT64)
+            end = max(end, offset + count * _BYTES_IN_256.get(kind, 32) // 256)
+        return end and end + -(-self._at // alignment) * alignment
 
     def _value(self, kind: int) -> Any:
         if kind == _ARRAY:

@@ -13,7 +13,15 @@ from aiohttp import web
 from launcher.config.schema import Security
 
 # No stranger can point a name under these at this box.
-_PRIVATE_SUFFIXES = (".localhost", ".local", ".lan", ".home.arpa", ".internal", ".ts.net")
+_PRIVATE_SUFFIXES = (
+    ".localhost",
+    ".local",
+    ".localdomain",
+    ".lan",
+    ".home.arpa",
+    ".internal",
+    ".ts.net",
+)
 _OTHER_PAGE = "a page from another origin may not do this; see security.cors.allowedOrigins"
 
 
@@ -39,7 +47,9 @@ def other_page(request: web.Request, security: Security) -> str | None:
     if origin in map(str.lower, security.cors.allowed_origins):
         return None
     # A reverse proxy may have replaced the Host.
-    is_own = name and (authority == headers.get("Host", "").lower() or _is_allowed(name, security))
+    is_own = name and (
+        authority == headers.get("Host", "").lower() or _is_allowed(authority, security)
+    )
     return None if is_own and not site else _OTHER_PAGE
 
 

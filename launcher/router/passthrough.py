@@ -47,7 +47,8 @@ async def _pass_on(
         return redirect(f"{request.rel_url.raw_path}/{query}", status)
     auth.require_target(request, target)
     # Slots hold other clients' prompts, and a peer would take any request as the launcher's own.
-    if isinstance(target, Remote) or _OF_OTHER_CLIENTS.search(unquote(path)):
+    sets_properties = request.method == "POST" and "/props" in unquote(path)
+    if isinstance(target, Remote) or sets_properties or _OF_OTHER_CLIENTS.search(unquote(path)):
         auth.require_admin(request, parts.settings.security)
     is_socket = websockets.is_asked_for(request)
     if isinstance(target, Local):

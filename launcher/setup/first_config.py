@@ -20,8 +20,8 @@ backend: {backend}
 routing:
   router: {{use: memory}}
 
-# Set a key before you listen on the network.
-# apiKeys: ["${{env.LLAMA_LAUNCHER_API_KEY}}"]
+# Before you listen on the network, put a key in this file, beside the config.
+# apiKeysFile: api-keys
 
 # -c is the context size. Coding agents want all that the model and the memory allow.
 models:

@@ -1,5 +1,6 @@
 """Finds the GGUF files on this box, and tells from their headers what each is."""
 
+import contextlib
 import os
 import re
 from collections import Counter
@@ -12,11 +13,11 @@ from launcher.llama import arguments, gguf
 
 Kind = Literal["chat", "embedding", "rerank", "projector", "other"]
 _SHARD = re.compile(r"-(\d{5})-of-\d{5}$")
-_ENCODERS = re.compile(r"bert|encoder|embedding")
+_ENCODERS = re.compile(r"bert\b|encoder|embed", re.IGNORECASE)
 _RANK_POOLING = 4
-_NOT_OF_THE_NAME = re.compile(
-    r"mmproj|model|gguf|ud|(b?f|fp|mxfp)\d+|[it]?q\d\w*|[kmlsx]{1,3}|[01]"
-)
+_NOT_OF_THE_NAME = re.compile(r"mmproj|gguf|ud|i1|(b?f|fp|mxfp)\d+|[it]?q\d\w*|[kmlsx]{1,3}|[01]")
+_NEVER_OF_THE_NAME = re.compile(r"mmproj|model|b?f(16|32)")
+_NOT_FOR_LLAMA_SERVER = re.compile(r"flux|sd[x13]|ltxv|hyvid|wan|hidream|qwen_image|wavtok|whisper")
 
 
 @dataclass(frozen=True)
@@ -33,23 +34,26 @@ class Found:
         architecture = str(self.fields.get("general.architecture", ""))
         if architecture == "clip":
             return "projector"
-        if not architecture or self.fields.get("general.type", "model") != "model":
+        is_a_model = architecture and self.fields.get("general.type", "model") == "model"
+        if not is_a_model or _NOT_FOR_LLAMA_SERVER.match(architecture):
             return "other"
         pooling = self.number("pooling_type")
         if pooling == _RANK_POOLING or "rerank" in self.name.lower():
             return "rerank"
         looks_both_ways = self.fields.get(f"{architecture}.attention.causal") is False
         return (
-            "embedding" if pooling or looks_both_ways or _ENCODERS.search(architecture) else "chat"
+            "embedding"
+            if pooling or looks_both_ways or _ENCODERS.search(f"{architecture} {self.name}")
+            else "chat"
         )
 
     @property
     def family(self) -> str:
-        """Its name without the quantisation."""
+        """Its name without the quantisation, or anything between the words."""
         words = re.split(r"[-_. ]", self.name.lower())
         while words and _NOT_OF_THE_NAME.fullmatch(words[-1]):
             words.pop()
-        return "-".join(word for word in words if word not in ("mmproj", "model"))
+        return "".join(word for word in words if not _NEVER_OF_THE_NAME.fullmatch(word))
 
     def number(self, key: str) -> int:
         value = self.fields.get(f"{self.fields.get('general.architecture')}.{key}")
@@ -122,7 +126,7 @@ def _read(path: Path) -> Found:
         raise gguf.GgufError(f"lacks {missing[0]}")
     found = Found(path, gguf.metadata(path))
     if found.kind == "other":
-        raise gguf.GgufError(f"is no model, but of the type {found.fields.get('general.type')}")
+        raise gguf.GgufError("is not a model that llama-server runs")
     return found
 
 
@@ -139,14 +143,25 @@ def _gguf_files(folder: Path, seen: set[str]) -> Iterator[Path]:
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         subfolders[:] = [name for name in sorted(subfolders) if is_new(Path(parent, name))]
         files = (Path(parent, it) for it in sorted(names) if it.lower().endswith(".gguf"))
+        files = (file for file in files if not _is_superseded(file))
         # macOS leaves ._NAME beside a file on a foreign disk, and opening a pipe would hang.
         yield from filter(is_new, (it for it in files if it.name[0] != "." and not it.is_fifo()))
+
+
+def _is_superseded(file: Path) -> bool:
+    """In Hugging Face's cache, by the same file of the revision that `main` names."""
+    if found := re.fullmatch(r"(.*/models--[^/]+)/snapshots/([^/]+)/(.+)", str(file)):
+        with contextlib.suppress(OSError, ValueError):
+            current = Path(found[1], "refs/main").read_text().strip()
+            return current != found[2] and Path(found[1], "snapshots", current, found[3]).exists()
+    return False
 
 
 def _fits(projector: Found, model: Found) -> bool:
     is_near = projector.path.parent in (model.path.parent, model.path.parent.parent)
     width = projector.number("vision.projection_dim")
-    is_as_wide = width in (0, model.number("embedding_length"))
+    is_llava = projector.fields.get("clip.has_llava_projector")  # whose width is not the model's
+    is_as_wide = is_llava or width in (0, model.number("embedding_length"))
     return is_near and model.kind == "chat" and (is_as_wide or projector.family == model.family)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import resource
 import subprocess
@@ -19,7 +20,11 @@ from launcher.process.command import Command
 from launcher.setup.findings import Finding
 
 _FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
-_FLAGS_OF_A_HELP_LINE = re.compile(r"^ {0,9}((?:--?[a-zA-Z][\w.-]*(?:, *)?)+)", re.MULTILINE)
+_HELP_ENTRY = re.compile(
+    r"^ {0,9}((?:--?[a-zA-Z][\w.-]*(?:, *)?)+)(.*(?:\n {10}.*)*)", re.MULTILINE
+)
+_VALUE = re.compile(r" ([A-Z\[{<]\S*)")  # after one space; the description comes after more
+_REMOVED = re.compile(r"has been removed\.? ?(.*)")
 _GIB = 1 << 30
 
 
@@ -43,7 +48,7 @@ def _of_files(entry: Entry, topic: str) -> Iterator[Finding]:
     for path in filter(lambda it: it.is_file(), arguments.weights(entry.spec.command.argv)):
         try:
             with contextlib.suppress(PermissionError):  # which has been said above
-                gguf.metadata(path)
+                gguf.check_length(path)
         except (gguf.GgufError, OSError) as error:
             yield Finding("error", topic, f"{path} {error}", "Download it again")
 
@@ -53,16 +58,31 @@ def _of_flags(command: Command, topic: str) -> Iterator[Finding]:
     binary = command.find(own[0]) if own else None
     if not (binary and (known := _flags_in_help(binary, command.env))):
         return
-    for word in filter(_FLAG.fullmatch, (it.partition("=")[0] for it in own[1:])):
-        if arguments.spelled(word) not in known:
-            close = nearest(word, known)
+    for word, following in itertools.pairwise([*own[1:], "--end"]):
+        flag, equals, _ = word.partition("=")
+        if not _FLAG.fullmatch(flag):
+            continue
+        rest = known.get(arguments.spelled(flag))
+        if rest is None:
+            close = nearest(flag, known)
             mend = f"Did you mean {close}?" if close else "Remove it, or use a build that has it"
-            yield Finding("error", topic, f"{binary} has no flag {word}", mend)
+            yield Finding("error", topic, f"{binary} has no flag {flag}", mend)
+        elif removed := _REMOVED.search(rest):
+            yield Finding(
+                "error",
+                topic,
+                f"{binary} no longer has {flag}",
+                removed[1].capitalize() or "Remove it",
+            )
+        elif equals:
+            yield Finding("error", topic, f"{flag} takes no '='", "Put a space before its value")
+        elif (value := _VALUE.match(rest)) and arguments.spelled(following) in (*known, "--end"):
+            yield Finding("error", topic, f"{flag} needs a value", f"Write {flag} {value[1]}")
 
 
 @functools.cache
-def _flags_in_help(binary: str, env: tuple[str, ...]) -> frozenset[str]:
-    """Empty if it will not say."""
+def _flags_in_help(binary: str, env: tuple[str, ...]) -> dict[str, str]:
+    """Each flag, with what follows it in the help. Empty if it will not say."""
     try:
         printed = subprocess.run(
             [binary, "--help"],
@@ -72,8 +92,9 @@ def _flags_in_help(binary: str, env: tuple[str, ...]) -> frozenset[str]:
             timeout=LISTING_TIMEOUT,
         ).stdout.decode(errors="replace")
     except (OSError, subprocess.SubprocessError):
-        return frozenset()
-    return frozenset(_FLAG.findall(" ".join(_FLAGS_OF_A_HELP_LINE.findall(printed))))
+        return {}
+    entries = _HELP_ENTRY.findall(printed)
+    return {flag: rest for flags, rest in entries for flag in _FLAG.findall(flags)}
 
 
 def _of_memory(

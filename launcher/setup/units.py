@@ -3,13 +3,13 @@
 import getpass
 import grp
 import os
-import pwd
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from launcher import paths
+from launcher.errors import LauncherError
 
 _PACKAGE = Path(__file__).parents[1]
 _GPU_GROUPS = ("render", "video")
@@ -29,7 +29,7 @@ def service(arguments: Sequence[str], for_user: bool) -> str:
         "Environment=PATH=": ":".join(folders),
     }
     if not for_user:
-        user = os.environ.get("SUDO_USER") or getpass.getuser()
+        user = service_user()
         present = {group.gr_name for group in grp.getgrall()}
         lines["User="] = user
         lines["SupplementaryGroups="] = " ".join(it for it in _GPU_GROUPS if it in present)
@@ -41,8 +41,14 @@ def service(arguments: Sequence[str], for_user: bool) -> str:
     return unit
 
 
+def service_user() -> str:
+    return os.environ.get("SUDO_USER") or getpass.getuser()
+
+
 def socket(host: str, port: int) -> str:
     address = f"[{host}]" if ":" in host else host.replace("localhost", "127.0.0.1")
+    if not re.fullmatch(r"[0-9.]*|\[.*\]", address):
+        raise LauncherError(f"a socket unit needs an IP address, not {host}")
     line = f"ListenStream={address}:{port}" if host else f"ListenStream={port}"
     return re.sub("^ListenStream=.*", line, _shipped("llama-launcher.socket"), flags=re.MULTILINE)
 
@@ -57,7 +63,7 @@ def _data_home(user: str) -> Path:
     """Where `backend install` puts that user's builds."""
     if user == getpass.getuser():
         return paths.data_dir().parent
-    return Path(pwd.getpwnam(user).pw_dir, ".local/share")
+    return Path(os.path.expanduser(f"~{user}"), ".local/share")  # noqa: PTH111
 
 
 def _word(text: str) -> str:

@@ -120,6 +120,7 @@ def test_keys_come_from_files_and_from_a_credential(launch, tmp_path):
         ("[{top-secret: me}]", "needs either 'key' or 'keyFile'"),
         ("[{key: top-secret, models: [b]}]", "no model 'b'"),
         ("[top-secret, {key: top-secret}]", "is the same key as another with other rights"),
+        ("[{key: top-secret, admin: true, models: [a]}]", "remove 'admin' or 'models'"),
         ("[{keyFile: absent}]", "cannot be read"),
         ("['top-secret too']", "cannot be empty or hold spaces"),
         ("[~]", "cannot be empty"),
@@ -147,6 +148,7 @@ def test_with_no_keys_another_page_can_neither_read_nor_unload(launch):
         {"Origin": "null"},
         {"Origin": "http://127.0.0.1:1"},
         {"Origin": "http://["},
+        {"Origin": "http://llm.example.com:3000"},
         {"Referer": "http://page.example/"},
         {"Sec-Fetch-Site": "cross-site"},
         {"Sec-Fetch-Site": "same-site", "Origin": "https://llm.example.com:444"},
@@ -184,7 +186,7 @@ def test_a_listed_origin_is_trusted_and_so_is_a_key_but_not_a_remembered_passwor
 
 
 def test_secrets_are_masked_in_running_logs_and_errors(launch):
-    flags = "--api-key secret-1 --hf-token=secret-2 ${env.MY_TOKEN} ${env.SERVICE_API_KEY_B}"
+    flags = "--api-key secret-1 --hf-token=secret-2 ${env.MYTOKEN_WORK} ${env.SERVICE_API_KEY_B}"
     flags += " 'Authorization: Bearer secret-5' https://me:secret-6@host -e DB_PASSWORD=secret-7"
     script = "echo failed with $0 $* $OWN_KEY; exit 1"
     models = {
@@ -193,7 +195,7 @@ def test_secrets_are_masked_in_running_logs_and_errors(launch):
         "quotes": standin("secret-1", "--status", "500"),
     }
     config = {"models": models, "logToStdout": "both"}
-    launcher = launch(config, env={"MY_TOKEN": "secret-3", "SERVICE_API_KEY_B": "secret-4"})
+    launcher = launch(config, env={"MYTOKEN_WORK": "secret-3", "SERVICE_API_KEY_B": "secret-4"})
     error = launcher.chat("fails").error
     assert error.count("[REDACTED]") == 8
     launcher.chat("runs")

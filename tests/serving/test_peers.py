@@ -48,7 +48,7 @@ def test_a_clients_key_never_reaches_a_peer(launch):
     near = launch({"peers": {"far": peer(far, "m")}})
     carriers = ("x-api-key", "api-key", "X-Goog-Api-Key", "Cookie", "X-Unheard-Of")
     headers = {"Authorization": "Bearer clients-key", **dict.fromkeys(carriers, "clients-key")}
-    headers |= {"Referer": "http://page.test/?k=clients-key", "X-Foo": "k=clients-key"}
+    headers |= {"Referer": f"{near.url}/?k=clients-key", "X-Foo": "k=clients-key"}
     headers |= {"Sec-WebSocket-Protocol": "realtime, openai-insecure-api-key.clients-key"}
     for path in (CHAT, f"/upstream/far/m{CHAT}"):
         seen = near.chat("m", f"{path}?key=clients-key&keyword=1", headers | {"X-Title": "t"}).json

@@ -109,6 +109,12 @@ def test_lines_carry_their_priority_only_for_the_journal(launch, tmp_path):
     assert "<6>" not in launcher.get("/logs").text + launch(MODELS, env=env).log
 
 
+def test_printing_a_unit_warns_of_variables_that_it_would_lack(tmp_path):
+    (tmp_path / "c.yaml").write_text("apiKeys: [${env.OUR_KEY}]  # not ${env.OTHER}")
+    warned = run("service", "print", "-config", tmp_path / "c.yaml").stderr
+    assert "the config needs OUR_KEY; give the unit an EnvironmentFile=" in warned
+
+
 def test_every_shipped_unit_passes_verify(analyse):
     units = [path for path in (ROOT / "systemd").rglob("*") if path.is_file()]
     assert len(units) == 3

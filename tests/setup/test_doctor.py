@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 
 import yaml
@@ -32,10 +33,13 @@ def test_a_sound_box_has_no_finding_even_while_it_serves(tmp_path, scripted, eac
 
 def test_each_fault_is_found_with_its_mend(tmp_path, scripted, server):
     (tmp_path / "cut.gguf").write_bytes(b"GGUF\3")
+    os.truncate(half := scripted("Hi."), os.stat(half).st_size - 100)  # noqa: PTH116
     with socket.create_server(("127.0.0.1", port := free_port())):
         models = {
             "absent": {"model": "absent.gguf"},
             "cut": {"model": "cut.gguf"},
+            "half": {"model": half},
+            "old": {"model": scripted("Hi."), "flags": "--draft-max 16 -fa -c 512 --temp=1"},
             "typo": {"model": scripted("Hi."), "flags": "--ctx-sise 5 --api-key top-secret"},
             "huge": {"cmd": f"sh -c 'llama-server -m {scripted('Hi.')} -c 9999999999 ${{PORT}}'"},
             "no-gpu": {"model": scripted("Hi."), "backend": "cuda"},
@@ -49,8 +53,12 @@ def test_each_fault_is_found_with_its_mend(tmp_path, scripted, server):
         "builds: /absent/llama-server is missing",
         "absent.gguf does not exist",
         "cut.gguf ends in the middle of its header -> Download it again",
+        "is cut short",
         "model huge: needs about",
         "model no-gpu: backend cuda has no cuda device",
+        "no longer has --draft-max -> Use --spec-draft-n-max",
+        "-fa needs a value -> Write -fa [on|off|auto]",
+        "--temp takes no '='",
         "has no flag --ctx-sise -> Did you mean --ctx-size?",
         f"cannot listen on 127.0.0.1:{port}: it is in use",
         f"fixed: its port {port} is taken",

@@ -78,6 +78,11 @@ def test_shards_kinds_and_projectors_are_told_from_their_headers(home, tmp_path)
     header(at / "repo/draft.gguf", embedding_length=4)
     unnamed = header(at / "repo/mmproj-F16.gguf", "clip", vision__projection_dim=8)
     header(at / "mmproj-model-f16.gguf", "clip")  # which could be for any there
+    header(at / "flux1.gguf", "flux")
+    header(at / "qat/gemma-3-4b-it-q4_0.gguf")
+    sized = header(at / "qat/mmproj-model-f16-4B.gguf", "clip")
+    header(at / "FooVL-7B.i1-Q4_K_M.gguf")
+    dotted = header(at / "Foo-VL-7B.mmproj-f16.gguf", "clip")
     (at / "page.gguf").write_text("<html>")
     (at / "loop").symlink_to(at)
 
@@ -89,11 +94,19 @@ def test_shards_kinds_and_projectors_are_told_from_their_headers(home, tmp_path)
         **dict.fromkeys(("big", "draft"), "--jinja -c 32768"),
         **{name: [*seeing, str(unnamed)] for name in ("eye-Q8_0", "eye-UD-Q4_K_XL")},
         "sees-Q4_K_M": [*seeing, str(named)],
+        "gemma-3-4b-it-q4_0": [*seeing, str(sized)],
+        "FooVL-7B.i1-Q4_K_M": [*seeing, str(dotted)],
         "judge": "--rerank -c 2048 -b 2048 -ub 2048",
         "unpooled": "--embeddings -c 2048 -b 2048 -ub 2048 --pooling mean",
         "vectors": "--embeddings -c 512 -b 512 -ub 512",
     }
-    for words in ("lacks cut-00002", "lacks its first shard", "type adapter", "not a GGUF"):
+    for words in (
+        "lacks cut-00002",
+        "lacks its first shard",
+        "not a model that",
+        "not a GGUF",
+        "fits no one model",
+    ):
         assert words in complaints
 
 
@@ -105,6 +118,9 @@ def test_the_usual_caches_are_searched_and_equal_names_are_told_apart(home, tmp_
     for revision in "ab":
         (snapshot := repository / "snapshots" / revision).mkdir(parents=True)
         (snapshot / "same.gguf").symlink_to(blob)
+    header(repository / "snapshots/0-stale/same.gguf")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("b")
     assert list(models_written(home)[0]) == ["1.10", "org-same", "studio-same"]
 
 

@@ -40,8 +40,8 @@ async def running(parts: Parts, request: web.Request) -> web.Response:
                 "cmd": shlex.join(map(parts.journal.mask, launch.spec.command.argv)),
                 "proxy": parts.journal.mask(launch.spec.proxy),
                 "ttl": int(entry.ttl) if entry.ttl % 1 == 0 else entry.ttl,
-                "name": entry.config.name,
-                "description": entry.config.description,
+                "name": parts.journal.mask(entry.config.name),
+                "description": parts.journal.mask(entry.config.description),
             }
         )
     return json_response({"running": rows})

@@ -13,7 +13,7 @@ _ICON = (
 
 
 async def health(parts: Parts, request: web.Request) -> web.Response:
-    return web.Response(text="OK")
+    return web.Response(text="OK", headers={"Server": "llama-launcher"})
 
 
 async def version(parts: Parts, request: web.Request) -> web.Response:
