@@ -27,7 +27,7 @@ class Captures:
         return self._limit - len(request_body) - _OVERHEAD
 
     def keep(self, record: Record) -> None:
-        if record.is_captured:
+        if record.is_captured and _size(record) <= self._limit:
             record.reply_pieces = [b"".join(record.reply_pieces)]
             self._oldest_first.append(record)
             self._row_ids[record] = None
@@ -40,6 +40,9 @@ class Captures:
 
     def __contains__(self, row_id: int) -> bool:
         return row_id in self._by_row
+
+    def __getitem__(self, row_id: int) -> Record:
+        return self._by_row[row_id]
 
     def describe(self, row_id: int, mask: Masker) -> Json:
         record = self._by_row[row_id]
@@ -61,4 +64,5 @@ class Captures:
 
 
 def _size(record: Record) -> int:
-    return len(record.request_body) + record.reply_size + _OVERHEAD
+    sent = 0 if record.sent_body is record.request_body else len(record.sent_body)
+    return len(record.request_body) + sent + record.reply_size + _OVERHEAD

@@ -31,6 +31,12 @@ class Record:
     is_inference: bool = True
     id: int = 0  # among the requests in flight; its row gets another
     caller: bytes = b""  # tells one API key from another
+    dialect: str = ""
+    queued: float = 0  # seconds, as are the next two
+    loading: float = 0
+    first_byte: float | None = None  # of a streamed reply, since the request came
+    sent_body: bytes = b""  # as the server got it
+    way: object = None  # what the router needs in order to retrace its changes
     status: int = CLIENT_LEFT
     error: str = ""
     reply_headers: Mapping[str, str] = field(default_factory=dict)
@@ -54,6 +60,21 @@ class Record:
     @property
     def elapsed_ms(self) -> int:
         return round((time.monotonic() - self.began) * 1000)
+
+    def waited_for(self, launch_began: float, launch_ready: float) -> None:
+        """Its model has just been given to it. Splits the time so far between the two."""
+        now = time.monotonic()
+        self.loading = max(launch_ready - max(launch_began, self.began), 0)
+        self.queued = now - self.began - self.loading
+
+    def time_to_first_token(self) -> float | None:
+        prefill = self.tally.milliseconds()[0]
+        return self.queued + self.loading + prefill / 1000 if prefill >= 0 else self.first_byte
+
+    def details(self) -> str:
+        """The dialect, then the milliseconds of queue, load, prefill and generation."""
+        times = self.queued * 1000, self.loading * 1000, *self.tally.milliseconds()
+        return "{} {:.0f} {:.0f} {:.0f} {:.0f}".format(self.dialect, *times)
 
     def metadata(self) -> dict[str, str]:
         return {name: ", ".join(items)[:2000] for name, items in self.notes.items() if items}

@@ -75,6 +75,8 @@ CREATE TABLE IF NOT EXISTS goose_db_version (
 INSERT INTO goose_db_version (version_id, is_applied) VALUES (0, 1), (1, 1);
 COMMIT;
 """
+_DETAILS = "launcher"  # a key in metadata_json, where llama-swap allows only strings
+_PHASES = ("queue_ms", "load_ms", "prefill_ms", "generation_ms")
 Row = tuple[Any, ...]
 
 
@@ -85,6 +87,7 @@ class Query:
     end: float | None = None
     min_id: int | None = None
     max_id: int | None = None
+    min_status: int | None = None
     sort: str = "id"
     descending: bool = True
     page: int = 1
@@ -96,6 +99,7 @@ class Query:
             "ts_created <= ?": self.end,
             "id >= ?": self.min_id,
             "id <= ?": self.max_id,
+            "resp_status_code >= ?": self.min_status,
         }
         terms = [term for term, value in bounds.items() if value is not None]
         values: list[object] = [bounds[term] for term in terms]
@@ -106,7 +110,7 @@ class Query:
 
 
 def as_row(record: Record) -> Row:
-    metadata = record.metadata()
+    metadata = record.metadata() | {_DETAILS: record.details()}
     return (
         int(time.time()),
         _storable(record.model),
@@ -115,7 +119,7 @@ def as_row(record: Record) -> Row:
         record.status,
         record.elapsed_ms,
         _storable(record.error[:2000]),
-        codec.dumps_text(metadata) if metadata else "",
+        codec.dumps_text(metadata),
         *record.tally.figures(),
     )
 
@@ -201,9 +205,15 @@ class Store:
 
 def _described(row_id: int, *values: Any) -> Json:
     row = dict(zip(_COLUMNS, values, strict=True))
+    metadata = codec.loads_object(row["metadata_json"] or "{}") or {}
+    dialect, *times = str(metadata.pop(_DETAILS, "")).split(" ")
     optional = {
         "error_msg": row["error_msg"],
-        "metadata": codec.loads_object(row["metadata_json"] or "{}"),
+        "metadata": metadata,
+        "dialect": dialect,
+        "times": {
+            name: int(it) for name, it in zip(_PHASES, times, strict=False) if it.isdecimal()
+        },
     }
     return {
         "id": row_id,

@@ -38,6 +38,11 @@ class Tally:
                     with contextlib.suppress(ValueError, RecursionError):
                         self.count({name: _DECODER.raw_decode(text.lstrip())[0]})
 
+    def milliseconds(self) -> tuple[float, float]:
+        """Of prefill and of generation, where the server tells them."""
+        timings = self._found.get("timings", {})
+        return _first(timings.get("prompt_ms")), _first(timings.get("predicted_ms"))
+
     def slot_use(self) -> tuple[int, int] | None:
         """From llama-server: the tokens that it reused, and all that its slot now holds."""
         timings = self._found.get("timings", {})

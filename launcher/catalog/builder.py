@@ -63,9 +63,9 @@ class _Builder:
         settings, model = self._settings, self._settings.models[model_id]
         if model.model or model.hf:
             choice, unavailable = self._choose_backend(model_id)
-            spec = specs.from_parts(self._config, model_id, choice)
+            spec, backend = specs.from_parts(self._config, model_id, choice), choice.kind or ""
         else:
-            spec, unavailable = specs.from_cmd(model), ""
+            spec, unavailable, backend = specs.from_cmd(model), "", ""
         spec = self._keeping_prompts(model_id, spec)
         start_timeout = model.health_check_timeout or settings.health_check_timeout
         entry = Entry(
@@ -77,6 +77,7 @@ class _Builder:
             start_timeout=max(start_timeout, SHORTEST_START_TIMEOUT),
             stop_timeout=model.unload_timeout or settings.unload_timeout or DEFAULT_STOP_TIMEOUT,
             unavailable=unavailable,
+            backend=backend,
         )
         key = ("models", model_id, "model" if model.model else "cmd" if model.cmd else "flags")
         self._warnings += (

@@ -64,6 +64,7 @@ class Entry:
     start_timeout: float
     stop_timeout: float
     unavailable: str = ""  # why its backend cannot run it
+    backend: str = ""  # its kind, if the launcher chose it
 
     @property
     def aliases(self) -> list[str]:

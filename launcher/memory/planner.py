@@ -82,6 +82,9 @@ class Planner:
         pinned = {model for model, entry in catalog.entries.items() if entry.config.pinned}
         return Memory(_in_mib(room), tenants, pinned)
 
+    def size_of(self, model: str) -> Mapping[str, int]:
+        return self._sizes[model].amounts if model in self._sizes else {}
+
     async def prepare(self, entry: Entry) -> None:
         """Before a request that may cause its load."""
         async with self._turn:

@@ -16,7 +16,8 @@ from launcher.router.responses import error_response, text_response
 from launcher.router.routes import Access
 
 MAX_BODY_MIB = 128
-_POLLED = ("/health", "/wol-health", "/metrics", "/api/performance")
+_POLLED = ("/health", "/wol-health", "/metrics", "/api/performance", "/api/status")
+_DASHBOARD = ("/ui/", "/api/metrics/")
 _CHANGES_SOMETHING = ("/unload", "/props", "/v1/audio/voices", "/sdapi/v1/loras")  # so no HEAD
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,11 @@ def _log_request(
     parts: Parts, request: web.BaseRequest, status: int, size: int, seconds: float
 ) -> None:
     # No query string: some clients put their key there.
-    if request.path not in _POLLED and log.isEnabledFor(logging.INFO):
+    if (
+        request.path not in _POLLED
+        and not request.path.startswith(_DASHBOARD)
+        and log.isEnabledFor(logging.INFO)
+    ):
         line = f"{request.method} {request.path} HTTP/{request.version[0]}.{request.version[1]}"
         agent = request.headers.get("User-Agent", "")
         text = f'Request {request.remote} "{line}" {status} {size} "{agent}" {seconds:.3f}s'

@@ -118,6 +118,7 @@ class Exchange:
     def _send(
         self, method: str, target: str, content_type: str, body: bytes
     ) -> Awaitable[upstream.Reply]:
+        self.record.sent_body = body
         headers = self.server.headers(self.outlet.request)
         headers["Accept-Encoding"] = "identity"
         if content_type:

@@ -65,7 +65,11 @@ class Outlet:
     async def write(self, data: bytes) -> None:
         """Raises ClientGoneError, as all writing does."""
         if data:
-            self.has_replied = True
+            if not self.has_replied:
+                self.has_replied, self.record.first_byte = (
+                    True,
+                    time.monotonic() - self.record.began,
+                )
             await self.fill(data)
 
     async def fail(self, last_words: bytes) -> None:

@@ -66,6 +66,7 @@ async def _relay(
 ) -> web.StreamResponse:
     body, endpoint = await request.read(), served_at(path) if request.method == "POST" else None
     outlet = tracking.new_outlet(parts, request, target.id, path, body, endpoint is not None)
+    outlet.record.dialect = endpoint.dialect.name if endpoint else ""
     generates = endpoint is not None and endpoint.wanted is Wanted.ANSWER
     ending = endpoint.dialect if endpoint and endpoint.has_known_ending else None
 
@@ -88,6 +89,7 @@ async def _relay(
         return await servers.with_lease(
             lambda: parts.supervisor.lease(target.id, generates),
             lambda launch: serve(LocalServer(launch, target.config)),
+            outlet.record,
         )
 
     return await tracking.run(parts, outlet, reach, dialect_at(path).stream_error)

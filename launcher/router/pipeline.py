@@ -7,6 +7,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -27,6 +28,7 @@ from launcher.router.servers import LocalServer, PeerServer, Server
 from launcher.router.targets import Local, Remote, Target
 from launcher.scheduler.states import LOADING, SERVING
 from launcher.supervisor.launch import Launch
+from launcher.supervisor.warmup import Llama
 
 _OTHER_SERVERS_TAKE = ("background", "conversation", "prompt", "previous_response_id")
 log = logging.getLogger(__name__)
@@ -39,8 +41,17 @@ async def handle(parts: Parts, request: web.Request) -> web.StreamResponse:
     outlet = tracking.new_outlet(
         parts, request, route.targets[0].id, request.path, payload.original, is_inference=True
     )
+    outlet.record.dialect = endpoint.dialect.name
     call = _Call(parts, endpoint, outlet, payload, route.targets[0])
     return await tracking.run(parts, outlet, lambda: call.follow(route), call.last_words)
+
+
+class Way(NamedTuple):
+    """All but the body that went into a request's changes, which can so be worked out again."""
+
+    target: Target
+    llama: Llama | None
+    shelves: tuple[Shelf, Shelf] | None  # None if it was not translated
 
 
 def rewritten(payload: Payload, target: Target, endpoint: Endpoint) -> Payload:
@@ -140,6 +151,7 @@ class _Call:
         return servers.with_lease(
             lambda: self._lease(target),
             lambda launch: self._serve(LocalServer(launch, current(launch).config)),
+            self.outlet.record,
         )
 
     def _streams(self) -> bool:
@@ -208,6 +220,9 @@ class _Call:
         exchange = Exchange(self.outlet, server)
         self._translate(for_llama=server.llama is not None)
         translation = self.translation
+        self.outlet.record.way = Way(
+            self.target, server.llama, self._shelves if translation else None
+        )
         if translation is None:
             return await exchange.untouched(self.endpoint, self.payload, self.has_fallback)
         self.outlet.record.notes["dropped"] = list(translation.dropped)

@@ -18,6 +18,7 @@ from launcher.router.api import (
     ollama,
     service,
     status,
+    ui,
 )
 from launcher.router.endpoints import ENDPOINTS
 from launcher.router.parts import Parts
@@ -43,7 +44,7 @@ def table(as_ollama: bool) -> Iterator[Route]:
     open_to_all: list[tuple[str, str, Handler]] = [
         ("GET", "/", ollama.greeting if as_ollama else service.home),
         ("GET", "/upstream", service.models_page),
-        ("GET", "/favicon.ico", service.icon),
+        ("GET", "/favicon.ico", ui.icon),
         ("GET", "/health", service.health),
         ("GET", "/wol-health", service.health),
     ]
@@ -61,6 +62,8 @@ def table(as_ollama: bool) -> Iterator[Route]:
         ("GET", "/models", listing.models),
         ("GET", "/running", listing.running),
         ("GET", "/api/status", status.status),
+        ("GET", "/ui", ui.without_slash),
+        ("GET", "/ui/{name:.*}", ui.file),
         ("GET", "/api/tags", ollama.tags),
         ("GET", "/api/ps", ollama.ps),
         ("POST", "/api/show", ollama.show),
@@ -88,6 +91,8 @@ def table(as_ollama: bool) -> Iterator[Route]:
         ("GET", "/api/metrics/activity", activity.rows),
         ("GET", "/api/metrics/stats", activity.stats),
         ("GET", "/api/captures/{id}", activity.capture),
+        ("GET", "/api/captures/{id}/changes", inspection.changes),
+        ("GET", "/api/metrics/timeline", status.timeline),
     ]
     for access, routes in zip(Access, (open_to_all, for_any_key, for_admins), strict=True):
         yield from (Route(*route, access) for route in routes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from aiohttp import web
 from multidict import CIMultiDict
 
-from launcher.activity.records import is_credential
+from launcher.activity.records import Record, is_credential
 from launcher.activity.usage import Tally
 from launcher.config.schema import Served
 from launcher.errors import ApiError, StoppedError, bad_gateway
@@ -151,10 +151,13 @@ Server = LocalServer | PeerServer
 async def with_lease(
     lease: Callable[[], contextlib.AbstractAsyncContextManager[Launch]],
     serve: Callable[[Launch], Awaitable[web.StreamResponse]],
+    record: Record | None = None,
 ) -> web.StreamResponse:
     """A request that was handed a server which had just died gets the restarted one."""
     try:
         async with lease() as launch:
+            if record:
+                record.waited_for(launch.began, launch.ready_at)
             return await serve(launch)
     except UndeliveredError:
         pass

@@ -66,7 +66,13 @@ async def run(
         parts.in_flight.leave(record)
         if record.is_inference and record.method == "POST":
             parts.history.add(record)
+            parts.supervisor.chronicle.meters.count(record, _label(parts, record.model))
     return outlet.response if response is None else response
+
+
+def _label(parts: Parts, model: str) -> str:
+    """A peer with `discover` takes any name, and a client must not be able to make up labels."""
+    return model if model in parts.catalog.entries or parts.peers.find(model) else "(unlisted)"
 
 
 def _is_over_a_limit(parts: Parts, outlet: Outlet) -> bool:

@@ -67,6 +67,7 @@ class Launch:
         self._links: Links | None = None
         self.llama: warmup.Llama | None = None
         self.cache: LaunchCache | None = None
+        self.began = self.ready_at = time.monotonic()
         self.downloaded = 0  # bytes
         self.ending = ""  # why it is no longer serving
         self.crashed = False
@@ -177,7 +178,7 @@ class Launch:
             else:
                 load.result()
                 log.info("%s: ready in %.1f s", self.entry.id, time.monotonic() - began)
-                self._is_ready = True
+                self._is_ready, self.ready_at = True, time.monotonic()
                 self._report(events.Warmed(self.id, self.llama.slots if self.llama else 0))
                 ending = f"its server {await exit_}"
             raise LauncherError(ending + _quote(child.output.lines))

@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import logging
 import math
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import assert_never
 
@@ -24,6 +24,7 @@ from launcher.scheduler.machine import Scheduler
 from launcher.scheduler.rules import ModelRules, Rules
 from launcher.scheduler.states import LOADING, State
 from launcher.supervisor import readiness
+from launcher.supervisor.chronicle import Chronicle
 from launcher.supervisor.launch import Launch, Services
 from launcher.supervisor.readahead import Readahead
 from launcher.supervisor.warmup import Llama
@@ -44,6 +45,7 @@ class Supervisor:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
         self._readahead = Readahead()
+        self.chronicle = Chronicle()
         self.changes: Notices[str] = Notices()  # a model whose state has changed
         self.configure(catalog)
 
@@ -109,6 +111,10 @@ class Supervisor:
 
     def requests_for(self, model: str) -> tuple[int, int]:
         return self._scheduler.requests_for(model)
+
+    def measured(self, model: str) -> Mapping[str, int]:
+        """By pool, under the memory router."""
+        return self._services.memory.size_of(model)
 
     def place_in_line(self, model: str) -> int | None:
         return self._scheduler.place_in_line(model)
@@ -220,6 +226,7 @@ class Supervisor:
 
     def _hear(self, event: events.Event) -> None:
         """From a launch."""
+        self._record(event)
         if isinstance(event, events.Failed) and self._deserves_more_room(event):
             event = replace(event, tries_again=True)
         if isinstance(event, events.Warmed | events.Failed):
@@ -229,6 +236,15 @@ class Supervisor:
             self._services.spare.drop()
         elif isinstance(event, events.Warmed) and len(self.catalog.entries) > 1:
             self._services.spare.want()
+
+    def _record(self, event: events.Event) -> None:
+        match event:
+            case events.Warmed(launch_id):
+                launch = self._launches[launch_id]
+                self.chronicle.loaded(launch.entry.id, launch.ready_at - launch.began)
+            case events.Failed(launch_id, cause) if launch_id in self._launches:
+                if (launch := self._launches[launch_id]).crashed:
+                    self.chronicle.failed(launch.entry.id, cause)
 
     def _deserves_more_room(self, failure: events.Failed) -> bool:
         launch = self._launches.get(failure.launch)
@@ -277,6 +293,7 @@ class Supervisor:
                 self._settle(ticket, self._explain(model, refusal, cause))
             case effects.Announce(model, state):
                 log.debug("%s: is %s", model, state)
+                self.chronicle.moved(model, state)
                 self.changes.send(model)
             case _:
                 assert_never(effect)

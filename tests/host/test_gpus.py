@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pynvml
 
+from launcher.activity.meters import Meters
 from launcher.host import gpus
 from launcher.host.gpus import Gpu
 from launcher.host.monitor import Sample
@@ -57,5 +58,7 @@ def test_an_nvidia_card_is_read_though_it_lacks_a_figure(monkeypatch):
     found = list(gpus.nvidia(pynvml))
     assert found == [Gpu("nvidia", 'A "card"', "GPU-1", 0, 200, 800, 7, 45, 0, 0, 70.5)]
 
-    text = prometheus.exposition(Sample(0, [], 0, 0, 0, 0, 0, (0, 0, 0), {}, found)).decode()
+    text = prometheus.exposition(
+        Sample(0, [], 0, 0, 0, 0, 0, (0, 0, 0), {}, found), Meters()
+    ).decode()
     assert 'llamaswap_gpu_memory_util_percent{id="0",name="A \\"card\\"",uuid="GPU-1"} 25.0' in text

@@ -19,6 +19,7 @@ async def rows(parts: Parts, request: web.Request) -> web.Response:
         parameters.moment(request, "end"),
         parameters.number(request, "min_id"),
         parameters.number(request, "max_id"),
+        parameters.number(request, "min_status"),
         parameters.choice(request, "sort", SORT_COLUMNS),
         parameters.choice(request, "order", ("desc", "asc")) == "desc",
         parameters.number(request, "page") or 1,
@@ -44,13 +45,19 @@ async def stats(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def capture(parts: Parts, request: web.Request) -> web.Response:
+    return json_response(
+        parts.history.captures.describe(await captured_id(parts, request), parts.journal.mask)
+    )
+
+
+async def captured_id(parts: Parts, request: web.Request) -> int:
     row_id = parameters.as_whole_number(request.match_info["id"])
     if row_id is None:
         raise bad_field("id", "expected the number of an activity row")
     await parts.history.settle()
     if row_id not in parts.history.captures:
         raise ApiError(404, "not_found", "capture not found")
-    return json_response(parts.history.captures.describe(row_id, parts.journal.mask))
+    return row_id
 
 
 def _models(request: web.Request) -> list[str]:

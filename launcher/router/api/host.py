@@ -41,7 +41,9 @@ async def metrics(parts: Parts, request: web.Request) -> web.Response:
     samples = await parts.monitor.samples()
     if samples is None:
         raise ApiError(503, "service_unavailable", "metrics are off (performance.disabled)")
-    body = prometheus.exposition(samples[-1] if samples else None)
+    body = prometheus.exposition(
+        samples[-1] if samples else None, parts.supervisor.chronicle.meters
+    )
     return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
 

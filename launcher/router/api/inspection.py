@@ -1,20 +1,26 @@
 """Shows what the probe found, and what becomes of a request. Neither generates anything."""
 
+import asyncio
+import base64
 import contextlib
 import dataclasses
 import difflib
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import aiohttp
 from aiohttp import web
 
+from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.config.schema import Model
 from launcher.errors import ApiError, bad_field, bad_gateway
+from launcher.fixups.base import Step
 from launcher.router import auth, payloads, pipeline, repairs
+from launcher.router.api import activity
 from launcher.router.endpoints import CHAT_COMPLETIONS, ENDPOINTS
 from launcher.router.parts import Parts
+from launcher.router.payloads import Payload
 from launcher.router.responses import json_response
 from launcher.router.targets import Local
 from launcher.supervisor.warmup import Llama
@@ -58,17 +64,33 @@ async def explain(parts: Parts, request: web.Request) -> web.Response:
             rendering = await llama.client.render(repair.request)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise bad_gateway(f"the server could not render it: {error}") from error
-    stages = ("filters", body, filtered), ("translation", filtered, chat.request)
-    changes = [(name, before, after) for name, before, after in stages if after is not before]
-    changes += [(step.fixup.name, step.before, step.after) for step in repair.steps]
     report = {
         "endpoint": path,
-        "steps": [{"name": name, "diff": _diff(old, new)} for name, old, new in changes],
+        "steps": _steps(body, filtered, chat.request, repair.steps),
         "dropped": chat.dropped,
         "failed": repair.failed,
         "request": repair.request,
     }
     return json_response(report | dataclasses.asdict(rendering))
+
+
+async def changes(parts: Parts, request: web.Request) -> web.Response:
+    """Of a captured request. Only its bytes are kept, so the steps are worked out again."""
+    record = parts.history.captures[await activity.captured_id(parts, request)]
+    body, way, stages = codec.loads_object(record.request_body), record.way, []
+    if body is not None and isinstance(way, pipeline.Way):
+        endpoint = ENDPOINTS[record.path]
+        payload = Payload(body.get("model"), "", "", record.request_body, body, body)
+        chat = filtered = pipeline.rewritten(payload, way.target, endpoint).fields or {}
+        steps: Sequence[Step] = ()
+        with contextlib.suppress(ApiError):  # a stored response that it went on from may be gone
+            if way.shelves and endpoint.translate:
+                chat = endpoint.translate(filtered, way.shelves[0]).request
+                names = {*record.notes.get("fixups", ())}
+                steps = repairs.apply(chat, names, way.llama, way.shelves[1]).repair.steps
+        stages = await asyncio.to_thread(_steps, body, filtered, chat, steps)
+    sent = record.sent_body or (b"" if record.status >= 400 else record.request_body)
+    return json_response({"steps": stages, "sent_body": base64.b64encode(sent).decode()})
 
 
 @contextlib.asynccontextmanager
@@ -88,6 +110,12 @@ def _likely_endpoint(body: Json) -> str:
         it in text for it in _MESSAGES_ONLY
     )
     return "/v1/messages" if is_messages else CHAT_COMPLETIONS
+
+
+def _steps(body: Json, filtered: Json, chat: Json, fixups: Sequence[Step]) -> list[Json]:
+    stages = [("filters", body, filtered), ("translation", filtered, chat)]
+    stages += [(step.fixup.name, step.before, step.after) for step in fixups]
+    return [{"name": name, "diff": _diff(old, new)} for name, old, new in stages if new is not old]
 
 
 def _diff(before: Json, after: Json) -> list[str]:

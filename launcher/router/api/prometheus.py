@@ -1,15 +1,18 @@
-"""The figures of `/metrics`, under llama-swap's names so that its dashboards keep working."""
+"""The figures of `/metrics`. The machine's have llama-swap's names, so its dashboards work."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import generate_latest
-from prometheus_client.core import Metric
+from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from launcher.activity.meters import BOUNDS, Meters
 from launcher.host.monitor import Sample
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_OURS = "llama_launcher_"
 Series = Iterable[tuple[dict[str, str], float]]
 _MEMORY = {
     "memory_total": "RAM in all",
@@ -38,8 +41,33 @@ class _Gathered(Collector):
         return [metric for metric in self.metrics if metric.samples]
 
 
-def exposition(sample: Sample | None) -> bytes:
-    return generate_latest(_Gathered(list(_of_the_host(sample)) if sample else []))
+def exposition(sample: Sample | None, meters: Meters) -> bytes:
+    of_the_host = _of_the_host(sample) if sample else ()
+    return generate_latest(_Gathered([*of_the_host, *_of_the_models(meters)]))
+
+
+def _of_the_models(meters: Meters) -> Iterator[Metric]:
+    for name, meaning, label, counts in (
+        ("requests", "Inference requests", "status", meters.requests),
+        ("tokens", "Tokens read anew, reused from the cache, and generated", "kind", meters.tokens),
+        ("fixups", "Requests that a fixup changed", "fixup", meters.fixups),
+    ):
+        series = (({"model": model, label: value}, n) for (model, value), n in counts.items())
+        yield _metric(f"{name}_total", meaning, series, _OURS)
+    crashes = (({"model": model}, count) for model, count in meters.crashes.items())
+    yield _metric("crashes_total", "Starts that failed, and servers that died", crashes, _OURS)
+    loads = (({"model": model}, sum(it.counts)) for model, it in meters.loads.items())
+    yield _metric("loads_total", "Starts that succeeded", loads, _OURS)
+    for name, meaning, histograms in (
+        ("time_to_first_token", "From a request's arrival, with any wait", meters.first_token),
+        ("queue", "A request's wait, apart from its model's load", meters.queue),
+        ("load", "From a model's start until it is ready", meters.loads),
+    ):
+        family = HistogramMetricFamily(f"{_OURS}{name}_seconds", meaning, labels=["model"])
+        for model, it in histograms.items():
+            buckets = zip([*map(str, BOUNDS), "+Inf"], itertools.accumulate(it.counts), strict=True)
+            family.add_metric([model], list(buckets), it.total)
+        yield family
 
 
 def _of_the_host(sample: Sample) -> Iterator[Metric]:
@@ -63,8 +91,8 @@ def _of_the_host(sample: Sample) -> Iterator[Metric]:
         yield _metric(f"gpu_{name}", meaning, ((it, getattr(gpu, field)) for it, gpu in labelled))
 
 
-def _metric(name: str, meaning: str, series: Series) -> Metric:
-    name = f"llamaswap_{name}"
+def _metric(name: str, meaning: str, series: Series, prefix: str = "llamaswap_") -> Metric:
+    name = prefix + name
     family = name.removesuffix("_total")
     metric = Metric(family, meaning, "gauge" if family == name else "counter")
     for labels, value in series:

@@ -1,15 +1,12 @@
 """The routes that say only that the launcher is there."""
 
+import re
+
 from aiohttp import web
 
 from launcher import __version__
 from launcher.router.parts import Parts
-from launcher.router.responses import json_response, redirect, text_response
-
-_ICON = (
-    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16">'
-    '<path d="M8 1l5 9h-3v5H6v-5H3z" fill="#d9772b"/></svg>'
-)
+from launcher.router.responses import json_response, redirect
 
 
 async def health(parts: Parts, request: web.Request) -> web.Response:
@@ -21,12 +18,14 @@ async def version(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def home(parts: Parts, request: web.Request) -> web.Response:
-    return redirect("/ui")
+    return redirect(f"{_prefix(request)}/ui")
 
 
 async def models_page(parts: Parts, request: web.Request) -> web.Response:
-    return redirect("/ui/models")
+    return redirect(f"{_prefix(request)}/ui/models")
 
 
-async def icon(parts: Parts, request: web.Request) -> web.Response:
-    return text_response(_ICON, kind="image/svg+xml")
+def _prefix(request: web.Request) -> str:
+    """The sub-path of a reverse proxy, if it tells of one."""
+    prefix = request.headers.get("X-Forwarded-Prefix", "").rstrip("/")
+    return prefix if re.fullmatch(r"(/[\w.~-]+)*", prefix, re.ASCII) else ""

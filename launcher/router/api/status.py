@@ -1,37 +1,74 @@
-"""`/api/status`: what each model that is loaded or awaited is doing."""
+"""What each model is doing, and what it has been doing. Neither route loads one."""
 
 import asyncio
+import dataclasses
+import time
 
 from aiohttp import web
 
+from launcher.catalog.entries import Entry
 from launcher.chat.types import Json
 from launcher.host import ram
 from launcher.llama import arguments
+from launcher.prompts.files import Files
 from launcher.router import auth
 from launcher.router.parts import Parts
 from launcher.router.responses import json_response
+from launcher.scheduler.states import LOADING
 
 
 async def status(parts: Parts, request: web.Request) -> web.Response:
+    """Of the models that are loaded or awaited, or with `?all` of every one."""
     supervisor = parts.supervisor
-    names = sorted(name for name in supervisor.busy_models() if auth.may_see(request, name))
-    rows = [_describe(parts, name) for name in names]
-    pids = [launch and launch.root_pid for launch in map(supervisor.launch_of, names)]
-    held = await asyncio.to_thread(lambda: [pid and ram.held_under(pid).resident for pid in pids])
-    models = [row | {"ram_bytes": size or 0} for row, size in zip(rows, held, strict=True)]
-    return json_response({"models": models, "profile": parts.names.profile})
+    names = supervisor.busy_models() | {*(parts.catalog.entries if "all" in request.query else ())}
+    shown = sorted(name for name in names if auth.may_see(request, name))
+    rows = [_describe(parts, name) for name in shown]
+    pids = [launch.root_pid if launch else None for launch in map(supervisor.launch_of, shown)]
+    files = Files(parts.catalog.prompt_folder, 0)
+
+    def add_sizes() -> None:
+        for row, pid in zip(rows, pids, strict=True):
+            row["ram_bytes"] = ram.held_under(pid).resident if pid else 0
+            row["prompt_cache_bytes"] = sum(saved.size for saved in files.of(row["id"]))
+
+    await asyncio.to_thread(add_sizes)
+    return json_response({"models": rows, "profile": parts.names.profile})
+
+
+async def timeline(parts: Parts, request: web.Request) -> web.Response:
+    changes = parts.supervisor.chronicle.changes
+    rows = [{"time": when, "model": model, "state": state} for when, model, state in changes]
+    return json_response({"now": time.time(), "changes": rows})
 
 
 def _describe(parts: Parts, model: str) -> Json:
-    supervisor = parts.supervisor
+    supervisor, chronicle = parts.supervisor, parts.supervisor.chronicle
     launch, (running, waiting) = supervisor.launch_of(model), supervisor.requests_for(model)
+    entry = launch.entry if launch else parts.catalog.entries[model]
+    state, llama = supervisor.states().get(model), supervisor.last_seen(entry)
     return {
         "id": model,
-        "state": supervisor.states().get(model, "queued"),
+        **_of_its_config(entry),
+        "state": state or ("queued" if waiting else "stopped"),
         "running": running,
         "waiting": waiting,
         "unloads_in": supervisor.time_to_live(model) if launch else None,
+        "loading_for": time.monotonic() - launch.began if launch and state in LOADING else None,
+        "last_load_seconds": chronicle.load_seconds.get(model),
         "downloaded_bytes": launch.downloaded if launch else 0,
-        "devices": arguments.last(launch.spec.command.argv, "-dev", "--device") if launch else "",
-        "context": launch.llama.context if launch and launch.llama else 0,
+        "measured_bytes": supervisor.measured(model),
+        "failure": chronicle.failures.get(model) or parts.journal.mask(entry.unavailable),
+        "context": llama.context if llama else 0,
+        "findings": [*map(dataclasses.asdict, llama.verdict.findings)]
+        if llama and llama.probed
+        else None,
+    }
+
+
+def _of_its_config(entry: Entry) -> Json:
+    return {
+        "name": entry.config.name,
+        "description": entry.config.description,
+        "backend": entry.backend,
+        "devices": arguments.last(entry.spec.command.argv, "-dev", "--device"),
     }

@@ -1,0 +1,32 @@
+"""What has become of each model lately: its states, its last load, and its last failure."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from launcher.activity.meters import Meters
+from launcher.scheduler.states import State
+
+KEPT_CHANGES = 5000
+
+
+@dataclass
+class Chronicle:
+    meters: Meters = field(default_factory=Meters)
+    changes: deque[tuple[float, str, State]] = field(
+        default_factory=lambda: deque(maxlen=KEPT_CHANGES)
+    )
+    failures: dict[str, str] = field(default_factory=dict)  # by model, until it next loads
+    load_seconds: dict[str, float] = field(default_factory=dict)
+
+    def moved(self, model: str, state: State) -> None:
+        self.changes.append((time.time(), model, state))
+
+    def loaded(self, model: str, seconds: float) -> None:
+        self.failures.pop(model, None)
+        self.load_seconds[model] = seconds
+        self.meters.loads[model].add(seconds)
+
+    def failed(self, model: str, cause: str) -> None:
+        self.failures[model] = cause
+        self.meters.crashes[model] += 1

@@ -1,0 +1,26 @@
+// Markdown as elements. Only marked's lexer is used, so no HTML is ever made or parsed: markup in
+// a reply stays text, and an image is a link, which fetches nothing.
+
+import { h, table } from "./dom.js";
+import { lexer } from "./vendor/marked.esm.js";
+
+const WRAPPERS = { paragraph: "p", strong: "strong", em: "em", del: "del", blockquote: "blockquote", list_item: "li" };
+
+export const markdown = (text) => lexer(text).map(element);
+
+function element(token) {
+  const inner = (holder = token) => holder.tokens?.map(element) ?? holder.text;
+  switch (token.type) {
+    case "space": return null;
+    case "br": case "hr": return h(token.type);
+    case "heading": return h("p", {}, h("strong", {}, inner()));
+    case "code": return h("pre", {}, token.text);
+    case "codespan": return h("code", {}, token.text);
+    case "list": return h(token.ordered ? "ol" : "ul", { start: token.start || 1 }, token.items.map(element));
+    case "table": return table(token.header.map((cell) => inner(cell)), token.rows.map((row) => row.map((cell) => inner(cell))));
+    case "text": case "escape": return inner();
+    case "link": case "image":
+      return /^https?:\/\//i.test(token.href) ? h("a", { href: token.href, target: "_blank", rel: "noreferrer" }, inner()) : token.raw;
+    default: return token.type in WRAPPERS ? h(WRAPPERS[token.type], {}, inner()) : token.raw;
+  }
+}

@@ -1,0 +1,34 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=30_000)
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture
+def browser(needs):
+    needs(program := shutil.which("chromium"), "chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens the dashboard. Any console error fails the test, unless `page.errors` is cleared."""
+    pages = []
+
+    def open_page(url, **options):
+        pages.append(page := browser.new_context(**options).new_page())
+        page.errors = []
+        page.on("console", lambda it: it.type == "error" and page.errors.append(it.text))
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        page.on(
+            "request", lambda it: it.url.startswith((url, "data:")) or page.errors.append(it.url)
+        )
+        page.goto(f"{url}/ui")
+        return page
+
+    yield open_page
+    assert [page.errors for page in pages] == [[]] * len(pages)
