@@ -31,6 +31,7 @@ bench: builds  ## Measure; TEMPLATES=DIR probes other templates than the tests' 
 	$(BIN)/python -m benchmarks.probe $(TEMPLATES)
 	$(BIN)/python -m benchmarks.repair
 	$(BIN)/python -m benchmarks.scheduling
+	$(BIN)/python -m benchmarks.dashboard
 
 schema: .venv/.dev  ## Write the JSON Schema again, after a key or its description has changed
 	$(BIN)/python -m tests.support.config_schema

@@ -72,10 +72,11 @@ class Rig(contextlib.ExitStack):
     def script(self, name: str, *arguments: object) -> Program:
         return self.start([sys.executable, "-m", f"benchmarks.{name}", "PORT", *arguments])
 
-    def launcher(self, models: dict[str, Any]) -> Program:
+    def launcher(self, models: dict[str, Any], **settings: object) -> Program:
         backend = {"backend": "cpu", "backends": {"cpu": {"binary": SERVER}}}
         file = self.folder / f"{free_port()}.yaml"
-        file.write_text(yaml.safe_dump({"models": models, "startPort": free_port(), **backend}))
+        config = {"models": models, "startPort": free_port(), **backend, **settings}
+        file.write_text(yaml.safe_dump(config))
         flags = "-config", file, "-listen", "127.0.0.1:PORT"
         return self.start([sys.executable, "-m", "launcher", "serve", *flags])
 

@@ -17,7 +17,7 @@ from launcher.router.routes import Access
 
 MAX_BODY_MIB = 128
 _POLLED = ("/health", "/wol-health", "/metrics", "/api/performance", "/api/status")
-_DASHBOARD = ("/ui/", "/api/metrics/")
+_READ_BY_THE_DASHBOARD = ("/ui/", "/api/", "/logs/", "/v1/models")
 _CHANGES_SOMETHING = ("/unload", "/props", "/v1/audio/voices", "/sdapi/v1/loras")  # so no HEAD
 log = logging.getLogger(__name__)
 
@@ -92,12 +92,16 @@ def _log_request(
     parts: Parts, request: web.BaseRequest, status: int, size: int, seconds: float
 ) -> None:
     # No query string: some clients put their key there.
-    if (
-        request.path not in _POLLED
-        and not request.path.startswith(_DASHBOARD)
-        and log.isEnabledFor(logging.INFO)
-    ):
+    if log.isEnabledFor(logging.INFO) and not _is_noise(request, status):
         line = f"{request.method} {request.path} HTTP/{request.version[0]}.{request.version[1]}"
         agent = request.headers.get("User-Agent", "")
         text = f'Request {request.remote} "{line}" {status} {size} "{agent}" {seconds:.3f}s'
         parts.journal.add_routine(text)
+
+
+def _is_noise(request: web.BaseRequest, status: int) -> bool:
+    """An open dashboard would fill the very log that it shows."""
+    if request.method != "GET" or not request.path.startswith(_READ_BY_THE_DASHBOARD):
+        return request.path in _POLLED
+    is_the_dashboards = "/ui/" in request.headers.get("Referer", "")
+    return request.path in _POLLED or (is_the_dashboards and status not in (401, 403))

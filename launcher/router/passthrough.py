@@ -11,7 +11,7 @@ from launcher.router import auth, relay, servers, tracking, upstream, websockets
 from launcher.router.endpoints import Wanted, dialect_at, served_at
 from launcher.router.naming import Names
 from launcher.router.parts import Parts
-from launcher.router.responses import redirect
+from launcher.router.responses import redirect, sub_path
 from launcher.router.servers import LocalServer, PeerServer, Server
 from launcher.router.targets import Local, Remote, Target
 from launcher.scheduler.states import State
@@ -44,7 +44,7 @@ async def _pass_on(
     query = f"?{request.rel_url.raw_query_string}" if request.rel_url.raw_query_string else ""
     if not path:
         status = 301 if request.method in ("GET", "HEAD") else 308
-        return redirect(f"{request.rel_url.raw_path}/{query}", status)
+        return redirect(f"{sub_path(request)}{request.rel_url.raw_path}/{query}", status)
     auth.require_target(request, target)
     # Slots hold other clients' prompts, and a peer would take any request as the launcher's own.
     sets_properties = request.method == "POST" and "/props" in unquote(path)

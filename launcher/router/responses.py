@@ -1,6 +1,7 @@
 """The responses that the launcher writes itself."""
 
 import html
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,6 +38,12 @@ def text_response(text: str, status: int = 200, kind: str = "text/plain") -> web
 
 def redirect(location: str, status: int = 302) -> web.Response:
     return web.Response(status=status, headers={"Location": location})
+
+
+def sub_path(request: web.Request) -> str:
+    """Under which a reverse proxy serves the launcher, if it tells of one."""
+    prefix = request.headers.get("X-Forwarded-Prefix", "").rstrip("/")
+    return prefix if re.fullmatch(r"(/[\w.~-]+)*", prefix, re.ASCII) else ""
 
 
 def error_response(request: web.Request, error: ApiError) -> web.Response:

@@ -12,6 +12,7 @@ KEPT_CHANGES = 5000
 
 @dataclass
 class Chronicle:
+    started: float = field(default_factory=time.time)
     meters: Meters = field(default_factory=Meters)
     changes: deque[tuple[float, str, State]] = field(
         default_factory=lambda: deque(maxlen=KEPT_CHANGES)

@@ -121,12 +121,14 @@ def test_a_request_is_cancelled_whether_it_runs_or_waits(launch):
     ] * 2
 
 
-def test_a_listener_that_reads_nothing_holds_up_no_request(launch):
+def test_a_listener_that_reads_nothing_holds_up_no_request_and_is_told_the_state_again(launch):
     launcher = launch({"logToStdout": "none", "models": {"a": standin("a")}})
-    stalled = launcher.send("GET", "/api/events")
+    stalled = launcher.events()
+    next(it for kind, it in stalled if kind == "inflight")
     padding = {f"X-Padding-{index}": "x" * 8000 for index in range(10)}
-    for _ in range(150):
+    for _ in range(300):
         assert launcher.post(CHAT, {"model": "a", "messages": HELLO}, padding).status == 200
+    assert next(it for _, it in stalled if it == {"operation": "snapshot"})
     stalled.close()
 
 

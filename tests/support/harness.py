@@ -23,6 +23,11 @@ COMMAND = [sys.executable, "-m", "launcher"]
 STANDIN = [sys.executable, "-S", str(Path(__file__).with_name("standin.py"))]
 HELLO = [{"role": "user", "content": "Hello"}]
 CHAT = "/v1/chat/completions"
+OFFLINE_BROWSER = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 # Below the kernel's own range, and apart for each worker, so that nothing takes one in between.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])

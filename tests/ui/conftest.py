@@ -3,15 +3,16 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.harness import OFFLINE_BROWSER
+
 expect.set_options(timeout=30_000)
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 @pytest.fixture
 def browser(needs):
     needs(program := shutil.which("chromium"), "chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE_BROWSER)
 
 
 @pytest.fixture

@@ -123,6 +123,7 @@ def test_a_failed_start_a_profile_a_cancel_and_a_models_log(launch, visit):
     expect(page.get_by_role("log")).to_contain_text("started with")
     page.get_by_label("Filter").fill("nothing like it")
     expect(page.get_by_role("log")).to_have_text("No line matches.")
+    assert '"GET /api/profiles' not in launcher.log
 
 
 class UnderAPath(taps.Tap):

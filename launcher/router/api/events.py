@@ -32,8 +32,9 @@ async def stream(parts: Parts, request: web.Request) -> web.StreamResponse:
             parts.in_flight.changes.heard_by(teller.request),
         ):
             stack.enter_context(subscription)
-        teller.everything()
-        return await feed.run(request, teller.progress, PROGRESS_INTERVAL)
+        teller.past_logs()
+        teller.state()
+        return await feed.run(request, teller.progress, PROGRESS_INTERVAL, after_loss=teller.state)
 
 
 class _Teller:
@@ -42,9 +43,12 @@ class _Teller:
         self._feed = feed
         self._told: dict[int, tuple[float, str, int]] = {}  # by request: when, its model and size
 
-    def everything(self) -> None:
+    def past_logs(self) -> None:
         for source in ("proxy", "upstream"):
             self._tell("logData", {"source": source, "data": self._parts.journal.history(source)})
+
+    def state(self) -> None:
+        self._told.clear()
         self.settings(None)
         self.profile(self._parts.names.profile)
         requests = [self._in_flight(it) for it in self._parts.in_flight.records.values()]
@@ -53,9 +57,9 @@ class _Teller:
         )
 
     def log_line(self, line: Line) -> None:
-        self._feed.put_from_any_thread(
-            _frame("logData", {"source": line.source, "data": line.text})
-        )
+        if not self._feed.is_full:
+            message = _frame("logData", {"source": line.source, "data": line.text})
+            self._feed.put_from_any_thread(message)
 
     def models(self, _: object) -> None:
         self._tell("modelStatus", _model_status(self._parts))
@@ -72,6 +76,8 @@ class _Teller:
         self._tell("activity", {"id": row_id})
 
     def request(self, record: Record) -> None:
+        if self._feed.is_full:
+            return
         if record.id in self._parts.in_flight.records:
             self._tell("inflight", {"operation": "upsert", "request": self._in_flight(record)})
         else:
@@ -81,7 +87,7 @@ class _Teller:
     def progress(self) -> None:
         due = time.monotonic() - PROGRESS_INTERVAL
         for record in self._parts.in_flight.records.values():
-            when, *told = self._told[record.id]
+            when, *told = self._told.get(record.id, (0,))
             if when <= due and told != [record.model, record.reply_size]:
                 self.request(record)
 
@@ -90,7 +96,8 @@ class _Teller:
         return record.in_flight(self._parts.journal.mask)
 
     def _tell(self, kind: str, payload: object) -> None:
-        self._feed.put(_frame(kind, payload))
+        if not self._feed.is_full:
+            self._feed.put(_frame(kind, payload))
 
 
 def _frame(kind: str, payload: object) -> bytes:

@@ -21,8 +21,13 @@ class Feed:
         self._has_news = asyncio.Event()
         self._has_ended = False
 
+    @property
+    def is_full(self) -> bool:
+        """Whatever is put now is lost, and so need not be made."""
+        return len(self._backlog) >= LARGEST_BACKLOG
+
     def put(self, message: bytes) -> None:
-        if len(self._backlog) < LARGEST_BACKLOG:
+        if not self.is_full:
             self._backlog += message
             self._has_news.set()
 
@@ -34,16 +39,19 @@ class Feed:
         request: web.Request,
         poll: Callable[[], None] | None = None,
         every: float | None = None,
+        after_loss: Callable[[], None] | None = None,
     ) -> web.StreamResponse:
-        """`poll` is called at least `every` so many seconds, and may put messages."""
+        """Both callbacks may put messages. `poll` is called at least `every` so many seconds."""
         response = web.StreamResponse(headers=self._headers | UNBUFFERED)
         with contextlib.suppress(ConnectionError), self._parts.closing.heard_by(self._end):
             await response.prepare(request)
             while request.method != "HEAD":
                 if poll:
                     poll()
-                news, self._backlog = self._backlog, bytearray()
+                was_full, news, self._backlog = self.is_full, self._backlog, bytearray()
                 self._has_news.clear()
+                if was_full and after_loss:
+                    after_loss()
                 await response.write(news)
                 if self._has_ended:
                     break

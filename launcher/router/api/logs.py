@@ -8,12 +8,12 @@ from launcher.errors import ApiError
 from launcher.logs import Line
 from launcher.router.api.feeds import Feed
 from launcher.router.parts import Parts
-from launcher.router.responses import redirect, text_response
+from launcher.router.responses import redirect, sub_path, text_response
 
 
 async def history(parts: Parts, request: web.Request) -> web.Response:
     if "text/html" in request.headers.get("Accept", ""):
-        return redirect("/ui/")
+        return redirect(f"{sub_path(request)}/ui/")
     return text_response(_choose(parts, request.match_info.get("name", ""))[0])
 
 

@@ -36,9 +36,9 @@ async def status(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def timeline(parts: Parts, request: web.Request) -> web.Response:
-    changes = parts.supervisor.chronicle.changes
-    rows = [{"time": when, "model": model, "state": state} for when, model, state in changes]
-    return json_response({"now": time.time(), "changes": rows})
+    chronicle = parts.supervisor.chronicle
+    changes = [{"time": when, "model": model, "state": it} for when, model, it in chronicle.changes]
+    return json_response({"started": chronicle.started, "now": time.time(), "changes": changes})
 
 
 def _describe(parts: Parts, model: str) -> Json:

@@ -2,7 +2,7 @@ import { act, get, keepFresh, live } from "../api.js";
 import { button, duration, empty, h, labelled, legend, redraw, setOptions, table } from "../dom.js";
 
 const PHASES = { queue_ms: "Queue", load_ms: "Load", prefill_ms: "Prefill", generation_ms: "Generation" };
-const HEADS = ["Request", "Time", "Model", "Dialect", "Status", "In", "Cached", "Out", "Prefill t/s", "Output t/s", "Took", "Repairs"];
+const HEADS = ["Request", "Model", "Status", "Took", "Repairs", "Time", "Dialect", "In", "Cached", "Out", "Prefill t/s", "Output t/s"]; // a phone shows the first few
 const view = { page: 1, model: "", failed: false }; // kept while a request is inspected
 
 export default function activity(signal) {
@@ -47,13 +47,13 @@ function cells({ id, tokens, times = {}, ...row }) {
   const repairs = row.metadata?.fixups;
   return [
     h("a", { href: `#/activity/${id}`, "data-focus": id }, `#${id}`),
-    isToday ? when.toLocaleTimeString() : when.toLocaleString(),
-    row.model,
-    row.dialect ?? "–",
+    h("span.clipped", { title: row.model }, row.model),
     h(row.error_msg || row.resp_status_code >= 400 ? "span.bad" : "span", { title: row.error_msg ?? "" }, row.resp_status_code),
-    ...[tokens.input_tokens, tokens.cache_tokens, tokens.output_tokens, tokens.prompt_per_second, tokens.tokens_per_second].map(known),
     [split(times, row.duration_ms), duration(row.duration_ms)],
     repairs ? h("span", { title: repairs }, repairs.split(",").length) : "–",
+    isToday ? when.toLocaleTimeString() : when.toLocaleString(),
+    row.dialect ?? "–",
+    ...[tokens.input_tokens, tokens.cache_tokens, tokens.output_tokens, tokens.prompt_per_second, tokens.tokens_per_second].map(known),
   ];
 }
 

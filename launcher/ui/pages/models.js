@@ -66,8 +66,9 @@ function facts(model) {
 function findings({ id, findings }) {
   if (!findings.length) return h("div.faint", {}, "Its template needs no repair.");
   const remedy = (it) => (it.mended ? `Repaired${it.remedy.length ? ` by ${it.remedy.join(", ")}` : ""}.` : "No repair was found.");
+  const fault = (it) => it.fault.replace(/Error: |Jinja Exception: /g, "").replace(/[.!]+$/, "");
   const ontoggle = ({ target }) => (target.open ? opened.add(id) : opened.delete(id));
   return h("details", { open: opened.has(id), ontoggle },
     h("summary", { "data-focus": `findings ${id}` }, `Its template mishandles ${findings.length} ${findings.length > 1 ? "kinds" : "kind"} of request`),
-    h("ul", {}, findings.map((it) => h("li", {}, `Given ${it.sample}, it is ${it.fault}. ${remedy(it)}`))));
+    h("ul", {}, findings.map((it) => h("li", {}, `Given ${it.sample}, it is ${fault(it)}. ${remedy(it)}`))));
 }

@@ -10,8 +10,8 @@ export default function timeline(signal) {
   const length = h("select", { onchange: () => refresh() });
   setOptions(length, WINDOWS);
   const refresh = keepFresh(async () => {
-    const { now, changes } = await get("api/metrics/timeline", signal);
-    const span = { start: now - length.value, end: now };
+    const { started, now, changes } = await get("api/metrics/timeline", signal);
+    const span = { start: Math.max(now - length.value, started), end: now };
     const since = new Date(span.start * 1000).toISOString();
     const [{ data: rows }, machine] = await Promise.all([
       get(`api/metrics/activity?limit=999&start=${since}`, signal),
@@ -22,7 +22,7 @@ export default function timeline(signal) {
     const host = series(machine.sys_stats, () => "In use", (it) => it.mem_used_mb * 2 ** 20);
     const total = (samples) => Math.max(0, ...samples.map((it) => it.mem_total_mb * 2 ** 20));
     redraw(page, lanes(changes, rows, span), h("div.halves", {},
-      chart("Token speed", speeds, span, { unit: (it) => `${Math.round(it)} tokens/s`, dots: true, nothing: "Nothing was generated." }),
+      chart("Token speed", speeds, span, { unit: (it) => `${Math.round(it).toLocaleString()} tokens/s`, dots: true, nothing: "Nothing was generated." }),
       chart("GPU memory", gpus, span, { unit: size, top: total(machine.gpu_stats), nothing: "No NVIDIA or AMD card is being read." }),
       chart("Host memory", host, span, { unit: size, top: total(machine.sys_stats), nothing: "No sample has been taken." })));
   }, signal, { on: ["modelStatus"], every: 5000, gap: 500 });
@@ -31,7 +31,7 @@ export default function timeline(signal) {
 
 const seconds = (timestamp) => Date.parse(timestamp) / 1000;
 const percent = (time, { start, end }) => (100 * (Math.max(time, start) - start)) / (end - start);
-const axis = ({ start, end }) => h("div.axis", {}, [start, (start + end) / 2, end].map((it) => h("span", {}, new Date(it * 1000).toLocaleTimeString([], { timeStyle: "short" }))));
+const axis = ({ start, end }) => h("div.axis", {}, [start, (start + end) / 2, end].map((it) => h("span", {}, new Date(it * 1000).toLocaleTimeString([], { timeStyle: end - start > 600 ? "short" : "medium" }))));
 
 function lanes(changes, rows, span) {
   const block = (ink, from, to, what) => to > span.start && h(`span.ink-${ink}`, {
