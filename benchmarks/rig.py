@@ -15,10 +15,10 @@ from typing import Any
 import psutil
 import yaml
 
-from tests.support.harness import ROOT, Client, free_port
+from tests.support.harness import ROOT, Client, free_port, installed_build
 from tests.support.scripted_gguf import write_scripted_gguf
 
-SERVER = str(ROOT / ".cache/data/llama-launcher/backends/cpu-9222/bin/llama-server")
+SERVER = installed_build(9222)
 POLL = 0.005
 
 

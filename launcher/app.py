@@ -23,6 +23,7 @@ from launcher.memory.footprints import FootprintStore
 from launcher.memory.planner import Planner
 from launcher.memory.pools import Pools
 from launcher.process import ledger
+from launcher.process.child import KILL_WAIT
 from launcher.prompts.cache import Archive
 from launcher.router import listening, upstream
 from launcher.router.listening import Door
@@ -75,7 +76,7 @@ class App:
             tasks = [group.create_task(chore) for chore in chores]
             with self._supervisor.changes.heard_by(lambda _: systemd.status(self._status())):
                 await self._stop_asked.wait()
-            systemd.stopping()
+            systemd.stopping(self._longest_stop())
             for task in tasks:
                 task.cancel()
         watchdog.cancel()
@@ -124,6 +125,11 @@ class App:
         await asyncio.wait([drained, impatient], return_when=asyncio.FIRST_COMPLETED)
         impatient.cancel()
         await self._supervisor.shut_down(0)
+
+    def _longest_stop(self) -> float:
+        catalog = self._supervisor.catalog
+        slowest = max((entry.stop_timeout for entry in catalog.entries.values()), default=0)
+        return SHUTDOWN_GRACE + catalog.settings.prompt_cache.timeout + slowest + KILL_WAIT
 
     async def _load(self) -> Catalog:
         self._inspector.forget_failures()

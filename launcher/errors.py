@@ -44,6 +44,12 @@ def is_the_servers_fault(status: int) -> bool:
     return status >= 500 or status == 429
 
 
+def our_fault(error: Exception) -> ApiError:
+    """For a bug. Its text is left to the log, which masks what it may quote."""
+    message = f"the launcher went wrong ({type(error).__name__}); its log has the details"
+    return ApiError(500, "internal_error", message)
+
+
 def too_many_requests() -> ApiError:
     return ApiError(429, "concurrency_limit", "Too many requests")
 

@@ -18,6 +18,7 @@ IDLE_FOR = 1.0  # seconds; an idle connection holds one of llama-server's few th
 _STALE_WITHIN = 0.25  # a close that crosses our request on the wire shows by then
 _LEFT_WAITING = 0.1  # a new connection with no answer by then may be waiting for a thread
 _LONGEST_HEAD = 256 << 10
+_PING = 16  # bytes, with its chunk's framing
 _MOST_BUFFERED = 256 << 10
 
 
@@ -76,6 +77,10 @@ class Link(asyncio.Protocol):
     def is_open(self) -> bool:
         return self._failure is None
 
+    @property
+    def awaits_a_reply(self) -> bool:
+        return not self._is_complete
+
     def release(self) -> None:
         """Closing in the middle of a reply is what ends a generation."""
         if self._is_reusable and not self._pieces:
@@ -104,6 +109,7 @@ class Link(asyncio.Protocol):
         self._owner.open.add(self)
 
     def data_received(self, data: bytes) -> None:
+        self._owner.heard += len(data) > _PING
         if not self.status:
             self.received += len(data)
         try:
@@ -158,6 +164,8 @@ class Links:
         """`base` is a URL, whose path prefixes every request."""
         self.loop = asyncio.get_running_loop()
         self.open: set[Link] = set()
+        self.heard = 0  # grows whenever the server sends more than a ping
+        self.asked = 0
         self._url = URL(base)
         self._prefix = self._url.raw_path.rstrip("/")
         self._idle: list[tuple[float, Link]] = []  # since when; the latest last
@@ -165,11 +173,16 @@ class Links:
         self._sweep: asyncio.TimerHandle | None = None
         self._is_closed = False
 
+    @property
+    def awaits_a_reply(self) -> bool:
+        return any(link.awaits_a_reply for link in self.open)
+
     async def request(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes, connect: float
     ) -> Link:
         """`connect` is a time-out, or 0. Raises OSError, which TimeoutError is, or BrokenError."""
         head = self._head(method, target, headers, body)
+        self.asked += 1
         while self._idle:
             _, link = self._idle.pop()
             if link.is_open:

@@ -19,6 +19,7 @@ from launcher.notices import Notices
 
 UPSTREAM = "launcher.upstream"  # the logger of the servers' output; its records have a `model`
 HISTORY = 100 << 10  # characters, for each source and each model
+LONGEST_LINE = 4096
 MASK = "[REDACTED]"
 _LEVELS = {"debug": logging.DEBUG, "warn": logging.WARNING, "error": logging.ERROR}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -163,6 +164,8 @@ class Journal(logging.Handler):
     def _harmless(self, text: str) -> str:
         # Escaped, so that a client's text cannot pass for a line of its own.
         text = self.mask(text)
+        if len(text) > LONGEST_LINE:
+            text = f"{text[:LONGEST_LINE]}…"
         return text if text.isprintable() else _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
 
 

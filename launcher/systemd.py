@@ -27,8 +27,9 @@ def reloading() -> None:
     _notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
 
-def stopping() -> None:
-    _notify("STOPPING=1")
+def stopping(at_most: float) -> None:
+    """The seconds count only if they are more than the unit's own TimeoutStopSec."""
+    _notify("STOPPING=1", f"EXTEND_TIMEOUT_USEC={int(min(at_most, 86400) * 1e6)}")
 
 
 def feed_watchdog() -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.harness import ROOT, Launcher
+from tests.support.harness import ROOT, Launcher, installed_build
 from tests.support.scripted_gguf import write_scripted_gguf
 
 settings.register_profile(
@@ -17,15 +17,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def _build(number):
-    binary = ROOT / f".cache/data/llama-launcher/backends/cpu-{number}/bin/llama-server"
-    assert binary.exists(), "run 'make builds' first"
-    return str(binary)
-
-
 @pytest.fixture(scope="session")
 def builds():
-    return {number: _build(number) for number in (9222, 7880)}
+    return {number: installed_build(number) for number in (9222, 7880)}
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +34,7 @@ def each_server(request, builds):
 
 @pytest.fixture(scope="session")
 def oldest_server():
-    return _build(6441)
+    return installed_build(6441)
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import orjson
 
 from launcher.chat.types import Json
 
+DEEPEST = 254  # levels of lists and objects; what orjson can write
 SURROGATE = re.compile("[\ud800-\udfff]")
 _COLON = re.compile(r"\s*:\s*")
 _DECODER = json.JSONDecoder()
@@ -74,6 +75,18 @@ def _fields(text: str) -> Iterator[tuple[str, str]]:
 
 def dumps_text(value: Any) -> str:
     return dumps(value).decode()
+
+
+def is_too_deep(value: Any) -> bool:
+    try:
+        orjson.dumps(value)  # much quicker than a walk
+    except orjson.JSONEncodeError:
+        level = [value]
+        for _ in range(DEEPEST):
+            inside = (it.values() if isinstance(it, dict) else it for it in level)
+            level = [it for items in inside for it in items if isinstance(it, dict | list)]
+        return bool(level)
+    return False
 
 
 def has_lone_surrogate(value: Any) -> bool:

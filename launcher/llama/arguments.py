@@ -2,9 +2,12 @@
 
 import contextlib
 import itertools
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
+
+from launcher import paths
 
 # These run the rest of their command line in the same file system and directory.
 _WRAPPERS = ("env", "nice", "ionice", "taskset", "numactl", "chrt", "stdbuf", "nohup", "prime-run")
@@ -83,13 +86,33 @@ def secrets(argv: Sequence[str]) -> list[str]:
 def api_key(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
     """The key that the server will ask the launcher for."""
     lists = [*values(argv, "--api-key"), *values(words(argv), "--api-key")]
-    for name in values(argv, "--api-key-file"):
-        with contextlib.suppress(OSError, ValueError):
-            lists += Path(name).read_text().split()
+    lists += keys_in_files(argv, environment)
     lists += *values(words(argv), "LLAMA_API_KEY"), environment.get("LLAMA_API_KEY", "")
     # Inside `sh -c`, the key may be a variable.
     keys = (environment.get(it.strip("${}"), it) if it[0] == "$" else it for it in lists if it)
     return next((each.split(",")[0] for each in keys), None)
+
+
+def keys_in_files(argv: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    lines: list[str] = []
+    for name in (*values(argv, "--api-key-file"), environment.get("LLAMA_ARG_API_KEY_FILE", "")):
+        with contextlib.suppress(OSError, ValueError):
+            lines += map(str.strip, Path(name).read_text().splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def load_modes(argv: Sequence[str]) -> set[str]:
+    """Of `mmap`, `mlock` and `dio`. Later builds have one flag in place of the three."""
+    older = {"--mmap": "mmap", "--mlock": "mlock", "-dio": "dio", "--direct-io": "dio"}
+    newer = last(argv, "-lm", "--load-mode").split("+")
+    return {*filter(None, newer), *(older[word] for word in argv if word in older)}
+
+
+def preset_stamps(environment: Mapping[str, str]) -> list[str]:
+    """Of the files from which later builds take default flags, where they exist."""
+    own = environment.get("XDG_CONFIG_HOME") or f"{environment.get('HOME')}/.config"
+    files = (Path(folder, "llama.cpp/config.ini") for folder in ("/etc", own))
+    return [paths.stamp(file) for file in files if os.path.exists(file)]  # noqa: PTH110
 
 
 def template_settings(argv: Sequence[str], environment: Mapping[str, str]) -> list[str]:

@@ -23,6 +23,11 @@ class Slots:
     client: LlamaClient
     count: int
 
+    async def are_asleep(self) -> bool:
+        """Under --sleep-idle-seconds. They are then empty, and a look at them loads the model."""
+        async with self.client.request("GET", "/props") as response:
+            return (codec.loads_object(await response.read()) or {}).get("is_sleeping") is True
+
     async def used(self) -> tuple[list[int], bool]:
         """The idle ones that have served a request, the latest first, and whether all are idle.
 

@@ -16,10 +16,8 @@ from launcher.process import keeper, ledger
 from launcher.process.command import Command
 from launcher.process.output import Output
 
-_LAST_WORDS_WAIT = (
-    0.02  # the keeper and any grandchild hold the pipe open, so its end cannot be awaited
-)
-_KILL_WAIT = 30  # a process inside a GPU driver can take this long to die
+_LAST_WORDS_WAIT = 0.02  # the keeper holds the pipe open, so its end cannot be awaited
+KILL_WAIT = 30  # a process inside a GPU driver can take this long to die
 
 
 class Child:
@@ -78,7 +76,9 @@ class Child:
                 return
             self._order({"grace": grace})
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._keeper.wait(), grace + _KILL_WAIT)
+                await asyncio.wait_for(self._keeper.wait(), grace + KILL_WAIT)
+            if self._keeper.returncode is None:
+                self._keeper.kill()
             if self._keeper.returncode != 0:
                 await asyncio.to_thread(self._entry.clean_up)
 

@@ -1,12 +1,17 @@
 """Turns a command's output into lines, and remembers the last of them in bounded memory."""
 
 import re
+import time
 from collections import deque
 from collections.abc import Callable
 
+from launcher.logs import LONGEST_LINE
+
 KEPT_LINES = 200
-LONGEST_LINE = 4096
+MOST_LINES_A_SECOND = 5000  # a server that floods its output must not hold up the event loop
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# More than the log shows, so that a secret which straddles that cut is still masked whole.
+_LONGEST_READ = 2 * LONGEST_LINE
 
 
 class Output:
@@ -14,18 +19,33 @@ class Output:
         self.lines: deque[str] = deque(maxlen=KEPT_LINES)
         self.on_line: Callable[[str], None] = lambda line: None
         self._partial = b""
+        self._second = 0
+        self._allowance = 0  # lines, for the rest of that second
+        self._left_out = 0
 
     def feed(self, data: bytes) -> None:
         *whole, partial = re.split(rb"[\r\n]", self._partial + data)
-        self._partial = partial[:LONGEST_LINE]
-        for line in whole:
-            self._add(line)
-
-    def flush(self) -> None:
-        self._add(self._partial)
-        self._partial = b""
-
-    def _add(self, raw: bytes) -> None:
-        if line := _COLOUR.sub("", raw[:LONGEST_LINE].decode(errors="replace")).rstrip():
+        self._partial = partial[:_LONGEST_READ]
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._allowance = second, MOST_LINES_A_SECOND
+            self._admit_the_loss()
+        told, untold = whole[: self._allowance], whole[self._allowance :]
+        self._allowance -= len(told)
+        self._left_out += len(untold)
+        for line in filter(None, map(_cleaned, told)):
             self.lines.append(line)
             self.on_line(line)
+        self.lines.extend(filter(None, map(_cleaned, untold[-KEPT_LINES:])))  # its last words
+
+    def flush(self) -> None:
+        self.feed(b"\n")
+        self._admit_the_loss()
+
+    def _admit_the_loss(self) -> None:
+        if self._left_out:
+            self.on_line(f"[{self._left_out:,} lines came too fast to be logged]")
+            self._left_out = 0
+
+
+def _cleaned(raw: bytes) -> str:
+    return _COLOUR.sub("", raw[:_LONGEST_READ].decode(errors="replace")).rstrip()

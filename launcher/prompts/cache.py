@@ -110,7 +110,7 @@ class LaunchCache:
             return
         began, served, tokens = time.monotonic(), self._conversations.unsaved(), 0
         async with self._best_effort("save"):
-            used, are_all_idle = await slots.used()
+            used, are_all_idle = ([], False) if await slots.are_asleep() else await slots.used()
             for slot in used:
                 tokens += await self._save_one(slots, slot)
             # For a later request, such as a title, llama-server moves a prompt out of its slot.

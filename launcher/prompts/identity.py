@@ -39,6 +39,7 @@ def key_for(command: Command, build: str, model_path: str) -> str:
         if "." in name
     }
     deciding = [build, flags, variables, [paths.stamp(Path(name)) for name in sorted(files)]]
+    deciding += arguments.preset_stamps(command.environment())
     return hashlib.sha256(codec.dumps(deciding)).hexdigest()[:24]
 
 

@@ -1,7 +1,9 @@
-"""What wraps every route: CORS, the key check, error bodies and the access log."""
+"""What wraps every route: CORS, the key check, the body, error replies and the access log."""
 
 import asyncio
+import contextlib
 import logging
+import socket
 import time
 
 from aiohttp import web
@@ -9,29 +11,29 @@ from aiohttp.abc import AbstractAccessLogger
 from aiohttp.typedefs import Handler
 
 from launcher.activity.records import CLIENT_LEFT
-from launcher.errors import ApiError
-from launcher.router import auth, cors, routes
+from launcher.errors import ApiError, our_fault
+from launcher.router import access_log, auth, cors, intake, routes
 from launcher.router.parts import Parts
 from launcher.router.responses import error_response, text_response
 from launcher.router.routes import Access
 
-MAX_BODY_MIB = 128
-_POLLED = ("/health", "/wol-health", "/metrics", "/api/performance", "/api/status")
-_READ_BY_THE_DASHBOARD = ("/ui/", "/api/", "/logs/", "/v1/models")
 _CHANGES_SOMETHING = ("/unload", "/props", "/v1/audio/voices", "/sdapi/v1/loras")  # so no HEAD
+_FITS_ANY_SOCKET = 8192
 log = logging.getLogger(__name__)
 
 
 def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
-    async def add_cors(request: web.Request, response: web.StreamResponse) -> None:
+    async def prepare(request: web.Request, response: web.StreamResponse) -> None:
         cors.decorate(request, response, parts.settings.security.cors)
+        if response.content_length is None or response.content_length > _FITS_ANY_SOCKET:
+            _drop_if_it_stops_reading(request, parts.client_timeout)
 
     class AccessLog(AbstractAccessLogger):
         def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
-            _log_request(parts, request, response.status, response.body_length, time)
+            access_log.add(parts.journal, request, response.status, response.body_length, time)
 
-    app = web.Application(client_max_size=MAX_BODY_MIB << 20)
-    app.on_response_prepare.append(add_cors)
+    app = web.Application()
+    app.on_response_prepare.append(prepare)
     methods: dict[str, dict[str, routes.Route]] = {}
     for route in routes.table(as_ollama):
         methods.setdefault(route.path, {})[route.method] = route
@@ -39,12 +41,16 @@ def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
             methods[route.path]["HEAD"] = route
     methods["/{rest:(?s:.*)}"] = {}
     for path, by_method in methods.items():
-        app.router.add_route("*", path, _guarded(parts, by_method))
-    # Cancellation is how a client that leaves ends its generation and gives up its place.
+        handler = _guarded(parts, by_method)
+        app.router.add_route("*", path, handler, expect_handler=intake.defer_continue)
+    log.addFilter(access_log.is_our_fault)
     return web.AppRunner(
         app,
-        handler_cancellation=True,
-        access_log=log,
+        handler_cancellation=True,  # so that a client which leaves ends its generation
+        auto_decompress=False,
+        keepalive_timeout=parts.client_timeout,  # which also ends a head that never completes
+        logger=log,
+        access_log=access_log.log,
         access_log_class=AccessLog,
         shutdown_timeout=1,
     )
@@ -61,21 +67,24 @@ def _guarded(parts: Parts, by_method: dict[str, routes.Route]) -> Handler:
                 auth.admit(request, parts.catalog.keys)
             if access is Access.ADMIN:
                 auth.require_admin(request, parts.settings.security)
-            return await route.handler(parts, request) if route else _no_route(by_method)
+            if route and access is not Access.OPEN and request.body_exists:
+                await parts.intake.read(request, parts.client_timeout)
+            response = await route.handler(parts, request) if route else _no_route(by_method)
         except ApiError as error:
-            return error_response(request, error.masked(parts.journal.mask))
-        except web.HTTPRequestEntityTooLarge:
-            failure = ApiError(413, "request_too_large", f"the body is over {MAX_BODY_MIB} MiB")
-            return error_response(request, failure)
-        except web.RequestPayloadError:
-            request.content.feed_eof()  # or aiohttp would try to read the rest, and log a traceback
-            failure = ApiError(400, "bad_request", "the body does not match its encoding")
-            response = error_response(request, failure)
-            response.force_close()
-            return response
+            response = error_response(request, error.masked(parts.journal.mask))
         except asyncio.CancelledError:
-            _log_request(parts, request, CLIENT_LEFT, 0, time.monotonic() - began)
+            access_log.add(parts.journal, request, CLIENT_LEFT, 0, time.monotonic() - began)
             raise
+        except Exception as error:
+            if request.writer.output_size:
+                raise
+            log.exception("%s %s went wrong", request.method, request.path)
+            response = error_response(request, our_fault(error))
+        finally:
+            parts.intake.release(request)
+        if not request.content.is_eof():  # the rest of its body may or may not come
+            response.force_close()
+        return response
 
     return handle
 
@@ -88,20 +97,9 @@ def _no_route(by_method: dict[str, routes.Route]) -> web.Response:
     return response
 
 
-def _log_request(
-    parts: Parts, request: web.BaseRequest, status: int, size: int, seconds: float
-) -> None:
-    # No query string: some clients put their key there.
-    if log.isEnabledFor(logging.INFO) and not _is_noise(request, status):
-        line = f"{request.method} {request.path} HTTP/{request.version[0]}.{request.version[1]}"
-        agent = request.headers.get("User-Agent", "")
-        text = f'Request {request.remote} "{line}" {status} {size} "{agent}" {seconds:.3f}s'
-        parts.journal.add_routine(text)
-
-
-def _is_noise(request: web.BaseRequest, status: int) -> bool:
-    """An open dashboard would fill the very log that it shows."""
-    if request.method != "GET" or not request.path.startswith(_READ_BY_THE_DASHBOARD):
-        return request.path in _POLLED
-    is_the_dashboards = "/ui/" in request.headers.get("Referer", "")
-    return request.path in _POLLED or (is_the_dashboards and status not in (401, 403))
+def _drop_if_it_stops_reading(request: web.Request, seconds: float) -> None:
+    """Only the kernel can tell once a reply has been handed to it. Linux has an option for that."""
+    connection, option = request.get_extra_info("socket"), getattr(socket, "TCP_USER_TIMEOUT", None)
+    if connection and option:
+        with contextlib.suppress(OSError):  # a Unix socket
+            connection.setsockopt(socket.IPPROTO_TCP, option, min(int(seconds * 1000), 2**31 - 1))

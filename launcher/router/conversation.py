@@ -20,7 +20,7 @@ from launcher.fixups import registry
 from launcher.fixups.replies import held_calls, review
 from launcher.router import attempt, repairs
 from launcher.router.attempt import Attempt
-from launcher.router.exchange import Delivery, Exchange
+from launcher.router.exchange import CROWDED, Delivery, Exchange
 from launcher.router.payloads import Payload
 from launcher.router.repairs import Repaired
 
@@ -134,6 +134,9 @@ class Conversation:
         self, request: Request, repaired: Repaired, refusal: ApiError
     ) -> tuple[Repaired, Attempt]:
         chat, llama = repaired.repair.request, self._llama
+        if llama and refusal.code == CROWDED and not self.exchange.outlet.has_replied:
+            async with llama.second_tries:
+                return repaired, await self._attempt(repaired)
         if llama is None or refusal.code not in ("invalid_request_error", "server_error"):
             raise refusal
         with contextlib.suppress(aiohttp.ClientError, TimeoutError):

@@ -22,15 +22,17 @@ from launcher.router.servers import Server
 
 _NOTE_HEADER = "X-Llama-Launcher-{}"
 _LONGEST_HEADER = 2000
-_OVERFLOW = re.compile(
-    r"exceeds the available context|context size has been exceeded", re.IGNORECASE
-)
+_OVERFLOW = re.compile(r"exceeds the available context", re.IGNORECASE)
+# Every running request is told this when the context that the slots share is full.
+_CONTEXT_FULL = re.compile(r"context size has been exceeded", re.IGNORECASE)
+CROWDED = "context_shared"
 
 
 @dataclass
 class Exchange:
     outlet: Outlet
     server: Server
+    _only_request: int = 0  # its number among the server's, if none was running when it went
 
     @property
     def record(self) -> Record:
@@ -81,7 +83,7 @@ class Exchange:
                 if is_express and framer.is_between_events and is_express(data):
                     await self.outlet.write(data)
                     continue
-                for event in sse.parse(framer.feed(data)):
+                for event in sse.parse(reply.whole_events(framer, data)):
                     if event.data == b"[DONE]":
                         continue
                     chunk = self._parse(event)
@@ -110,15 +112,22 @@ class Exchange:
 
     def _reported(self, status: int, body: bytes) -> ApiError:
         error = upstream.reported_error(status, body)
-        if error.code != "exceed_context_size_error" and not _OVERFLOW.search(error.message[:200]):
+        llama, words = self.server.llama, error.message[:200]
+        is_full = _CONTEXT_FULL.search(words)
+        if not (is_full or error.code == "exceed_context_size_error" or _OVERFLOW.search(words)):
             return error
-        limit = error.details.get("n_ctx") or (self.server.llama and self.server.llama.context) or 0
+        if is_full and llama and self.server.links.asked != self._only_request:
+            mend = "raise its -c, or set 'serialize: true'"
+            message = f"the requests running on {self.server.name} filled its context; {mend}"
+            return ApiError(503, CROWDED, message)
+        limit = error.details.get("n_ctx") or (llama and llama.context) or 0
         return context_overflow(error.details.get("n_prompt_tokens") or limit + 1, limit)
 
     def _send(
         self, method: str, target: str, content_type: str, body: bytes
     ) -> Awaitable[upstream.Reply]:
-        self.record.sent_body = body
+        self.record.sent_body, links = body, self.server.links
+        self._only_request = 0 if self.server.llama and links.awaits_a_reply else links.asked + 1
         headers = self.server.headers(self.outlet.request)
         headers["Accept-Encoding"] = "identity"
         if content_type:

@@ -7,7 +7,7 @@ _HOP_BY_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
     *("TE", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length"),
 )
-# aiohttp has already answered `Expect` and inflated the body.
+# `Expect` has already been answered, and the body inflated.
 _CONSUMED = ("Expect", "Content-Encoding")
 
 

@@ -16,7 +16,6 @@ from multidict import CIMultiDict
 
 from launcher.activity.records import Record
 
-STALLED_READER = 120  # seconds; a client that reads nothing must not hold its model for ever
 KEEP_ALIVE_INTERVAL = 10
 _SMALL = 8192  # well below what a transport buffers before it makes a writer wait
 UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -27,7 +26,9 @@ class ClientGoneError(Exception):
 
 
 class Outlet:
-    def __init__(self, request: web.Request, record: Record) -> None:
+    def __init__(self, request: web.Request, record: Record, patience: float) -> None:
+        """A client that reads nothing for `patience` seconds must not go on holding its model."""
+        self._patience = patience
         self.request = request
         self.record = record
         self.is_open = False
@@ -93,7 +94,7 @@ class Outlet:
         self.record.sent(data)
 
     async def _write_patiently(self, data: bytes) -> None:
-        async with self._turn, asyncio.timeout(STALLED_READER):
+        async with self._turn, asyncio.timeout(self._patience):
             if not self.is_open:
                 self.is_open = True
                 await self.response.prepare(self.request)

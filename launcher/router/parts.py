@@ -13,6 +13,7 @@ from launcher.host.monitor import Monitor
 from launcher.logs import Journal
 from launcher.notices import Notices
 from launcher.peers.directory import Directory
+from launcher.router.intake import Intake
 from launcher.router.naming import Names
 from launcher.supervisor.supervisor import Supervisor
 
@@ -35,6 +36,7 @@ class Parts:
         self.session = session
         self.history = history
         self.journal = journal
+        self.intake = Intake()
         self.in_flight = InFlight()
         self.monitor = Monitor()
         self.peers = Directory(session)
@@ -52,6 +54,10 @@ class Parts:
     @property
     def settings(self) -> Settings:
         return self.supervisor.catalog.settings
+
+    @property
+    def client_timeout(self) -> float:
+        return 120
 
     def configure(self, catalog: Catalog) -> None:
         self.supervisor.configure(catalog)

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from launcher.config.schema import COMFYUI
 from launcher.errors import ApiError
-from launcher.router import auth, relay, servers, tracking, upstream, websockets
+from launcher.router import auth, intake, payloads, relay, servers, tracking, upstream, websockets
 from launcher.router.endpoints import Wanted, dialect_at, served_at
 from launcher.router.naming import Names
 from launcher.router.parts import Parts
@@ -64,7 +64,9 @@ async def _pass_on(
 async def _relay(
     parts: Parts, request: web.Request, target: Target, path: str, query: str
 ) -> web.StreamResponse:
-    body, endpoint = await request.read(), served_at(path) if request.method == "POST" else None
+    body, endpoint = intake.body_of(request), served_at(path) if request.method == "POST" else None
+    if endpoint and body and (endpoint.translate or "json" in request.content_type):
+        payloads.fields_of(request)  # broken JSON must not evict a model
     outlet = tracking.new_outlet(parts, request, target.id, path, body, endpoint is not None)
     outlet.record.dialect = endpoint.dialect.name if endpoint else ""
     generates = endpoint is not None and endpoint.wanted is Wanted.ANSWER

@@ -11,8 +11,9 @@ from aiohttp import web
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.errors import ApiError
-from launcher.router import multipart
+from launcher.router import intake, multipart
 
+MOST_VALUES = 2_000_000  # each takes tens of times its text's size once it is parsed
 _FORM = "application/x-www-form-urlencoded"
 
 
@@ -48,9 +49,9 @@ class Payload:
         return renamed
 
 
-async def read(request: web.Request, must_be_json: bool) -> Payload:
+def of(request: web.Request, must_be_json: bool) -> Payload:
     """JSON counts as JSON whatever its Content-Type says, since `curl -d` calls it a form."""
-    raw, query = await request.read(), request.rel_url.raw_query_string
+    raw, query = intake.body_of(request), request.rel_url.raw_query_string
     content_type = request.headers.get("Content-Type", "")
     kind, in_query = (
         content_type.partition(";")[0].lower(),
@@ -64,19 +65,26 @@ async def read(request: web.Request, must_be_json: bool) -> Payload:
     elif not is_json and kind.startswith(_FORM) and b"=" in raw:
         model = dict(parse_qsl(raw.decode(errors="replace"))).get("model")
     elif is_json or (raw and not in_query):
-        fields = parse(raw)
+        fields = fields_of(request)
         model = fields.get("model") or in_query
         return Payload(model, query, "application/json", raw, fields, fields)
     return Payload(model or in_query, query, content_type, raw)
 
 
-def parse(raw: bytes) -> Json:
+def fields_of(request: web.Request) -> Json:
+    """Of a body that must be a JSON object."""
+    raw = intake.body_of(request)
+    if len(raw) > MOST_VALUES and sum(map(raw.count, b",[{")) > MOST_VALUES:
+        message = f"the body has over {MOST_VALUES:,} commas, lists and objects"
+        raise ApiError(413, "request_too_large", message)
     try:
         body = codec.loads(raw)
     except ValueError as error:
         raise ApiError(400, "bad_request", f"the body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise ApiError(400, "bad_request", "the body must be a JSON object")
+    if codec.is_too_deep(body):
+        raise ApiError(400, "bad_request", f"the body is nested over {codec.DEEPEST} levels deep")
     return body
 
 

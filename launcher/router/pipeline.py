@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 async def handle(parts: Parts, request: web.Request) -> web.StreamResponse:
     endpoint = ENDPOINTS[request.path]
-    payload = await payloads.read(request, must_be_json=endpoint.translate is not None)
+    payload = payloads.of(request, must_be_json=endpoint.translate is not None)
     route = auth.route(request, parts.names, payload.model)
     outlet = tracking.new_outlet(
         parts, request, route.targets[0].id, request.path, payload.original, is_inference=True

@@ -37,12 +37,17 @@ async def _events(
     """Forwards only whole events, so that an error can follow."""
     outlet.adopt(reply.status, reply.headers())
     outlet.expect_stream(reply.received_headers["Content-Type"])
-    await outlet.open()
+    if not has_fallback:  # once it is open, some dialects cannot go to another server
+        await outlet.open()
     framer, latest = sse.Framer(), deque[bytes](maxlen=_PIECES_WITH_THE_ENDING)
     first = b""  # Anthropic tells the input's usage at the start
     try:
         while data := await reply.next_bytes():
-            if not (whole := framer.feed(data)):
+            if not (whole := reply.whole_events(framer, data)):
+                continue
+            if not outlet.has_replied and not any(sse.parse(whole)):  # pings, during a prefill
+                if not has_fallback:
+                    await outlet.fill(whole)
                 continue
             if has_fallback and not outlet.has_replied and (error := _error_in(whole)):
                 raise error

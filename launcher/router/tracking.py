@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from launcher.activity.records import CLIENT_LEFT, Record
-from launcher.errors import ApiError, too_many_requests
+from launcher.errors import ApiError, our_fault, too_many_requests
 from launcher.router import auth
 from launcher.router.outlet import ClientGoneError, Outlet
 from launcher.router.parts import Parts
@@ -28,7 +28,7 @@ def new_outlet(
     record.caller = key.digest
     if key.name:
         record.notes["key"] = [key.name]
-    return Outlet(request, record)
+    return Outlet(request, record, parts.client_timeout)
 
 
 async def run(
@@ -43,7 +43,7 @@ async def run(
     try:
         if record.is_inference and _is_over_a_limit(parts, outlet):
             raise too_many_requests()
-        response = await _unless_cancelled(parts, record, serve)
+        response = await _served(parts, record, serve)
         record.status, record.error = (
             response.status,
             record.error and parts.journal.mask(record.error),
@@ -84,9 +84,10 @@ def _is_over_a_limit(parts: Parts, outlet: Outlet) -> bool:
     return sum(it.is_inference and it.caller == outlet.record.caller for it in others) > limit
 
 
-async def _unless_cancelled(
+async def _served(
     parts: Parts, record: Record, serve: Callable[[], Awaitable[web.StreamResponse]]
 ) -> web.StreamResponse:
+    """Turns an admin's cancel, and any bug, into an error that the client can be told."""
     try:
         return await serve()
     except asyncio.CancelledError:
@@ -95,3 +96,8 @@ async def _unless_cancelled(
             # Not a 5xx, which a client would retry.
             raise ApiError(CLIENT_LEFT, "cancelled", "the request was cancelled") from None
         raise
+    except (ApiError, ClientGoneError):
+        raise
+    except Exception as error:
+        log.exception("%s: a request went wrong", record.model)
+        raise our_fault(error) from None

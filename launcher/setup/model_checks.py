@@ -25,6 +25,12 @@ _HELP_ENTRY = re.compile(
 )
 _VALUE = re.compile(r" ([A-Z\[{<]\S*)")  # after one space; the description comes after more
 _REMOVED = re.compile(r"has been removed\.? ?(.*)")
+_NOW_LOAD_MODES = {
+    "--mmap": "mmap",
+    "--no-mmap": "none",
+    "--mlock": "mmap+mlock",
+    **dict.fromkeys(("-dio", "--direct-io"), "dio"),
+}
 _GIB = 1 << 30
 
 
@@ -66,6 +72,8 @@ def _of_flags(command: Command, topic: str) -> Iterator[Finding]:
         if rest is None:
             close = nearest(flag, known)
             mend = f"Did you mean {close}?" if close else "Remove it, or use a build that has it"
+            if flag in _NOW_LOAD_MODES and "--load-mode" in known:
+                mend = f"Write --load-mode {_NOW_LOAD_MODES[flag]}"
             yield Finding("error", topic, f"{binary} has no flag {flag}", mend)
         elif removed := _REMOVED.search(rest):
             yield Finding(
@@ -108,7 +116,7 @@ def _of_memory(
         mend = "Lower -c, quantise the cache with -ctk q8_0 -ctv q8_0, or take a smaller file"
         yield Finding("warning", topic, text, mend)
     lockable = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    if "--mlock" in command.argv and 0 <= lockable < amounts.get(HOST, 0):
+    if "mlock" in arguments.load_modes(command.argv) and 0 <= lockable < amounts.get(HOST, 0):
         mend = "Raise 'ulimit -l', as the system unit does with LimitMEMLOCK=infinity"
         yield Finding("warning", topic, f"--mlock may lock only {lockable >> 20} MiB", mend)
     elif not too_small:

@@ -30,6 +30,7 @@ from launcher.prompts.cache import Archive, LaunchCache
 from launcher.prompts.files import exchange_in
 from launcher.scheduler import events
 from launcher.supervisor import downloads, readiness, warmup
+from launcher.supervisor.pulse import Pulse
 
 QUOTED_LINES = 8
 _EXIT_NOTICE = 1.0
@@ -75,7 +76,8 @@ class Launch:
         self._report = report
         self._memory = services.memory if is_measured else None
         self._child: Child | None = None
-        self._is_ready = False
+        self.hang_timeout = 30.0
+        self._is_ready = self._has_hung = False
         self._saving: asyncio.Task[None] | None = None
         self._stop_asked = asyncio.Event()
         self._stop_timeout = entry.stop_timeout
@@ -125,6 +127,8 @@ class Launch:
                 await asyncio.wait([self._saving])
             if self._child:
                 await self._child.stop(self._stop_timeout)
+            if self._has_hung:  # a process that is stuck in a driver keeps its connections open
+                self.links.close()
         finally:
             self._services.memory.stopped(self.entry.id)
             self._report(events.Stopped(self.id))
@@ -180,11 +184,31 @@ class Launch:
                 log.info("%s: ready in %.1f s", self.entry.id, time.monotonic() - began)
                 self._is_ready, self.ready_at = True, time.monotonic()
                 self._report(events.Warmed(self.id, self.llama.slots if self.llama else 0))
-                ending = f"its server {await exit_}"
+                ending = await self._exit_or_hang(child, exit_)
             raise LauncherError(ending + _quote(child.output.lines))
         finally:
             exit_.cancel()
             load.cancel()
+
+    async def _exit_or_hang(self, child: Child, exit_: "asyncio.Task[str]") -> str:
+        llama = self.llama.client if self.llama else None
+        pulse = Pulse(
+            self._services.session,
+            self.spec,
+            self.links,
+            llama,
+            child.root_pid,
+            lambda: self.hang_timeout,
+        )
+        hang = asyncio.create_task(pulse.until_hung())
+        try:
+            await asyncio.wait([exit_, hang], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            hang.cancel()
+        if exit_.done():
+            return f"its server {exit_.result()}"
+        self._has_hung = True
+        return f"{hang.result()} (hangTimeout)"
 
     async def _load(self, child: Child) -> None:
         services, seconds = self._services, self.entry.start_timeout

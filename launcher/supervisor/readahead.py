@@ -27,7 +27,7 @@ class Readahead:
             return
         self._stop.set()
         self._model, self._stop = model, threading.Event()
-        if entry and not {"-dio", "--direct-io"} & {*entry.spec.command.argv}:
+        if entry and "dio" not in arguments.load_modes(entry.spec.command.argv):
             work = entry, list(loaded), self._stop
             threading.Thread(target=_read, args=work, name="readahead", daemon=True).start()
 

@@ -35,6 +35,7 @@ class Llama:
     verdict: probe.Verdict = field(default_factory=probe.Verdict)
     probed: bool = False
     learned: set[str] = field(default_factory=set)  # fixups that no render could show the need of
+    second_tries: asyncio.Lock = field(default_factory=asyncio.Lock)  # of those that crowded it
 
 
 async def recognise(
@@ -58,8 +59,9 @@ async def recognise(
     target = target_of(props)
     slots = total_slots if _renders_in_parallel(target) else 1
     context = (props.get("default_generation_settings") or {}).get("n_ctx") or 0
-    formats = {*arguments.values(command.argv, "--reasoning-format")}
-    keeps_raw = bool(formats & {"none", "deepseek-legacy"})
+    reasoning_format = arguments.last(command.argv, "--reasoning-format")
+    reasoning_format = reasoning_format or command.environment().get("LLAMA_ARG_THINK", "")
+    keeps_raw = reasoning_format in ("none", "deepseek-legacy")
     build, model_path = (str(props.get(name) or "") for name in ("build_info", "model_path"))
     llama = Llama(client, target, slots, total_slots, context, keeps_raw, build, model_path)
     key = verdicts.key_for(props, _settings(command))
@@ -113,6 +115,7 @@ async def _loaded_props(client: LlamaClient) -> Json | None:
 
 def _settings(command: Command) -> list[str]:
     settings = arguments.template_settings(command.argv, command.environment())
+    settings += arguments.preset_stamps(command.environment())
     # Some builds report no version, so a rebuilt binary is told by its time.
     with contextlib.suppress(OSError):
         settings.append(str(Path(command.executable() or "").stat().st_mtime_ns))

@@ -63,6 +63,15 @@ def calls(fault):
     return Path(f"{fault}.calls").read_text().split()
 
 
+def test_a_sleeping_server_is_not_woken_to_be_saved(box):
+    launcher = box.start("--sleep-idle-seconds 1")
+    box.reused(LONG)
+    eventually(lambda: launcher.get("/upstream/a/props").json["is_sleeping"])
+    box.swap()
+    said = launcher.get("/logs/history/a").text
+    assert ("entering sleeping" in said, "exiting sleeping" in said) == (True, False)
+
+
 def test_a_prompt_survives_a_swap_a_ttl_and_a_restart(box, each_server):
     box.binary = each_server
     launcher = box.start(keys={"ttl": 2})

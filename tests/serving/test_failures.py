@@ -6,6 +6,7 @@ import anthropic
 import openai
 import pytest
 
+from tests.support.conversations import user
 from tests.support.harness import HELLO, eventually, finish, is_alive, standin
 
 ENDLESS = {"ignore_eos": True, "logit_bias": [[100, 100]]}
@@ -159,3 +160,13 @@ def test_cmd_stop_replaces_sigterm_unless_it_fails(launch, flags, stop):
 def test_response_header_timeout(launch):
     launcher = launch({"models": {"a": standin("a", timeouts={"responseHeader": 0.2})}})
     assert launcher.chat("a", pause=600).status == 504
+
+
+def test_requests_that_fill_a_shared_context_together_are_asked_again_in_turn(launch, llama):
+    launcher = launch({"models": {"a": llama("Hi.", flags="-np 4 -kvu -c 2048")}})
+    launcher.post("/models/load", {"model": "a"})
+    endless = ENDLESS | {"max_tokens": 900}
+    links = [launcher.begin_chat("a", messages=[user(it * 700)], **endless) for it in "abc"]
+    answers = [finish(link.getresponse()) for link in links]
+    assert "Context size has been exceeded" in launcher.get("/logs/history/a").text
+    assert [it.json["usage"]["completion_tokens"] for it in answers] == [900] * 3

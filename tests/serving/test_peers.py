@@ -6,6 +6,7 @@ import signal
 import anthropic
 import ollama
 import openai
+import pytest
 
 from tests.support.harness import CHAT, HELLO, eventually, finish, free_port, standin
 
@@ -111,11 +112,13 @@ def test_a_health_check_finds_a_dead_peer_before_any_request_does(launch):
     assert "unwatched" not in near.log
 
 
-def test_an_error_as_a_streams_first_event_is_failed_over(launch):
+@pytest.mark.parametrize("pings", ["", ":\n\n" * 40])
+def test_an_error_as_a_streams_first_event_is_failed_over(launch, pings):
     far = launch({"models": {"m": standin("far")}})
     config = {"peers": {"far": peer(far, "m")}, "models": {"a": standin("a")}}
     near = launch(config | {"selectors": first_of("m", "a")})
-    script = {"X-Script": json.dumps('data: {"error": {"message": "Oh"}}\n\n'), "X-Piece": "99"}
+    stream = pings + 'data: {"error": {"message": "Oh"}}\n\n'
+    script = {"X-Script": json.dumps(stream), "X-Piece": "30"}
     assert near.chat("any", headers=script, stream=True).events == [{"error": {"message": "Oh"}}]
     (row,) = near.rows()
     assert (row["model"], row["metadata"]["failover"], row["error_msg"]) == ("a", "far/m", "Oh")

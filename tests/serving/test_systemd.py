@@ -52,7 +52,7 @@ def test_it_tells_of_readiness_the_loaded_models_reloads_and_the_stop(launch, ma
     )
 
     launcher.process.terminate()
-    assert manager.recv(999) == b"STOPPING=1"
+    assert manager.recv(999) == b"STOPPING=1\nEXTEND_TIMEOUT_USEC=75000000"
 
 
 def test_the_watchdog_is_fed_while_it_runs_and_only_if_it_is_meant_for_this_process(

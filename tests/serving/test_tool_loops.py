@@ -69,10 +69,13 @@ def test_turns_of_one_role_merge_only_where_the_template_demands_it(launch, llam
         ("{} --api_key inner-key", {}),
         ("env LLAMA_API_KEY=inner-key {}", {}),
         ("sh -c '{} --api-key $MINE'", {"env": ["MINE=inner-key"]}),
+        ("{} --api-key-file KEYS", {}),
         ("sh -c 'sleep 0.3; {}'", {"checkEndpoint": "none"}),
     ],
 )
-def test_a_server_is_recognised_however_it_was_started(launch, llama, command, keys):
+def test_a_server_is_recognised_however_it_was_started(launch, llama, tmp_path, command, keys):
+    (tmp_path / "keys").write_text("# a comment\ninner-key\n")
+    command = command.replace("KEYS", str(tmp_path / "keys"))
     entry = {"cmd": command.format(llama(template="alternating")["cmd"]), **keys}
     launcher = launch({"models": {"a": entry}})
     key = {"Authorization": "Bearer inner-key"}

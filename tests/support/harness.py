@@ -35,6 +35,12 @@ _FIRST = 20000 + _WORKER % 8 * 1500
 _PORTS = (_FIRST + step * 5 % 1500 for step in itertools.count(os.getpid() * 97))
 
 
+def installed_build(number):
+    binary = ROOT / f".cache/data/llama-launcher/backends/cpu-{number}/bin/llama-server"
+    assert binary.exists(), "run 'make builds' first"
+    return str(binary)
+
+
 def free_port():
     for port in _PORTS:
         with socket.socket() as probe, contextlib.suppress(OSError):
@@ -152,22 +158,33 @@ def finish(response):
 
 
 class Launcher(Client):
-    def __init__(self, folder, config, flags=(), env=None, host="127.0.0.1", port=None, tls=None):
+    def __init__(
+        self, folder, config, flags=(), env=None, host="127.0.0.1", port=None, tls=None, **how
+    ):
         super().__init__(port or free_port(), tls)
         self.config_file = folder / f"{self.port}.yaml"
         self._start_port = free_port()
         self._log_file = folder / f"{self.port}.log"
         self.write_config(config)
         private = {f"XDG_{kind}_HOME": str(folder / kind) for kind in ("CACHE", "STATE", "DATA")}
-        with self._log_file.open("wb") as log:
+        with self._open_log(how.get("piped")) as log:
             self.process = subprocess.Popen(
                 [*COMMAND, "-config", self.config_file, "-listen", f"{host}:{self.port}", *flags],
                 env=os.environ | private | {"LLAMA_SERVER_SLOTS_DEBUG": "1"} | (env or {}),
                 stdout=log,
                 stderr=log,
             )
-        eventually(lambda: self.process.poll() is not None or self.is_up())
-        assert self.process.poll() is None, self.log
+        if how.get("awaited", True):
+            eventually(lambda: self.process.poll() is not None or self.is_up())
+            assert self.process.poll() is None, self.log
+
+    def _open_log(self, piped):
+        """Through a pipe, it outlasts a limit on the size of the launcher's files."""
+        file = self._log_file.open("wb")
+        if not piped:
+            return file
+        with file:
+            return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file).stdin
 
     @property
     def log(self):

@@ -1,8 +1,9 @@
 """A stand-in for a model's server, for faults and load. It is not recognised as llama-server.
 
-A request steers it: `chunks` and `pause` shape the reply, `size` pads each chunk, and `die_after`
-kills the server in the middle of one. The header `X-Script` gives a stream to replay instead, in
-pieces of `X-Piece` bytes. The fields of `reply` are added to a whole reply.
+A request steers it: `chunks`, `pause` and `work` (seconds of CPU) shape the reply, `size` pads each
+chunk, and `die_after` kills the server in the middle of one. The header `X-Script` gives a stream
+to replay instead, in pieces of `X-Piece` bytes. The fields of `reply` are added to a whole reply.
+Under `--chats`, it answers with proper chat completions instead.
 """
 
 import argparse
@@ -14,12 +15,17 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import standin_replies
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--port", type=int, required=True)
 parser.add_argument("--name", default="standin")
 parser.add_argument("--slow-start", type=float, default=0)
 parser.add_argument("--ignore-term", action="store_true")
 parser.add_argument("--close-delimited", action="store_true")
+parser.add_argument("--chats", action="store_true")
+parser.add_argument("--one-at-a-time", action="store_true")
+parser.add_argument("--endless", action="store_true", help="every reply, and every event")
 parser.add_argument("--api-key")
 parser.add_argument("--status", type=int, default=200, help="of every answer to a POST")
 parser.add_argument("--holds", type=int, default=0, help="MiB of RAM")
@@ -48,9 +54,16 @@ class Handler(BaseHTTPRequestHandler):
         try:
             if options.status != 200:
                 self.answer({"error": {"message": f"{options.name} says no"}}, options.status)
+            elif options.endless:
+                self.go_on("text/event-stream" if body.get("stream") else "application/json")
             elif body.get("stream"):
                 self.stream(body)
+            elif options.chats:
+                self.answer(standin_replies.whole(options.name, body))
             else:
+                busy_until = time.monotonic() + body.get("work", 0)
+                while time.monotonic() < busy_until:
+                    pass
                 time.sleep(body.get("pause", 0))
                 if "die_after" in body:
                     os._exit(3)
@@ -92,6 +105,12 @@ class Handler(BaseHTTPRequestHandler):
         if script := self.headers.get("X-Script"):
             self.replay(json.loads(script).encode(), int(self.headers["X-Piece"]))
             return
+        if options.chats:
+            for event in standin_replies.events(options.name, body):
+                self.send_piece(event)
+                time.sleep(0.003)
+            self.send_piece(b"")
+            return
         for index in range(body.get("chunks", 3)):
             text = options.name + " " * body.get("size", 0)
             event = f"data: {json.dumps({'choices': [{'delta': {'content': text}}]})}\n\n".encode()
@@ -106,6 +125,13 @@ class Handler(BaseHTTPRequestHandler):
         self.send_piece(b"")
         self.close_connection = True
 
+    def go_on(self, content_type):
+        self.send_response(200)
+        self.send_header("Content-Type", content_type)
+        self.end_headers()
+        while True:
+            self.wfile.write(b"x" * (1 << 20))
+
     def replay(self, script, size):
         for start in range(0, len(script), size):
             self.send_piece(script[start : start + size])
@@ -118,6 +144,13 @@ class Handler(BaseHTTPRequestHandler):
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
+
+    def process_request(self, *connection):
+        serve = self.process_request_thread if options.one_at_a_time else super().process_request
+        serve(*connection)
+
+    def handle_error(self, *_):
+        pass  # a launcher that hangs up is no fault here
 
 
 print("started with", *sys.argv[1:], flush=True)

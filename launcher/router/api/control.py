@@ -11,12 +11,12 @@ from launcher.router.responses import json_response
 
 async def load(parts: Parts, request: web.Request) -> web.Response:
     """As in llama.cpp's router, but it answers only once the model is ready."""
-    await parts.supervisor.load(auth.local(request, parts.names, await _named_model(request)).id)
+    await parts.supervisor.load(auth.local(request, parts.names, _named_model(request)).id)
     return json_response({"success": True})
 
 
 async def unload_named_in_body(parts: Parts, request: web.Request) -> web.Response:
-    name = await _named_model(request)
+    name = _named_model(request)
     if entry := parts.catalog.names.get(name):
         await parts.supervisor.unload([entry.id])
     else:
@@ -56,7 +56,7 @@ async def profiles(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def activate_profile(parts: Parts, request: web.Request) -> web.Response:
-    name = payloads.parse(await request.read()).get("name", ...)
+    name = payloads.fields_of(request).get("name", ...)
     if not isinstance(name, str | None):
         raise bad_field("name", "expected a profile's name, or null for none")
     if name is not None and name not in parts.settings.profiles:
@@ -72,8 +72,8 @@ async def cancel(parts: Parts, request: web.Request) -> web.Response:
     return json_response({"msg": "ok"})
 
 
-async def _named_model(request: web.Request) -> str:
-    name = payloads.parse(await request.read()).get("model")
+def _named_model(request: web.Request) -> str:
+    name = payloads.fields_of(request).get("model")
     if not (name and isinstance(name, str)):
         raise bad_field("model", "expected a model's name")
     return name

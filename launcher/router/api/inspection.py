@@ -45,7 +45,7 @@ async def probe(parts: Parts, request: web.Request) -> web.Response:
 
 async def explain(parts: Parts, request: web.Request) -> web.Response:
     target = auth.local(request, parts.names, request.match_info["name"])
-    payload = await payloads.read(request, must_be_json=True)
+    payload = payloads.of(request, must_be_json=True)
     body = payload.fields or {}
     path = request.query.get("endpoint") or _likely_endpoint(body)
     translate = ENDPOINTS[path].translate if path in ENDPOINTS else None

@@ -61,7 +61,7 @@ async def ps(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def show(parts: Parts, request: web.Request) -> web.Response:
-    body = payloads.parse(await request.read())
+    body = payloads.fields_of(request)
     target = auth.route(request, parts.names, body.get("model") or body.get("name")).targets[0]
     llama, known, may_see = None, facts.Facts(), False
     if isinstance(target, Local):

@@ -1,10 +1,11 @@
 """The figures of `/metrics`. The machine's have llama-swap's names, so its dashboards work."""
 
+import asyncio
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from prometheus_client import generate_latest
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -43,7 +44,7 @@ class _Gathered(Collector):
 
 def exposition(sample: Sample | None, meters: Meters) -> bytes:
     of_the_host = _of_the_host(sample) if sample else ()
-    return generate_latest(_Gathered([*of_the_host, *_of_the_models(meters)]))
+    return generate_latest(_Gathered([*of_the_host, *_of_the_models(meters), *_of_this_process()]))
 
 
 def _of_the_models(meters: Meters) -> Iterator[Metric]:
@@ -68,6 +69,12 @@ def _of_the_models(meters: Meters) -> Iterator[Metric]:
             buckets = zip([*map(str, BOUNDS), "+Inf"], itertools.accumulate(it.counts), strict=True)
             family.add_metric([model], list(buckets), it.total)
         yield family
+
+
+def _of_this_process() -> Iterator[Metric]:
+    """By which a leak would show."""
+    yield from ProcessCollector(registry=None).collect()
+    yield _metric("asyncio_tasks", "Tasks in hand", [({}, len(asyncio.all_tasks()))], "process_")
 
 
 def _of_the_host(sample: Sample) -> Iterator[Metric]:
