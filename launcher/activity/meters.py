@@ -31,11 +31,15 @@ class Meters:
     def count(self, record: Record, model: str) -> None:
         self.requests[model, str(record.status)] += 1
         cached, _, _, read, generated, *_ = record.tally.figures()
+        if record.tally.slot_use() is None and record.dialect != "anthropic":
+            read -= max(cached, 0)  # OpenAI's `usage` counts the cached tokens as input too
         for kind, tokens in (("cached", cached), ("input", read), ("output", generated)):
             if tokens > 0:
                 self.tokens[model, kind] += int(tokens)
         for name in record.notes.get("fixups", ()):
             self.fixups[model, name] += 1
-        self.queue[model].add(record.queued)
-        if (seconds := record.time_to_first_token()) is not None:
+        if record.queued or record.loading:  # not one that was refused, or went to a peer
+            self.queue[model].add(record.queued)
+        # The first bytes of a failure are no token.
+        if record.status < 400 and (seconds := record.time_to_first_token()) is not None:
             self.first_token[model].add(seconds)

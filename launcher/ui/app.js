@@ -1,6 +1,6 @@
 // Shows the page that the address names. A page's work ends with the signal that it is given.
 
-import { stayConnected } from "./api.js";
+import { notify, stayConnected } from "./api.js";
 import { fill } from "./dom.js";
 import activity from "./pages/activity.js";
 import inspector from "./pages/inspector.js";
@@ -18,7 +18,9 @@ function show() {
   const name = pages.has(asked) ? asked : "models";
   leaving.abort();
   leaving = new AbortController();
+  notify("");
   fill(main, name === "activity" && id ? inspector(leaving.signal, Number(id)) : pages.get(name)(leaving.signal));
+  document.title = `${main.querySelector("h1").textContent} · llama-launcher`;
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
   }

@@ -2,21 +2,25 @@
 
 import asyncio
 import base64
+import bisect
 import contextlib
 import dataclasses
 import difflib
+import itertools
 import json
-from collections.abc import AsyncIterator, Sequence
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 import aiohttp
 from aiohttp import web
 
+from launcher.activity.records import Record
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.config.schema import Model
 from launcher.errors import ApiError, bad_field, bad_gateway
-from launcher.fixups.base import Step
-from launcher.router import auth, payloads, pipeline, repairs
+from launcher.router import auth, filters, payloads, pipeline, repairs
 from launcher.router.api import activity
 from launcher.router.endpoints import CHAT_COMPLETIONS, ENDPOINTS
 from launcher.router.parts import Parts
@@ -26,6 +30,9 @@ from launcher.router.targets import Local
 from launcher.supervisor.warmup import Llama
 
 _MESSAGES_ONLY = ('"input_schema"', '"tool_use"', '"tool_result"', '"media_type"')
+_LONG_LINE = 200
+_MOST_COMPARED = 60  # lines at once
+Stage = tuple[str, Json]  # a step's name, and the body after it
 
 
 async def probe(parts: Parts, request: web.Request) -> web.Response:
@@ -64,9 +71,10 @@ async def explain(parts: Parts, request: web.Request) -> web.Response:
             rendering = await llama.client.render(repair.request)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise bad_gateway(f"the server could not render it: {error}") from error
+    stages = [("", body), ("filters", filtered), ("translation", chat.request)]
     report = {
         "endpoint": path,
-        "steps": _steps(body, filtered, chat.request, repair.steps),
+        "steps": _diffs(stages + [(step.fixup.name, step.after) for step in repair.steps]),
         "dropped": chat.dropped,
         "failed": repair.failed,
         "request": repair.request,
@@ -77,20 +85,38 @@ async def explain(parts: Parts, request: web.Request) -> web.Response:
 async def changes(parts: Parts, request: web.Request) -> web.Response:
     """Of a captured request. Only its bytes are kept, so the steps are worked out again."""
     record = parts.history.captures[await activity.captured_id(parts, request)]
-    body, way, stages = codec.loads_object(record.request_body), record.way, []
-    if body is not None and isinstance(way, pipeline.Way):
-        endpoint = ENDPOINTS[record.path]
-        payload = Payload(body.get("model"), "", "", record.request_body, body, body)
-        chat = filtered = pipeline.rewritten(payload, way.target, endpoint).fields or {}
-        steps: Sequence[Step] = ()
-        with contextlib.suppress(ApiError):  # a stored response that it went on from may be gone
-            if way.shelves and endpoint.translate:
-                chat = endpoint.translate(filtered, way.shelves[0]).request
-                names = {*record.notes.get("fixups", ())}
-                steps = repairs.apply(chat, names, way.llama, way.shelves[1]).repair.steps
-        stages = await asyncio.to_thread(_steps, body, filtered, chat, steps)
-    sent = record.sent_body or (b"" if record.status >= 400 else record.request_body)
-    return json_response({"steps": stages, "sent_body": base64.b64encode(sent).decode()})
+    is_relayed = record.way is None and record.reply_size and not record.error  # by /upstream
+    sent = record.sent_body or (record.request_body if is_relayed else b"")
+    stages, mask = _retraced(record), parts.journal.mask
+
+    def describe() -> Json:
+        """A filter may have added one of the config's secrets."""
+        masked = mask(sent.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        return {"steps": _diffs(stages, mask), "sent_body": base64.b64encode(masked).decode()}
+
+    return json_response(await asyncio.to_thread(describe))
+
+
+def _retraced(record: Record) -> list[Stage]:
+    body, way = codec.loads_object(record.request_body), record.way
+    if body is None or not isinstance(way, pipeline.Way):
+        return []
+    endpoint = ENDPOINTS[record.path]
+    payload = Payload(body.get("model"), "", "", record.request_body, body, body)
+    filtered = pipeline.rewritten(payload, way.target, endpoint).fields or {}
+    stages = [("", body), ("filters", filtered)]
+    with contextlib.suppress(ApiError):  # a stored response that it went on from may be gone
+        if way.shelves and endpoint.translate:
+            stages.append(("translation", endpoint.translate(filtered, way.shelves[0]).request))
+            if endpoint.always_translated:
+                stages.append(("filters", filters.apply(stages[-1][1], way.target)))
+            names = {*record.notes.get("fixups", ())}
+            repair = repairs.apply(stages[-1][1], names, way.llama, way.shelves[1]).repair
+            stages += [(step.fixup.name, step.after) for step in repair.steps]
+    # So that the diffs always add up to what the model got, as after a retry.
+    if (sent := codec.loads_object(record.sent_body)) and sent != stages[-1][1]:
+        stages.append(("other changes", sent))
+    return stages
 
 
 @contextlib.asynccontextmanager
@@ -112,12 +138,72 @@ def _likely_endpoint(body: Json) -> str:
     return "/v1/messages" if is_messages else CHAT_COMPLETIONS
 
 
-def _steps(body: Json, filtered: Json, chat: Json, fixups: Sequence[Step]) -> list[Json]:
-    stages = [("filters", body, filtered), ("translation", filtered, chat)]
-    stages += [(step.fixup.name, step.before, step.after) for step in fixups]
-    return [{"name": name, "diff": _diff(old, new)} for name, old, new in stages if new is not old]
+def _diffs(stages: Sequence[Stage], mask: Callable[[str], str] = str) -> list[Json]:
+    return [
+        {"name": name, "diff": _diff(_lines(old, mask), _lines(new, mask))}
+        for (_, old), (name, new) in itertools.pairwise(stages)
+        if new != old
+    ]
 
 
-def _diff(before: Json, after: Json) -> list[str]:
-    old, new = (json.dumps(it, indent=2, ensure_ascii=False).split("\n") for it in (before, after))
-    return list(difflib.unified_diff(old, new, lineterm="", n=2))[2:]
+def _lines(body: Json, mask: Callable[[str], str]) -> list[str]:
+    """A long text is split at its own line breaks, or a small change would be lost in it."""
+    lines = mask(json.dumps(body, indent=2, ensure_ascii=False)).split("\n")
+    return [
+        piece
+        for line in lines
+        for piece in (re.split(r"(?<=\\n)", line) if len(line) > _LONG_LINE else [line])
+    ]
+
+
+def _diff(old: list[str], new: list[str]) -> list[str]:
+    """A unified diff. difflib alone takes minutes over a long conversation, and holds the GIL."""
+    marked: list[str] = []
+    i = j = 0
+    for next_i, next_j in [*_anchors(old, new), (len(old), len(new))]:
+        marked += _marked(old[i:next_i], new[j:next_j])
+        marked += [f" {line}" for line in old[next_i : next_i + 1]]
+        i, j = next_i + 1, next_j + 1
+    shown = {at + by for at, line in enumerate(marked) if line[0] != " " for by in range(-2, 3)}
+    diff, i, j = [], 1, 1
+    for is_shown, run in itertools.groupby(enumerate(marked), lambda it: it[0] in shown):
+        lines = [line for _, line in run]
+        olds, news = (sum(line[0] != mark for line in lines) for mark in "+-")
+        if is_shown:
+            diff += [f"@@ -{i},{olds} +{j},{news} @@", *lines]
+        i, j = i + olds, j + news
+    return diff
+
+
+def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """The places of the most lines that each side has just once, and in the same order."""
+    in_old, in_new, places = Counter(old), Counter(new), {line: j for j, line in enumerate(new)}
+    ends: list[tuple[int, int]] = []  # of the best chain of each length
+    before: dict[tuple[int, int], tuple[int, int] | None] = {}
+    for i, line in enumerate(old):
+        if in_old[line] == in_new[line] == 1:
+            length = bisect.bisect(ends, places[line], key=lambda it: it[1])
+            before[i, places[line]] = ends[length - 1] if length else None
+            ends[length : length + 1] = [(i, places[line])]
+    chain = ends[-1:]
+    while chain and (earlier := before[chain[-1]]):
+        chain.append(earlier)
+    return chain[::-1]
+
+
+def _marked(old: list[str], new: list[str]) -> Iterator[str]:
+    """What lies between two anchors."""
+    head = _alike(old, new)
+    tail = _alike(old[head:][::-1], new[head:][::-1])
+    gone, come = old[head : len(old) - tail], new[head : len(new) - tail]
+    yield from (f" {line}" for line in old[:head])
+    if gone and come and max(len(gone), len(come)) <= _MOST_COMPARED:
+        yield from list(difflib.unified_diff(gone, come, n=_MOST_COMPARED))[3:]
+    else:
+        yield from [*(f"-{line}" for line in gone), *(f"+{line}" for line in come)]
+    yield from (f" {line}" for line in old[len(old) - tail :])
+
+
+def _alike(old: list[str], new: list[str]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))

@@ -55,7 +55,9 @@ def _of_the_models(meters: Meters) -> Iterator[Metric]:
     ):
         series = (({"model": model, label: value}, n) for (model, value), n in counts.items())
         yield _metric(f"{name}_total", meaning, series, _OURS)
-    crashes = (({"model": model}, count) for model, count in meters.crashes.items())
+    # A zero comes before a model's first crash, which Prometheus' increase() would otherwise miss.
+    started = sorted({*meters.loads, *meters.crashes})
+    crashes = (({"model": model}, meters.crashes[model]) for model in started)
     yield _metric("crashes_total", "Starts that failed, and servers that died", crashes, _OURS)
     loads = (({"model": model}, sum(it.counts)) for model, it in meters.loads.items())
     yield _metric("loads_total", "Starts that succeeded", loads, _OURS)

@@ -13,15 +13,16 @@ export default function activity(signal) {
 
   keepFresh(() => redraw(flying, inFlight()), signal, { on: ["inflight"], every: 1000 });
   keepFresh(() => {
-    setOptions(model, [["", "All"], ...live.models.map(({ id }) => [id])]);
-    model.value = view.model;
+    const names = new Set([...live.models.map(({ id }) => id), view.model].filter(Boolean)); // a reload may drop the chosen one
+    setOptions(model, [["", "All"], ...[...names].map((id) => [id])], view.model);
   }, signal, { on: ["modelStatus"] });
   const refresh = keepFresh(async () => {
     const query = new URLSearchParams({ page: view.page, model: view.model, min_status: view.failed ? 400 : "" });
     const { data, page, total, total_pages: last } = await get(`api/metrics/activity?${query}`, signal);
+    if (page > Math.max(last, 1)) return void change({}); // a restart has emptied the history
     const nothing = view.model || view.failed ? "No request matches." : "No request yet. Try the Playground, or point a client here.";
-    redraw(history, data.length ? [table(HEADS, data.map(cells)), legend(Object.values(PHASES))] : empty(nothing));
-    const turn = (text, to) => button(text, () => change({ page: to }), { disabled: to < 1 || to > last || to === page, "data-focus": text });
+    redraw(history, data.length ? [table(HEADS, data.map(cells), data.map(({ id }) => id)), legend(Object.values(PHASES))] : empty(nothing));
+    const turn = (text, to) => button(text, () => change({ page: to }), { disabled: to < 1 || to > last || to === page });
     redraw(paging, last > 1 && [
       turn("Newest", 1), turn("Newer", page - 1), turn("Older", page + 1), turn("Oldest", last),
       h("span.faint", {}, `Page ${page.toLocaleString()} of ${last.toLocaleString()}, ${total.toLocaleString()} requests`),
@@ -35,9 +36,9 @@ export default function activity(signal) {
 function inFlight() {
   if (!live.inflight.size) return empty("Nothing is running.");
   return table(["", "Model", "Route", "From", "For", "Received"], [...live.inflight.values()].map((it) => [
-    button("Cancel", () => act(`api/inflight/${it.id}/cancel`, { method: "POST" }), { "data-focus": it.id }),
+    button("Cancel", () => act(`api/inflight/${it.id}/cancel`, { method: "POST" })),
     it.model, it.req_path, it.remote_ip, `${Math.floor((Date.now() - it.began) / 1000)} s`, `${it.resp_bytes.toLocaleString()} B`,
-  ]));
+  ]), [...live.inflight.keys()]);
 }
 
 function cells({ id, tokens, times = {}, ...row }) {
@@ -46,7 +47,7 @@ function cells({ id, tokens, times = {}, ...row }) {
   const isToday = when.toDateString() === new Date().toDateString();
   const repairs = row.metadata?.fixups;
   return [
-    h("a", { href: `#/activity/${id}`, "data-focus": id }, `#${id}`),
+    h("a", { href: `#/activity/${id}` }, `#${id}`),
     h("span.clipped", { title: row.model }, row.model),
     h(row.error_msg || row.resp_status_code >= 400 ? "span.bad" : "span", { title: row.error_msg ?? "" }, row.resp_status_code),
     [split(times, row.duration_ms), duration(row.duration_ms)],

@@ -8,16 +8,19 @@ const MOST_DIFF_LINES = 2000;
 export default function inspector(signal, id) {
   const page = h("div");
   keepFresh(async () => {
+    if (page.firstChild) return; // it stays, even once the launcher has forgotten it
     const [row] = (await get(`api/metrics/activity?min_id=${id}&max_id=${id}`, signal)).data;
     if (!row) return fill(page, empty("There is no such request."));
     if (!row.has_capture) return fill(page, summary(row), h("h2", {}, "Bodies"), empty("They are no longer in memory. captureBuffer sets how much is kept."));
     const [capture, changes] = await Promise.all([get(`api/captures/${id}`, signal), get(`api/captures/${id}/changes`, signal)]);
-    const sent = decoded(capture.req_body);
+    const [sent, got, reply] = [capture.req_body, changes.sent_body, capture.resp_body].map(decoded);
+    const spoken = streamedText(reply);
+    const unchanged = got ? "Nothing in its contents." : "Nothing was sent to the model to answer.";
     fill(page, summary(row),
       h("h2", {}, "What was changed"),
-      changes.steps.length ? h("div.stack", {}, changes.steps.map(step)) : empty("Nothing. The model got the request as it was sent."),
-      h("div.halves", {}, body("The client sent", sent, copier(curl(capture, sent))), body("The model got", decoded(changes.sent_body))),
-      h("div.halves", {}, body("The reply", decoded(capture.resp_body))));
+      changes.steps.length ? h("div.stack", {}, changes.steps.map(step)) : empty(unchanged),
+      h("div.halves", {}, body("The client sent", sent, copier(() => curl(capture, sent, row.model))), body("The model got", got)),
+      h("div.halves", {}, spoken && body("Its stream, joined", spoken), body("The reply", reply)));
   }, signal);
   return [h("div.bar", {}, h("h1", {}, `Request #${id}`), h("a", { href: "#/activity" }, "Back to activity")), page];
 }
@@ -36,35 +39,60 @@ function summary(row) {
 
 function step({ name, diff }) {
   const kinds = { "+": "span.added", "-": "span.removed", "@": "span.faint" };
-  const lines = diff.slice(0, MOST_DIFF_LINES).map((line) => h(kinds[line[0]] ?? "span", {}, line.slice(0, 2000)));
+  const cut = (line) => (line.length > 2000 ? `${line.slice(0, 1000)} … ${line.slice(-1000)}` : line);
+  const lines = diff.slice(0, MOST_DIFF_LINES).map((line) => h(kinds[line[0]] ?? "span", {}, cut(line)));
   return h("details.card", { open: name !== "translation" },
     h("summary", {}, h("code", {}, name)),
     h("pre.diff", { tabIndex: 0 }, lines, diff.length > MOST_DIFF_LINES && "…"));
 }
 
-function body(title, text, action) {
+function parsed(text, reviver) {
   try {
-    text = JSON.stringify(JSON.parse(text), null, 2);
+    return JSON.parse(text, reviver);
   } catch {
-    // A stream or a form is shown as it is.
+    return null; // a stream or a form
   }
+}
+
+// What a stream of any dialect says, reasoning and the calls' arguments included.
+function streamedText(reply) {
+  const pieces = reply.split("\n").map((line) => parsed(line.replace(/^data:/, ""))).filter(Boolean);
+  const isARepeat = ({ type }) => /\.done$/.test(type); // in the Responses API
+  const words = pieces.filter((piece) => !isARepeat(piece)).flatMap((piece) => {
+    const part = piece.choices?.[0]?.delta ?? piece.choices?.[0] ?? piece.delta ?? piece.message ?? piece;
+    const calls = [part.tool_calls].flat().map((it) => it?.function?.arguments);
+    return [part, part.reasoning_content, part.thinking, part.content, part.text, part.response, part.partial_json, ...calls];
+  });
+  return pieces.length > 1 ? words.filter((it) => typeof it === "string").join("") : "";
+}
+
+function body(title, text, action) {
+  // A seed can have more digits than a JavaScript number.
+  const exact = (_, value, { source } = {}) => (typeof value === "number" && source ? JSON.rawJSON(source) : value);
+  const value = parsed(text, exact);
+  if (value) text = JSON.stringify(value, null, 2);
   const shown = text.length > LONGEST_SHOWN ? `${text.slice(0, LONGEST_SHOWN)}\n…` : text;
   return h("section.card", {}, h("div.bar", {}, h("h2", {}, title), action), h("pre", { tabIndex: 0 }, shown || "Nothing."));
 }
 
 const decoded = (base64) => new TextDecoder().decode(Uint8Array.from(atob(base64), (it) => it.charCodeAt(0)));
 
-function curl({ req_path: path, req_headers: headers }, text) {
+function curl({ req_path: path, req_headers: headers, req_body: base64 }, text, model) {
   const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
-  const named = Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]);
-  const type = new Map(named).get("content-type") ?? "application/json";
-  const key = named.some(([name]) => name === "authorization" || name === "x-api-key") ? ' -H "x-api-key: $LLAMA_LAUNCHER_API_KEY"' : "";
-  // Through a pipe, since a long conversation is more than one argument may hold.
-  return `printf %s ${quoted(text)} | curl ${quoted(new URL(`.${path}`, base).href)} -H ${quoted(`Content-Type: ${type}`)}${key} --data-binary @-`;
+  const named = new Map([["content-type", "application/json"], ...Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value])]);
+  const kept = [...named].filter(([name]) => /^(content-type|anthropic-|openai-beta)/.test(name)).map((it) => ` -H ${quoted(it.join(": "))}`);
+  const key = named.has("authorization") || named.has("x-api-key") ? ' -H "x-api-key: $LLAMA_LAUNCHER_API_KEY"' : "";
+  const url = new URL(`.${path}`, base);
+  if (!parsed(text)?.model) url.searchParams.set("model", model); // it may have been in the address
+  // Through a pipe, since a long conversation is more than one argument may hold. A terminal would
+  // mangle a file's bytes, and a form's line ends.
+  const source = /[\0-\t\v-\x1f\x7f\ufffd]/.test(text) ? `printf %s ${base64} | base64 -d` : `printf %s ${quoted(text)}`;
+  return `${source} | curl ${quoted(url.href)}${kept.join("")}${key} --data-binary @-`;
 }
 
-function copier(command) {
+function copier(write) {
   return button("Copy as curl", async ({ target }) => {
+    const command = write();
     try {
       await navigator.clipboard.writeText(command);
       target.textContent = "Copied";

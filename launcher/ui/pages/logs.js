@@ -1,21 +1,27 @@
-import { call, keepFresh, live, pause, texts } from "../api.js";
+import { follow, keepFresh, live, texts } from "../api.js";
 import { h, labelled, setOptions } from "../dom.js";
 
 const KEPT = 300_000; // characters
 
 export default function logs(signal) {
   const pane = h("pre.card.log", { tabIndex: 0, role: "log", ariaLive: "off", ariaLabel: "Log" });
-  const source = h("select", { onchange: follow });
+  const source = h("select", { onchange: listen });
   const filter = h("input", { type: "search", oninput: () => draw() });
   let text = "";
-  let following = new AbortController();
+  let isHeld = false; // while some of it is selected, to be copied
+  let following = null;
+  signal.addEventListener("abort", () => following.abort());
 
   keepFresh(() => {
     const own = live.models.filter(({ peerID }) => !peerID).map(({ id }) => [id]);
+    const chosen = source.value;
     setOptions(source, [["proxy", "The launcher"], ["upstream", "Every model"], ...own]);
+    if (chosen && source.value !== chosen) listen(); // a reload has dropped that model
   }, signal, { on: ["modelStatus"] });
 
   const draw = keepFresh(() => {
+    isHeld = !getSelection().isCollapsed && pane.contains(getSelection().anchorNode);
+    if (isHeld) return;
     const isAtTheEnd = pane.scrollTop + pane.clientHeight >= pane.scrollHeight - 20;
     const wanted = filter.value.toLowerCase();
     const lines = text.split("\n").filter((line) => line && line.toLowerCase().includes(wanted));
@@ -23,25 +29,20 @@ export default function logs(signal) {
     if (isAtTheEnd) pane.scrollTop = pane.scrollHeight;
   }, signal, { gap: 150 });
 
-  async function follow() {
-    following.abort();
+  function listen() {
+    following?.abort();
     following = new AbortController();
-    const either = AbortSignal.any([signal, following.signal]);
-    for (; !either.aborted; await pause()) {
-      try {
-        const response = await call(`logs/stream/${encodeURIComponent(source.value)}`, { signal: either });
-        text = "";
+    follow(`logs/stream/${encodeURIComponent(source.value)}`, async (response) => {
+      text = "";
+      draw();
+      for await (const piece of texts(response)) {
+        text = (text + piece).slice(-KEPT);
         draw();
-        for await (const piece of texts(response)) {
-          text = (text + piece).slice(-KEPT);
-          draw();
-        }
-      } catch (error) {
-        if (error.status === 403) return; // the notice says why, as it does for a lost connection
       }
-    }
+    }, following.signal);
   }
 
-  follow();
+  document.addEventListener("selectionchange", () => isHeld && draw(), { signal });
+  listen();
   return [h("div.bar", {}, h("h1", {}, "Logs"), labelled("Source", source), labelled("Filter", filter)), pane];
 }

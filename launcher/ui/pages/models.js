@@ -1,40 +1,67 @@
-import { act, call, get, keepFresh } from "../api.js";
+import { act, get, keepFresh, live, pause } from "../api.js";
 import { button, duration, empty, h, labelled, redraw, setOptions, size } from "../dom.js";
 
-const opened = new Set(); // the models whose findings are unfolded
+// A load holds one of the browser's six connections until it is done, so the others wait here.
+const LOADS_AT_ONCE = 2;
+const loads = new Map(); // an AbortController by model, in the order asked for
 
 export default function models(signal) {
-  const cards = h("div.cards");
+  const [cards, peers] = [h("div.cards"), h("div")];
+  const filter = h("input", { type: "search", size: 12, oninput: () => refresh() });
   const switchProfile = () => act("api/profiles/active", { method: "PUT", body: { name: profile.value || null } });
   const profile = h("select", { onchange: switchProfile });
   const profileLabel = Object.assign(labelled("Profile", profile), { hidden: true });
 
-  keepFresh(async () => {
+  const refresh = keepFresh(async () => {
     const status = await get("api/status?all", signal);
-    redraw(cards, status.models.map(card), !status.models.length && empty("No model is configured. Run “llama-launcher init”, or add one to the config."));
+    const isWanted = (it) => `${it.id} ${it.name} ${it.state}`.toLowerCase().includes(filter.value.toLowerCase());
+    const own = status.models.filter(isWanted);
+    const remote = live.models.filter((it) => it.peerID && isWanted(it));
+    const nothing = filter.value ? "No model matches." : "No model is configured. Run “llama-launcher init”, or add one to the config.";
+    redraw(cards, own.map(card), !own.length && !remote.length && empty(nothing));
+    redraw(peers, remote.length > 0 && [h("h2", {}, "On peers"), h("p.card", {}, remote.map(({ id }) => id).join(", "))]);
   }, signal, { on: ["modelStatus"], every: 1000 });
   keepFresh(async () => {
     const { active, profiles } = await get("api/profiles", signal);
-    setOptions(profile, [["", "None"], ...profiles.map(({ id }) => [id])]);
-    profile.value = active ?? "";
+    setOptions(profile, [["", "None"], ...profiles.map(({ id }) => [id])], active ?? "");
     profileLabel.hidden = !profiles.length;
   }, signal, { on: ["profileChanged"] });
 
-  const unloadAll = button("Unload all", () => act("api/models/unload", { method: "POST" }));
-  return [h("div.bar", {}, h("h1", {}, "Models"), profileLabel, unloadAll), cards];
+  function unloadAll() {
+    for (const id of loads.keys()) withdraw(id);
+    act("api/models/unload", { method: "POST" });
+  }
+
+  const tools = [labelled("Filter", filter), profileLabel, button("Unload all", unloadAll, { className: "admin" })];
+  return [h("div.bar", {}, h("h1", {}, "Models"), tools), cards, peers];
+}
+
+async function load(id) {
+  if (loads.has(id)) return;
+  const { signal } = loads.set(id, new AbortController()).get(id);
+  while (!signal.aborted && [...loads.keys()].indexOf(id) >= LOADS_AT_ONCE) await pause(100);
+  await act("models/load", { body: { model: id }, signal });
+  if (!signal.aborted) loads.delete(id);
+}
+
+function withdraw(id) {
+  loads.get(id)?.abort();
+  loads.delete(id);
+}
+
+function unload(id) {
+  withdraw(id);
+  act("models/unload", { body: { model: id } });
 }
 
 function card(model) {
-  const isStopped = model.state === "stopped";
-  const body = { model: model.id };
-  // A start that fails is shown on the card.
-  const toggle = () => (isStopped ? call("models/load", { body }).catch(() => {}) : act("models/unload", { body }));
-  const verb = isStopped ? "Load" : "Unload";
-  return h("article.card", { ariaLabel: model.id },
+  const state = model.state === "stopped" && loads.has(model.id) ? "queued" : model.state;
+  const [verb, toggle] = state === "stopped" ? ["Load", load] : ["Unload", unload];
+  return h("article.card", { ariaLabel: model.id, "data-key": model.id },
     h("div.bar", {},
       h("h2", {}, model.name || model.id),
-      h(`span.badge.${model.state}`, {}, model.state),
-      button(verb, toggle, { ariaLabel: `${verb} ${model.id}`, "data-focus": `toggle ${model.id}` })),
+      h(`span.badge.${state}`, {}, state),
+      button(verb, () => toggle(model.id), { ariaLabel: `${verb} ${model.id}`, value: verb })),
     model.description && h("p.faint", {}, model.description),
     model.loading_for !== null && progress(model),
     h("dl", {}, facts(model).filter(([, value]) => value).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)])),
@@ -63,12 +90,11 @@ function facts(model) {
   ];
 }
 
-function findings({ id, findings }) {
+function findings({ findings }) {
   if (!findings.length) return h("div.faint", {}, "Its template needs no repair.");
   const remedy = (it) => (it.mended ? `Repaired${it.remedy.length ? ` by ${it.remedy.join(", ")}` : ""}.` : "No repair was found.");
   const fault = (it) => it.fault.replace(/Error: |Jinja Exception: /g, "").replace(/[.!]+$/, "");
-  const ontoggle = ({ target }) => (target.open ? opened.add(id) : opened.delete(id));
-  return h("details", { open: opened.has(id), ontoggle },
-    h("summary", { "data-focus": `findings ${id}` }, `Its template mishandles ${findings.length} ${findings.length > 1 ? "kinds" : "kind"} of request`),
+  return h("details", {},
+    h("summary", {}, `Its template mishandles ${findings.length} ${findings.length > 1 ? "kinds" : "kind"} of request`),
     h("ul", {}, findings.map((it) => h("li", {}, `Given ${it.sample}, it is ${fault(it)}. ${remedy(it)}`))));
 }

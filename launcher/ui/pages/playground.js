@@ -1,9 +1,10 @@
 import { call, events, get, keepFresh } from "../api.js";
-import { button, empty, fill, h, labelled, setOptions } from "../dom.js";
+import { button, empty, fill, h, labelled, redraw, setOptions } from "../dom.js";
 import { markdown } from "../markdown.js";
 
 // Made once, so that the conversation and a reply under way outlive a visit to another page.
 const turns = [];
+const composer = h("div.bar");
 const transcript = h("div.stack", { ariaLive: "polite" });
 const model = h("select");
 const system = h("textarea", { rows: 2 });
@@ -13,21 +14,27 @@ const input = h("textarea", { rows: 3, ariaLabel: "Message", onkeydown: sendOnEn
 const sender = button("Send", () => (asking ? asking.abort() : send()));
 const problem = h("p.bad", { role: "alert" });
 let asking = null;
+fill(composer, sender, labelled("Images", images));
 
 export default function playground(signal) {
-  keepFresh(async () => setOptions(model, (await get("v1/models", signal)).data.map(({ id }) => [id])), signal, { on: ["uiConfig"] });
+  keepFresh(async () => {
+    const { data } = await get("v1/models", signal);
+    const loaded = data.find(({ status }) => status.value === "loaded"); // any other may evict it
+    setOptions(model, data.length ? data.map(({ id }) => [id]) : [["", "None is configured"]], model.value || loaded?.id);
+  }, signal, { on: ["modelStatus", "profileChanged"] });
   if (!turns.length) clear();
   return [
     h("div.bar", {}, h("h1", {}, "Playground"), labelled("Model", model), button("Clear", clear)),
     h("div.stack", {},
       h("details", {}, h("summary", {}, "System prompt and tools"), labelled("System prompt", system), labelled("Tools, as JSON", tools)),
-      transcript, problem, input, h("div.bar", {}, sender, labelled("Images", images))),
+      transcript, problem, input, composer),
   ];
 }
 
 function clear() {
   asking?.abort();
   turns.length = 0;
+  problem.textContent = "";
   fill(transcript, empty("Send a message. The model loads if it has to."));
   prompt();
 }
@@ -53,14 +60,30 @@ function prompt() {
 function add(turn, element) {
   if (!turns.length) fill(transcript);
   turns.push(turn);
-  transcript.append(element);
+  inView(() => transcript.append(element));
+}
+
+// Follows the conversation as it grows, unless the reader has scrolled back.
+function inView(change) {
+  const isFollowed = input.isConnected && input.getBoundingClientRect().top < innerHeight;
+  change();
+  if (isFollowed) composer.scrollIntoView({ block: "nearest" });
+}
+
+function offeredTools() {
+  try {
+    return tools.value.trim() ? { tools: JSON.parse(tools.value) } : {};
+  } catch (error) {
+    throw new Error(`The tools are not JSON: ${error.message}`);
+  }
 }
 
 async function send() {
   problem.textContent = "";
+  asking = new AbortController();
   const text = input.value;
   try {
-    const offered = tools.value.trim() ? { tools: JSON.parse(tools.value) } : {};
+    const offered = offeredTools();
     const urls = await Promise.all([...images.files].map(dataUrl));
     if (text || urls.length) {
       const content = urls.length ? [{ type: "text", text }, ...urls.map((url) => ({ type: "image_url", image_url: { url } }))] : text;
@@ -78,26 +101,34 @@ async function send() {
 }
 
 async function ask(offered) {
-  asking = new AbortController();
   prompt();
   const messages = [...(system.value ? [{ role: "system", content: system.value }] : []), ...turns];
   const body = { model: model.value, messages, stream: true, ...offered };
   const reply = { role: "assistant", content: "" };
-  const element = h("div.card.turn", {}, h("span.faint", {}, "Waiting for the model…"));
-  let frame;
+  const element = h("div.card.turn", { ariaBusy: true }, h("span.faint", {}, "Waiting for the model…"));
+  const drawing = new AbortController();
+  const isEmpty = () => !(reply.content || reply.reasoning_content || reply.tool_calls);
+  // Each drawing reads the whole reply again, so there are only a few a second.
+  const refresh = keepFresh(() => isEmpty() || draw(reply, element), drawing.signal, { gap: 80 });
+  let ending;
   add(reply, element);
   try {
-    for await (const chunk of events(await call("v1/chat/completions", { body, signal: asking.signal }))) {
-      if (chunk.error) throw new Error(chunk.error.message);
-      extend(reply, chunk.choices[0]?.delta ?? {});
-      cancelAnimationFrame(frame);
-      frame = requestAnimationFrame(() => draw(reply, element));
+    for await (const { error, choices } of events(await call("v1/chat/completions", { body, signal: asking.signal }))) {
+      if (error) throw new Error(error.message ?? error);
+      extend(reply, choices?.[0]?.delta ?? {});
+      ending = choices?.[0]?.finish_reason ?? ending;
+      refresh();
     }
+    if (ending === "length") throw new Error("The reply was cut off at the token limit.");
+    if (isEmpty()) throw new Error("The model said nothing.");
   } finally {
-    if (!(reply.content || reply.reasoning_content || reply.tool_calls)) {
+    drawing.abort();
+    if (!ending || ending === "length") delete reply.tool_calls; // half a call would spoil every later request
+    element.ariaBusy = false;
+    if (isEmpty()) {
       if (turns.at(-1) === reply) turns.pop();
       element.remove();
-    }
+    } else draw(reply, element);
   }
 }
 
@@ -110,11 +141,10 @@ function extend(reply, delta) {
 }
 
 function draw(reply, element) {
-  const open = element.querySelector("details")?.open ?? true;
-  fill(element,
-    reply.reasoning_content && h("details", { open }, h("summary", {}, "Reasoning"), h("pre.faint", {}, reply.reasoning_content.trim())),
+  inView(() => redraw(element,
+    reply.reasoning_content && h("details", { open: true }, h("summary", {}, "Reasoning"), h("pre.faint", {}, reply.reasoning_content.trim())),
     markdown(reply.content),
-    (reply.tool_calls ?? []).map(({ function: made }) => [h("div.faint", {}, "Calls ", h("code", {}, made.name)), h("pre", {}, made.arguments)]));
+    (reply.tool_calls ?? []).map(({ function: made }) => [h("div.faint", {}, "Calls ", h("code", {}, made.name)), h("pre", {}, made.arguments)])));
 }
 
 function dataUrl(file) {
