@@ -64,6 +64,9 @@ class Masker:
     def __call__(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text
 
+    def in_bytes(self, data: bytes) -> bytes:
+        return self(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
 
 class Line(NamedTuple):
     text: str  # masked, and with its line break

@@ -50,9 +50,9 @@ class Captures:
             "id": row_id,
             "req_path": record.path,
             "req_headers": redacted(record.request_headers, mask),
-            "req_body": base64.b64encode(record.request_body).decode(),
+            "req_body": base64.b64encode(mask.in_bytes(record.request_body)).decode(),
             "resp_headers": redacted(record.reply_headers, mask),
-            "resp_body": base64.b64encode(record.reply_pieces[0]).decode(),
+            "resp_body": base64.b64encode(mask.in_bytes(record.reply_pieces[0])).decode(),
         }
 
     def _shrink_to(self, size: int) -> None:

@@ -31,8 +31,8 @@ class Meters:
     def count(self, record: Record, model: str) -> None:
         self.requests[model, str(record.status)] += 1
         cached, _, _, read, generated, *_ = record.tally.figures()
-        if record.tally.slot_use() is None and record.dialect != "anthropic":
-            read -= max(cached, 0)  # OpenAI's `usage` counts the cached tokens as input too
+        if record.tally.counts_cached_as_input():
+            read -= max(cached, 0)
         for kind, tokens in (("cached", cached), ("input", read), ("output", generated)):
             if tokens > 0:
                 self.tokens[model, kind] += int(tokens)

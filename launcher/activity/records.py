@@ -32,6 +32,7 @@ class Record:
     id: int = 0  # among the requests in flight; its row gets another
     caller: bytes = b""  # tells one API key from another
     dialect: str = ""
+    is_waiting: bool = False  # for a model of this box
     queued: float = 0  # seconds, as are the next two
     loading: float = 0
     first_byte: float | None = None  # of a streamed reply, since the request came
@@ -63,7 +64,7 @@ class Record:
 
     def waited_for(self, launch_began: float, launch_ready: float) -> None:
         """Its model has just been given to it. Splits the time so far between the two."""
-        now = time.monotonic()
+        now, self.is_waiting = time.monotonic(), False
         self.loading = max(launch_ready - max(launch_began, self.began), 0)
         self.queued = now - self.began - self.loading
 

@@ -49,6 +49,11 @@ class Tally:
         counts = [int(_first(timings.get(name))) for name in ("cache_n", "prompt_n", "predicted_n")]
         return None if _UNKNOWN in counts else (counts[0], sum(counts))
 
+    def counts_cached_as_input(self) -> bool:
+        """OpenAI's `usage` does. llama.cpp's `timings` and Anthropic's `usage` do not."""
+        usage, timings = (self._found.get(name, {}) for name in ("usage", "timings"))
+        return "prompt_n" not in timings and "cache_read_input_tokens" not in usage
+
     def figures(self) -> tuple[float, ...]:
         """In the order of COLUMNS. With llama.cpp's `timings`, input leaves out cached tokens."""
         if not self._found:

@@ -154,6 +154,8 @@ async def with_lease(
     record: Record | None = None,
 ) -> web.StreamResponse:
     """A request that was handed a server which had just died gets the restarted one."""
+    if record:
+        record.is_waiting = True
     try:
         async with lease() as launch:
             if record:

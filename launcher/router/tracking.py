@@ -63,6 +63,8 @@ async def run(
         if isinstance(response, web.Response) and isinstance(response.body, bytes):
             record.reply_headers = response.headers
             record.sent(response.body)
+        if record.is_waiting and record.status == CLIENT_LEFT:
+            record.queued = record.elapsed_ms / 1000
         parts.in_flight.leave(record)
         if record.is_inference and record.method == "POST":
             parts.history.add(record)

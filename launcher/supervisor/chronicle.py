@@ -17,11 +17,18 @@ class Chronicle:
     changes: deque[tuple[float, str, State]] = field(
         default_factory=lambda: deque(maxlen=KEPT_CHANGES)
     )
+    before: dict[str, tuple[float, str, State]] = field(default_factory=dict)  # the last let go of
     failures: dict[str, str] = field(default_factory=dict)  # by model, until it next loads
     load_seconds: dict[str, float] = field(default_factory=dict)
 
     def moved(self, model: str, state: State) -> None:
+        if len(self.changes) == KEPT_CHANGES:
+            self.before[self.changes[0][1]] = self.changes[0]
         self.changes.append((time.time(), model, state))
+
+    def timeline(self) -> list[tuple[float, str, State]]:
+        """With the change by which a model that has stayed for long came to its state."""
+        return [*sorted(self.before.values()), *self.changes]
 
     def loaded(self, model: str, seconds: float) -> None:
         self.failures.pop(model, None)

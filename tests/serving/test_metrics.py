@@ -1,7 +1,9 @@
+import base64
+
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.conversations import user
-from tests.support.harness import eventually, free_port
+from tests.support.harness import eventually, free_port, standin
 
 
 def scrape(launcher):
@@ -41,3 +43,24 @@ def test_each_model_is_counted_and_a_scrape_keeps_none_loaded(launch, llama):
         0,
     )
     eventually(lambda: scrape(launcher) and not launcher.running())
+
+
+def test_a_key_sees_only_its_models_and_no_capture_holds_a_key(launch):
+    keys = ["the-admins-key", {"key": "a-limited-key", "models": ["a"]}]
+    launcher = launch({"apiKeys": keys, "models": {"a": standin("a"), "other": standin("other")}})
+    admin, limited = {"x-api-key": "the-admins-key"}, {"x-api-key": "a-limited-key"}
+    for model in ("a", "other"):
+        launcher.chat(model, headers=admin, api_key="the-admins-key")
+    seen = launcher.get("/metrics", limited).text
+    assert ('model="a"' in seen, 'model="other"' in seen) == (True, False)
+    capture = launcher.get("/api/captures/1", admin).json
+    for body in map(base64.b64decode, (capture["req_body"], capture["resp_body"])):
+        assert (b"[REDACTED]" in body, b"the-admins-key" in body) == (True, False)
+
+
+def test_a_wait_that_is_given_up_is_counted(launch):
+    launcher = launch({"models": {"a": standin("a", "--slow-start=60")}})
+    link = launcher.begin_chat("a")
+    eventually(lambda: launcher.in_flight() and launcher.in_flight()[0]["elapsed_ms"] > 200)
+    link.close()
+    assert eventually(launcher.rows)[0]["times"]["queue_ms"] >= 200

@@ -10,6 +10,7 @@ from launcher.errors import ApiError
 from launcher.host import hardware as host_hardware
 from launcher.host.gpus import MIB, Gpu
 from launcher.host.monitor import Sample
+from launcher.router import auth
 from launcher.router.api import parameters
 from launcher.router.parts import Parts
 from launcher.router.responses import json_response
@@ -41,9 +42,8 @@ async def metrics(parts: Parts, request: web.Request) -> web.Response:
     samples = await parts.monitor.samples()
     if samples is None:
         raise ApiError(503, "service_unavailable", "metrics are off (performance.disabled)")
-    body = prometheus.exposition(
-        samples[-1] if samples else None, parts.supervisor.chronicle.meters
-    )
+    latest, meters = samples[-1] if samples else None, parts.supervisor.chronicle.meters
+    body = prometheus.exposition(latest, meters, lambda model: auth.may_see(request, model))
     return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
 

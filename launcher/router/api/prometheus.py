@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import ProcessCollector, generate_latest
@@ -42,9 +42,12 @@ class _Gathered(Collector):
         return [metric for metric in self.metrics if metric.samples]
 
 
-def exposition(sample: Sample | None, meters: Meters) -> bytes:
+def exposition(sample: Sample | None, meters: Meters, may_see: Callable[[str], bool]) -> bytes:
     of_the_host = _of_the_host(sample) if sample else ()
-    return generate_latest(_Gathered([*of_the_host, *_of_the_models(meters), *_of_this_process()]))
+    of_the_models = [*_of_the_models(meters)]
+    for metric in of_the_models:
+        metric.samples = [it for it in metric.samples if may_see(it.labels["model"])]
+    return generate_latest(_Gathered([*of_the_host, *of_the_models, *_of_this_process()]))
 
 
 def _of_the_models(meters: Meters) -> Iterator[Metric]:

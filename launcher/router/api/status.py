@@ -37,7 +37,9 @@ async def status(parts: Parts, request: web.Request) -> web.Response:
 
 async def timeline(parts: Parts, request: web.Request) -> web.Response:
     chronicle = parts.supervisor.chronicle
-    changes = [{"time": when, "model": model, "state": it} for when, model, it in chronicle.changes]
+    changes = [
+        {"time": when, "model": model, "state": it} for when, model, it in chronicle.timeline()
+    ]
     return json_response({"started": chronicle.started, "now": time.time(), "changes": changes})
 
 
