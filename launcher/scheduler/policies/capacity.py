@@ -1,7 +1,13 @@
 """Each model takes a declared amount from some pools, and as many run as the pools can hold."""
 
+import heapq
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+
+# The problem is NP-hard. This is exact for 12 models that could go, and for most cases with more.
+MAX_CHOICES = 4096
+Gaps = tuple[int, ...]  # what is still missing, by pool
+Choice = tuple[float, int, tuple[str, ...]]  # its cost, its count and its models
 
 
 @dataclass(frozen=True)
@@ -32,14 +38,21 @@ def cheapest_relief(shortfall: Mapping[str, int], tenants: Mapping[str, Tenant])
     pools = [pool for pool, missing in shortfall.items() if missing > 0]
     useful = [it for it in sorted(tenants) if any(tenants[it].amounts.get(pool) for pool in pools)]
     # Of all the choices that leave the same amounts missing, only the best can lead to the answer.
-    best: dict[tuple[int, ...], tuple[float, int, tuple[str, ...]]] = {
-        tuple(shortfall[pool] for pool in pools): (0, 0, ())
-    }
+    best: dict[Gaps, Choice] = {tuple(shortfall[pool] for pool in pools): (0, 0, ())}
+    no_gaps = (0,) * len(pools)
     for model in useful:
         freed = [tenants[model].amounts.get(pool, 0) for pool in pools]
         for missing, (cost, count, chosen) in list(best.items()):
             left = tuple(max(0, gap - gain) for gap, gain in zip(missing, freed, strict=True))
             choice = cost + tenants[model].evict_cost, count + 1, (*chosen, model)
             best[left] = min(choice, best.get(left, choice))
-    enough = best.get((0,) * len(pools))
+        if len(best) > MAX_CHOICES:
+            best = _most_promising(best, enough=best.get(no_gaps))
+    enough = best.get(no_gaps)
     return set(enough[2] if enough else useful)
+
+
+def _most_promising(choices: Mapping[Gaps, Choice], enough: Choice | None) -> dict[Gaps, Choice]:
+    """Of those that could still beat `enough`, the ones that lack the least."""
+    hopeful = (gaps for gaps, choice in choices.items() if enough is None or choice <= enough)
+    return {gaps: choices[gaps] for gaps in heapq.nsmallest(MAX_CHOICES, hopeful, key=sum)}

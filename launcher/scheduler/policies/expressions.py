@@ -40,6 +40,10 @@ def parse(text: str, model_named: Callable[[str], str]) -> Expression:
     return _Parser(text, model_named).whole()
 
 
+def count_names(text: str) -> int:
+    return sum(1 for token in _TOKEN.finditer(text) if token["name"])
+
+
 def references(expression: Expression) -> Iterator[str]:
     if isinstance(expression, Reference):
         yield expression.name
@@ -58,7 +62,7 @@ def in_solving_order(sets: Mapping[str, Expression]) -> dict[str, Expression]:
             needed = next((it for it in trail[name] if it not in ordered), None)
             if needed is None:
                 ordered[name] = sets[name]
-                del trail[name]
+                trail.popitem()  # `del` would leave gaps for `reversed` to step over
             elif needed in trail:
                 raise CycleError(name)
             else:

@@ -21,8 +21,10 @@ class Matrix:
     def __init__(self, sets: Mapping[str, Expression], costs: Mapping[str, int]) -> None:
         """`sets` are in solving order."""
         self.sets = sets
-        self.members: dict[Expression, Models] = {}
-        self.contested: set[str] = set()  # in more than one factor of some product
+        # As bits, one to a model: a chain of sets would hold each model over and over.
+        self.members: dict[Expression, int] = {}
+        self.contested = 0  # in more than one factor of some product
+        self._bits = (1 << index for index in itertools.count())
         self.referred_to: set[str] = set()
         self._costs = costs
         for expression in sets.values():
@@ -38,20 +40,23 @@ class Matrix:
         best = _Search(self, values).best_outcome()
         return resident - best if wanted in best else resident
 
-    def _survey(self, expression: Expression) -> Models:
-        members: set[str] = set()
+    def among(self, models: Models, bits: int) -> Models:
+        return Models(model for model in models if self.members.get(model, 0) & bits)
+
+    def _survey(self, expression: Expression) -> int:
+        members = 0
         if isinstance(expression, str):
-            members.add(expression)
+            members = self.members.get(expression) or next(self._bits)
         elif isinstance(expression, Reference):
             self.referred_to.add(expression.name)
-            members |= self.members[self.sets[expression.name]]
+            members = self.members[self.sets[expression.name]]
         else:
             for part in map(self._survey, expression.parts):
                 if isinstance(expression, Together):
                     self.contested |= members & part
                 members |= part
-        self.members[expression] = frozenset(members)
-        return self.members[expression]
+        self.members[expression] = members
+        return members
 
 
 class _Search:
@@ -60,8 +65,8 @@ class _Search:
     def __init__(self, matrix: Matrix, values: Mapping[str, int]) -> None:
         self._matrix = matrix
         self._values = values
-        self._present = frozenset(values)
-        self._contested = self._present & matrix.contested
+        self._present = sum(matrix.members.get(model, 0) for model in values)
+        self._contested = matrix.among(Models(values), matrix.contested)
         self._of_sets: dict[str, list[Models]] = {}
 
     def best_outcome(self) -> Models:
@@ -72,9 +77,10 @@ class _Search:
 
     def _outcomes(self, expression: Expression, elsewhere: Models) -> list[Models]:
         """`elsewhere` are the models that some other factor could keep."""
-        keepable = self._present & self._matrix.members[expression]
-        if isinstance(expression, str) or not keepable:
-            return [keepable]
+        if not self._present & self._matrix.members[expression]:
+            return [Models()]
+        if isinstance(expression, str):
+            return [Models([expression])]
         if isinstance(expression, Reference):
             return self._of_sets[expression.name]
         if isinstance(expression, Either):
@@ -83,7 +89,8 @@ class _Search:
         return self._product(expression.parts, elsewhere)
 
     def _product(self, parts: Sequence[Expression], elsewhere: Models) -> list[Models]:
-        contested = [self._contested & self._matrix.members[part] for part in parts]
+        matrix = self._matrix
+        contested = [matrix.among(self._contested, matrix.members[part]) for part in parts]
         later = [*itertools.accumulate(reversed(contested), Models.union, initial=elsewhere)]
         outcomes, earlier = [Models()], Models()
         for index, part in enumerate(parts):
