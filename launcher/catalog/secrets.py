@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from launcher.config import files
+from launcher.config.problems import ConfigError
 from launcher.llama import arguments
 from launcher.process.command import Command
 
 _SHORTEST = 6  # or USE_KEY=1 would mask every 1 in the log
-_SECRET_NAME = re.compile(
-    r"(^|_)(KEY|PASS|AUTH|CREDENTIAL|PAT)(_?\d+)?$"
-    r"|(API_?KEY|TOKEN(?!S|IZ)|SECRET|PASSWORD|PASSWD)(?!.*(FILE|PATH|DIR|URL)$)",
-    re.IGNORECASE,
-)
+_SECRET_ENDING = re.compile(r"(^|_)(KEY|PASS|AUTH|CREDENTIAL|PAT)(_?\d+)?$", re.IGNORECASE)
+_SECRET_WORD = re.compile(r"API_?KEY|TOKEN(?!S|IZ)|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
+_PLACE_ENDINGS = ("FILE", "PATH", "DIR", "URL")
 _PLACEHOLDERS = ("ollama", "disabled", "enabled", "required", "not-needed")
 _WELL_KNOWN = re.compile(r"\b(?:hf_|sk-|ghp_|github_pat_)[\w-]{20,}")
 _IN_TEXT = re.compile(r"""(?:\bbearer |api[-_]?key: ?)([^\s"']+)|://[^\s/:@]+:([^\s/@]+)@""", re.I)
@@ -22,8 +22,13 @@ _IN_TEXT = re.compile(r"""(?:\bbearer |api[-_]?key: ?)([^\s"']+)|://[^\s/:@]+:([
 def in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
     for name, value in variables:
         yield from _WELL_KNOWN.findall(value)
-        if _SECRET_NAME.search(name) and value.lower() not in _PLACEHOLDERS:
+        if _names_a_secret(name) and value.lower() not in _PLACEHOLDERS:
             yield from (it for it in (value, *value.split(",")) if len(it) >= _SHORTEST)
+
+
+def _names_a_secret(name: str) -> bool:
+    is_a_place = name.upper().endswith(_PLACE_ENDINGS)
+    return bool(_SECRET_ENDING.search(name) or (_SECRET_WORD.search(name) and not is_a_place))
 
 
 def in_command(command: Command) -> Iterator[str]:
@@ -39,5 +44,5 @@ def in_command(command: Command) -> Iterator[str]:
         for found in _IN_TEXT.findall(" ".join((*command.env, *argv))):
             yield from (it for it in found if len(it) >= _SHORTEST)
     for name in arguments.values(command.argv, "--api-key-file"):
-        with contextlib.suppress(OSError, ValueError):
-            yield from Path(name).read_text().split()
+        with contextlib.suppress(ConfigError):
+            yield from files.read(Path(name)).split()
