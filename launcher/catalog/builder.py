@@ -9,8 +9,8 @@ from launcher.backends.selection import Choice, NoBuildError, NoDeviceError, Sel
 from launcher.catalog import keys, policy, preflight, secrets, specs
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
 from launcher.config.loader import Config
-from launcher.config.problems import ConfigError, KeyPath, Problem, suggest
-from launcher.config.schema import Served
+from launcher.config.problems import Finding, KeyPath, Problem, first_few, suggest
+from launcher.config.schema import Served, Settings
 from launcher.fixups import registry
 from launcher.fixups.replies import registry as reply_registry
 from launcher.llama import arguments
@@ -22,8 +22,7 @@ DEFAULT_STOP_TIMEOUT = 10
 
 def build(config: Config, inspector: builds.Inspector) -> Catalog:
     """Raises ConfigError. A model that this box cannot run is no error of the whole."""
-    if problems := list(_unknown_fixups(config)):
-        raise ConfigError(*problems)
+    config.refuse(_unknown_fixups(config.settings))
     return _Builder(config, inspector).catalog()
 
 
@@ -33,6 +32,7 @@ class _Builder:
         self._settings = config.settings
         self._selector = Selector(builds.discover(config), config.settings.backends, inspector)
         self._warnings = config.warnings()
+        self._said_of_backends: set[str] = set()
         self._errors: list[Problem] = []
         self._prompt_folder = paths.cache_dir() / "prompts"
         if written := config.settings.prompt_cache.path:
@@ -80,7 +80,7 @@ class _Builder:
             backend=backend,
         )
         key = ("models", model_id, "model" if model.model else "cmd" if model.cmd else "flags")
-        self._warnings += (
+        self._warnings += first_few(
             self._config.problem(key, it, is_of_the_box=True)
             for it in preflight.missing_files(entry)
         )
@@ -129,16 +129,17 @@ class _Builder:
 
     def _warn_once(self, key: KeyPath, text: str, is_of_the_box: bool = False) -> None:
         """What is wrong with a backend is not said again for each of its models."""
-        if all(warning.text != text for warning in self._warnings):
+        if text not in self._said_of_backends:
+            self._said_of_backends.add(text)
             self._warnings.append(self._config.problem(key, text, is_of_the_box))
 
 
-def _unknown_fixups(config: Config) -> Iterator[Problem]:
+def _unknown_fixups(settings: Settings) -> Iterator[Finding]:
     known = (*registry.NAMES, *reply_registry.NAMES)
     for section in ("models", "peers"):
-        owners: dict[str, Served] = getattr(config.settings, section)
+        owners: dict[str, Served] = getattr(settings, section)
         for owner, served in owners.items():
             for name in (*served.fixups.add, *served.fixups.skip):
                 if name not in known:
                     mend = suggest(name, known, "docs/fixups.md lists them")
-                    yield config.problem((section, owner, "fixups"), f"no fixup {name!r}; {mend}")
+                    yield (section, owner, "fixups"), f"no fixup {name!r}; {mend}"

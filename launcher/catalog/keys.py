@@ -36,7 +36,7 @@ def gather(config: Config) -> tuple[Key, ...]:
     keys: dict[str, Key] = {}
     for place, key in _declared(config):
         if keys.setdefault(key.secret, key) != key:
-            raise ConfigError(config.problem(place, "is the same key as another with other rights"))
+            raise config.error(place, "is the same key as another with other rights")
     return tuple(keys.values())
 
 
@@ -65,10 +65,8 @@ def _read(config: Config, place: KeyPath, file: Path) -> list[str]:
     try:
         lines = [line.strip() for line in files.read(file).splitlines()]
     except ConfigError as error:
-        raise ConfigError(config.problem(place, str(error))) from None
+        raise config.error(place, str(error)) from None
     secrets = [line for line in lines if line and not line.startswith("#")]
     if not secrets or any(len(secret.split()) > 1 for secret in secrets):
-        raise ConfigError(
-            config.problem(place, f"{file}: expected one key to a line, with no spaces")
-        )
+        raise config.error(place, f"{file}: expected one key to a line, with no spaces")
     return secrets

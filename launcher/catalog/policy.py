@@ -1,11 +1,13 @@
 """Turns the config's groups, matrix or pools into the scheduler's eviction policy."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from launcher.config import references, routing
+from launcher.config.limits import MAX_MATRIX_NAMES
 from launcher.config.loader import Config
-from launcher.config.problems import ConfigError, Finding, KeyPath, suggest
+from launcher.config.problems import Finding, KeyPath, suggest
 from launcher.config.schema import Settings
 from launcher.scheduler.eviction import Policy, one_at_a_time
 from launcher.scheduler.policies import expressions
@@ -33,37 +35,52 @@ def build(config: Config) -> Policy:
         for it in router.settings.groups.values():
             homes |= dict.fromkeys(it.members, Group(it.swap, it.exclusive, it.persistent))
         policy = Groups(homes)
-    _refuse(config, list(_rival_targets(settings, policy)))
+    config.refuse(_rival_targets(settings, policy))
     return policy
 
 
 def _matrix(config: Config, matrix: routing.Matrix) -> Matrix:
     key = (*config.settings.router_key, "matrix")
     ids = {model: model for model in config.settings.models} | matrix.vars
-    findings = list(_bad_names(key, matrix, config.settings))
+    sets: dict[str, Expression] = {}
+    config.refuse(_excess(key, matrix))
+    config.refuse(
+        itertools.chain(_bad_names(key, matrix, config.settings), _parse(key, matrix, ids, sets))
+    )
+    try:
+        sets = expressions.in_solving_order(sets)
+    except CycleError as cycle:
+        text = "refers to itself, directly or through other sets"
+        raise config.error((*key, "sets", cycle.name), text) from None
+    return Matrix(sets, {ids[name]: cost for name, cost in matrix.evict_costs.items()})
 
+
+def _excess(key: KeyPath, matrix: routing.Matrix) -> Iterator[Finding]:
+    names = 0
+    for name, text in matrix.sets.items():
+        names += expressions.count_names(text)
+        if names > MAX_MATRIX_NAMES:
+            yield (*key, "sets", name), f"takes the sets past {MAX_MATRIX_NAMES:,} names in all"
+            return
+
+
+def _parse(
+    key: KeyPath, matrix: routing.Matrix, ids: Mapping[str, str], into: dict[str, Expression]
+) -> Iterator[Finding]:
     def model_named(name: str) -> str:
         if name not in ids:
             mend = suggest(name, ids, "add it to 'vars'")
             raise ExpressionError(f"{name!r} is neither a var nor a model id; {mend}")
         return ids[name]
 
-    sets: dict[str, Expression] = {}
     for name, text in matrix.sets.items():
         try:
-            sets[name] = expressions.parse(text, model_named)
+            into[name] = expressions.parse(text, model_named)
         except ExpressionError as error:
-            findings.append(((*key, "sets", name), str(error)))
+            yield (*key, "sets", name), str(error)
             continue
-        for other in expressions.references(sets[name]):
-            findings += references.unknown((*key, "sets", name), "set", other, matrix.sets)
-    _refuse(config, findings)
-    try:
-        sets = expressions.in_solving_order(sets)
-    except CycleError as cycle:
-        text = "refers to itself, directly or through other sets"
-        raise ConfigError(config.problem((*key, "sets", cycle.name), text)) from None
-    return Matrix(sets, {ids[name]: cost for name, cost in matrix.evict_costs.items()})
+        for other in expressions.references(into[name]):
+            yield from references.unknown((*key, "sets", name), "set", other, matrix.sets)
 
 
 def _bad_names(key: KeyPath, matrix: routing.Matrix, settings: Settings) -> Iterator[Finding]:
@@ -84,8 +101,3 @@ def _rival_targets(settings: Settings, policy: Policy) -> Iterator[Finding]:
         if selector.strategy == "spillover" and any(policy(it, local - {it}) for it in local):
             text = "cannot all be loaded at once; put them in one 'swap: false' group or matrix set"
             yield ("selectors", name, "targets"), text
-
-
-def _refuse(config: Config, findings: list[Finding]) -> None:
-    if findings:
-        raise ConfigError(*(config.problem(*finding) for finding in findings))

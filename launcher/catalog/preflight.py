@@ -30,11 +30,11 @@ def missing_files(entry: Entry) -> Iterator[str]:
         return
     if not entry.unavailable and command.executable() is None:
         where = "is missing or not executable" if "/" in command.argv[0] else "is not on PATH"
-        yield f"{command.argv[0]} {where}"
+        yield _complaint(command.argv[0], where)
 
     argv = arguments.own_part(command.argv) if entry.config.cmd else command.argv
     if argv and argv[0] != command.argv[0] and "/" in argv[0] and not shutil.which(argv[0]):
-        yield f"{argv[0]} is missing or not executable"
+        yield _complaint(argv[0], "is missing or not executable")
     # A script may run the server in a container or another directory, where other paths hold.
     sure = not entry.config.cmd or not argv or not script_text(argv[0])
     for name in arguments.input_files(argv):
@@ -43,4 +43,10 @@ def missing_files(entry: Entry) -> Iterator[str]:
                 if os.path.isdir(path):  # noqa: PTH112
                     yield f"{path} is a directory; name the file in it"
             elif sure or (path.is_absolute() and os.access(path.parent, os.F_OK)):
-                yield f"{path} {'cannot be read' if os.access(path, os.F_OK) else 'does not exist'}"
+                exists = os.access(path, os.F_OK)
+                yield _complaint(str(path), "cannot be read" if exists else "does not exist")
+
+
+def _complaint(path: str, fault: str) -> str:
+    mend = "; no shell expands this '~', so write ${env.HOME}" if path.startswith("~") else ""
+    return f"{path} {fault}{mend}"

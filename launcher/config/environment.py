@@ -10,8 +10,10 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from launcher.config import tree
+from launcher.config import parsing
+from launcher.config.limits import MAX_TEXT, MIB, Tally
 from launcher.config.problems import KeyPath, Place, fail
+from launcher.config.tree import Node
 
 _REFERENCE = re.compile(r"\$\{env\.([A-Za-z_][A-Za-z0-9_]*)\}")
 _HARMLESS = re.compile(r"[\w ,./+=\[\]-]*")
@@ -19,9 +21,16 @@ _MARK = f"env{uuid.uuid4().hex}"
 _STAND_IN = re.compile(rf"{_MARK}(\w+?){_MARK}")
 
 
-def parse_with_environment(text: str, file: Path, environ: Mapping[str, str]) -> tree.Node:
+def parse_with_environment(text: str, file: Path, environ: Mapping[str, str], tally: Tally) -> Node:
+    room = MAX_TEXT - tally.characters
+
     def paste(reference: re.Match[str]) -> str:
+        nonlocal room
         value = environ.get(reference[1])
+        room -= len(value or "")
+        if room < 0:
+            cause = f"{reference[0]} takes the config past {MAX_TEXT // MIB} MiB of text"
+            raise fail(Place.after(file, text[: reference.start()]), (), cause)
         if value is not None and _HARMLESS.fullmatch(value):
             return value
         return f"{_MARK}{reference[1]}{_MARK}"
@@ -37,4 +46,4 @@ def parse_with_environment(text: str, file: Path, environ: Mapping[str, str]) ->
 
         return _STAND_IN.sub(value_of, scalar)
 
-    return tree.parse(_REFERENCE.sub(paste, text), file, put_back)
+    return parsing.parse(_REFERENCE.sub(paste, text), file, put_back, tally)

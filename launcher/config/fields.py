@@ -33,11 +33,10 @@ def _text(value: Any) -> str:
 
 
 def _number(value: Any) -> float:
-    if isinstance(value, str):
-        value = scalars.resolve(value.strip())
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    number = scalars.as_number(value)
+    if number is None:
         raise ValueError("expected a plain number with no unit, such as 300 (times are in seconds)")
-    return value
+    return number
 
 
 def _switch(value: Any) -> bool:
@@ -69,12 +68,13 @@ def _url(value: str) -> str:
 
 
 def _duration(value: Any) -> float:
+    seconds = scalars.as_number(value)
     if isinstance(value, str) and re.fullmatch(f"(?:{_DURATION_PART})+", value):
         parts = re.findall(_DURATION_PART, value)
-        value = sum(float(amount) * _SECONDS_IN[unit] for amount, unit in parts)
-    if not isinstance(value, int | float) or value < _SHORTEST_PERIOD:
+        seconds = sum(float(amount) * _SECONDS_IN[unit] for amount, unit in parts)
+    if seconds is None or seconds < _SHORTEST_PERIOD:
         raise ValueError(f"expected a time of at least {_SHORTEST_PERIOD}s, such as 15s or 1m30s")
-    return value
+    return seconds
 
 
 def _size(value: Any) -> int:
@@ -102,7 +102,7 @@ def _path_pattern(value: str) -> str:
     try:
         with warnings.catch_warnings(action="error"):  # for [[:alpha:]], which it would misread
             re.compile(value)
-    except (re.error, RecursionError, OverflowError, FutureWarning) as error:
+    except (re.error, RecursionError, OverflowError, Warning) as error:
         raise ValueError(f"is no regular expression: {error}") from None
     return value
 

@@ -1,12 +1,15 @@
 """Finds and reads the config's files. No other module of this package touches the disk."""
 
-import codecs
+import itertools
+import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from launcher.config.limits import MAX_BYTES, MAX_FILES, MIB
 from launcher.config.problems import ConfigError, Place, fail
 
-Stamp = tuple[tuple[Path, int, int], ...]
+Stamp = tuple[tuple[Path, int, int, int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -21,14 +24,26 @@ class Source:
         if self.directory is None:
             return paths
         try:
-            found = sorted(path for path in self.directory.iterdir() if _is_config(path))
+            configs = filter(_is_config, self.directory.iterdir())
+            found = sorted(itertools.islice(configs, MAX_FILES + 1))
         except OSError as error:
             raise fail(Place(self.directory), (), f"cannot be listed: {error.strerror}") from None
-        if self.file and self.file.resolve() in (path.resolve() for path in found):
+        if len(found) > MAX_FILES:
+            raise fail(Place(self.directory), (), f"has more than {MAX_FILES:,} YAML files")
+        # Path.resolve would raise at a link that leads to itself.
+        if self.file and os.path.realpath(self.file) in map(os.path.realpath, found):
             raise fail(Place(self.file), (), "is also in the config directory; drop -config")
         if not paths and not found:
             raise fail(Place(self.directory), (), "has no .yaml or .yml file")
         return paths + found
+
+    def texts(self) -> dict[Path, str]:
+        texts, room = {}, MAX_BYTES
+        for path in self.paths():
+            data = _contents(path, room)
+            texts[path] = _decoded(path, data)
+            room -= len(data)
+        return texts
 
     def stamp(self) -> Stamp | None:
         """Differs after any edit. None while a file is missing, as when an editor saves it."""
@@ -36,22 +51,37 @@ class Source:
             stats = [(path, path.stat()) for path in self.paths()]
         except (OSError, ConfigError):
             return None
-        return tuple((path, stat.st_mtime_ns, stat.st_size) for path, stat in stats)
+        # A copy can keep both the size and the time of writing, and Nix gives all files one time.
+        return tuple(
+            (path, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in stats
+        )
 
 
 def read(path: Path) -> str:
+    return _decoded(path, _contents(path, MAX_BYTES))
+
+
+def _contents(path: Path, room: int) -> bytes:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(room + 1)
     except IsADirectoryError:
         raise fail(Place(path), (), "is a directory; pass it as -config-dir") from None
     except OSError as error:
         raise fail(Place(path), (), f"cannot be read: {error.strerror}") from None
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if len(data) > room:
+        place = Place(path, data.count(b"\n", 0, room) + 1)
+        raise fail(place, (), f"takes the config's files past {MAX_BYTES // MIB} MiB")
+    return data
+
+
+def _decoded(path: Path, data: bytes) -> str:
     try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))  # YAML has JSON's encodings
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise fail(Place(path, line), (), "is not UTF-8; save the file as UTF-8") from None
+        before = error.object[: error.start].decode(error.encoding)
+        cause = f"is not valid {error.encoding.upper()}; save the file as UTF-8"
+        raise fail(Place.after(path, before), (), cause) from None
 
 
 def _is_config(path: Path) -> bool:

@@ -24,6 +24,7 @@ _DELIMITERS = {
     **dict.fromkeys(("fitt", "fit-target", "tags", "tools"), ","),
     "samplers": ";",
 }
+_LONGEST_NAME = 100
 _LONG_NAMES = {"cb": "cont-batching", "dio": "direct-io", "kvo": "kv-offload", "kvu": "kv-unified"}
 
 
@@ -52,18 +53,17 @@ def _item(item: Any, previous: str) -> list[str]:
 
 def _entry(key: str, value: Any) -> Iterator[str]:
     name = key.lstrip("-").replace("_", "-")
-    if not name or len(key.split()) != 1:
-        raise ValueError(
-            f"{key!r} is no flag name; write one flag to a line, as in 'ctx-size: 8192'"
-        )
+    if not name or len(key) > _LONGEST_NAME or len(key.split()) != 1:
+        mend = "write one flag to a line, as in 'ctx-size: 8192'"
+        raise ValueError(f"{key[:_LONGEST_NAME]!r} is no flag name; {mend}")
     is_short = (len(name) <= 2 and name != "ui") or name in _SHORT.split()
     flag = key if key.startswith("-") else ("-" if is_short else "--") + name
     long_name = _LONG_NAMES.get(name, name)
     negatable = long_name in _NEGATABLE.split()
     is_switch = negatable or name in _PLAIN_SWITCHES.split() or name.startswith("no-")
     switch = scalars.as_switch(value) if is_switch or isinstance(value, bool) else None
-    if is_switch and value in (0, 1):
-        switch = bool(value)
+    if is_switch and (number := scalars.as_number(value)) in (0, 1):
+        switch = bool(number)
 
     if isinstance(value, list) and name in _DELIMITERS:
         yield from (flag, _DELIMITERS[name].join(map(scalars.as_written, value)))

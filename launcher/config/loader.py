@@ -1,16 +1,18 @@
 """Runs the stages in order, and gives every problem its file and line."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from launcher.config import files, macros, review
+from launcher.config import files, macros, parsing, review, unknown_keys
 from launcher.config.environment import parse_with_environment
+from launcher.config.limits import Tally
 from launcher.config.merge import merge_files
-from launcher.config.problems import ConfigError, KeyPath, Problem, fail
+from launcher.config.problems import ConfigError, Finding, KeyPath, Problem, fail, first_few
 from launcher.config.schema import Settings
 from launcher.config.tree import Node
 
@@ -30,44 +32,69 @@ _MENDS = {
 class Config:
     settings: Settings
     ports: Mapping[str, int]
-    root: Node = field(repr=False)
+    written: Node = field(repr=False)  # the files merged, with their macros unexpanded
+    false_spaces: tuple[Problem, ...]
 
     def problem(self, key: KeyPath, text: str, is_of_the_box: bool = False) -> Problem:
-        return Problem(self.root.closest(key).place, key, text, is_of_the_box)
+        return Problem(self.written.closest(key).place, key, text, is_of_the_box)
+
+    def error(self, key: KeyPath, text: str) -> ConfigError:
+        return ConfigError(self.problem(key, text))
+
+    def refuse(self, findings: Iterable[Finding]) -> None:
+        """Raises ConfigError if there are any."""
+        if problems := first_few(self.problem(*finding) for finding in findings):
+            raise _with_likely_causes(problems, self.false_spaces, self.written)
 
     def warnings(self) -> list[Problem]:
-        return [self.problem(*finding) for finding in review.warnings(self.settings)]
+        reviewed = first_few(self.problem(*finding) for finding in review.warnings(self.settings))
+        return [*self.false_spaces, *unknown_keys.ignored(self.written), *reviewed]
 
     def path(self, key: KeyPath, written: str) -> Path:
         """A relative path starts from the file that holds it: a service has no useful cwd."""
         try:
             path = Path(written).expanduser()
         except RuntimeError:
-            raise ConfigError(self.problem(key, "no such home folder; write it out")) from None
-        return (self.root.closest(key).place.file.absolute().parent / path).absolute()
+            raise self.error(key, "no such home folder; write it out") from None
+        return (self.written.closest(key).place.file.absolute().parent / path).absolute()
 
 
 def load(source: files.Source, environ: Mapping[str, str]) -> Config:
     """Raises ConfigError."""
-    documents = [parse_with_environment(files.read(path), path, environ) for path in source.paths()]
-    merged = merge_files(documents)
-    if not merged.entries:
-        raise fail(merged.place, (), "is empty; add a 'models:' section")
-    expanded = macros.expand(merged, {*Settings.known_keys(), *Settings.inert_keys})
+    texts, tally = source.texts(), Tally()
+    spaces = tuple(it for file, text in texts.items() for it in parsing.false_spaces(text, file))
+    written = None
     try:
-        settings = Settings.model_validate(expanded.root.plain())
-    except ValidationError as error:
-        raise ConfigError(*(_explain(each, expanded.root) for each in error.errors())) from None
-
-    config = Config(settings, expanded.ports, expanded.root)
-    findings = list(review.errors(settings))
-    if max(expanded.ports.values(), default=0) > 65535:
-        findings.append((("startPort",), "leaves too few ports for the models; lower it"))
-    if findings:
-        raise ConfigError(*(config.problem(*finding) for finding in findings))
+        written = merge_files(
+            [parse_with_environment(text, file, environ, tally) for file, text in texts.items()]
+        )
+        settings, ports = _validated(written, tally)
+    except ConfigError as error:
+        raise _with_likely_causes(error.problems, spaces, written) from None
+    config = Config(settings, ports, written, spaces)
+    config.refuse(review.errors(settings, ports))
     return config
+
+
+def _validated(written: Node, tally: Tally) -> tuple[Settings, dict[str, int]]:
+    if not written.entries:
+        raise fail(written.place, (), "is empty; add a 'models:' section")
+    expanded = macros.expand(written, {*Settings.known_keys(), *Settings.inert_keys}, tally)
+    try:
+        return Settings.model_validate(expanded.root.plain()), expanded.ports
+    except ValidationError as error:
+        details = error.errors(include_url=False, include_context=False, include_input=False)
+        raise ConfigError(*first_few(_explain(each, expanded.root) for each in details)) from None
 
 
 def _explain(error: ErrorDetails, root: Node) -> Problem:
     text = error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     return Problem(root.closest(error["loc"]).place, error["loc"], _MENDS.get(error["type"], text))
+
+
+def _with_likely_causes(
+    problems: Iterable[Problem], false_spaces: Iterable[Problem], written: Node | None
+) -> ConfigError:
+    """These are only warnings, but `Macros:` or `Proxy:` shows as an error somewhere else."""
+    misspelt = unknown_keys.misspelt(written) if written else ()
+    return ConfigError(*problems, *first_few(itertools.chain(false_spaces, misspelt)))

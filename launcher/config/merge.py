@@ -17,10 +17,7 @@ _DEFINED_ONCE: set[KeyPath] = {
 
 
 def merge_files(documents: list[Node]) -> Node:
-    merged = documents[0].holding(None)
-    for document in documents:
-        merged = _merge(merged, _as_whole_config(document), ())
-    return merged
+    return _merge([*map(_as_whole_config, documents)], ())
 
 
 def _as_whole_config(document: Node) -> Node:
@@ -32,24 +29,25 @@ def _as_whole_config(document: Node) -> Node:
     return document.holding({"models": document.holding({document.place.file.stem: document})})
 
 
-def _merge(earlier: Node, later: Node, key: KeyPath) -> Node:
-    if earlier.value in (None, ""):
-        return later
-    if later.value in (None, ""):
-        return earlier
-    if isinstance(earlier.value, list) and isinstance(later.value, list):
-        return earlier.holding(earlier.value + later.value)
-    if isinstance(earlier.value, dict) and isinstance(later.value, dict):
-        entries = dict(earlier.value)
-        for name, node in later.value.items():
-            if name not in entries:
-                entries[name] = node
-            elif key in _DEFINED_ONCE:
-                text = f"already defined at {entries[name].place}; rename or remove one"
+def _merge(nodes: list[Node], key: KeyPath) -> Node:
+    first, *others = [node for node in nodes if node.value not in (None, "")] or nodes[-1:]
+    if not others:
+        return first
+    kind = type(first.value) if isinstance(first.value, dict | list) else None
+    for other in others:
+        if not (type(other.value) is kind or other.value == first.value):
+            raise fail(other.place, key, f"has another value at {first.place}; keep one")
+    if kind is list:
+        return first.holding([item for node in (first, *others) for _, item in node.children()])
+    return first.holding(_merge_entries([first, *others], key)) if kind else first
+
+
+def _merge_entries(mappings: list[Node], key: KeyPath) -> dict[str, Node]:
+    namesakes: dict[str, list[Node]] = {}
+    for mapping in mappings:
+        for name, node in mapping.entries.items():
+            if name in namesakes and key in _DEFINED_ONCE:
+                text = f"already defined at {namesakes[name][0].place}; rename or remove one"
                 raise fail(node.place, (*key, name), text)
-            else:
-                entries[name] = _merge(entries[name], node, (*key, name))
-        return earlier.holding(entries)
-    if earlier.value != later.value:
-        raise fail(later.place, key, f"has another value at {earlier.place}; keep one")
-    return earlier
+            namesakes.setdefault(name, []).append(node)
+    return {name: _merge(nodes, (*key, name)) for name, nodes in namesakes.items()}

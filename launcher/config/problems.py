@@ -1,20 +1,30 @@
 """What is wrong with a config, where, and how to mend it."""
 
 import difflib
+import itertools
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from launcher.errors import LauncherError
+
+MAX_SHOWN = 20
+_LONGEST_MISSPELLING = 200  # difflib takes quadratic time
+_LINE_BREAK = re.compile("\r\n?|\n")
 
 KeyPath = tuple[str | int, ...]
 Finding = tuple[KeyPath, str]  # a problem that has not been given its file and line
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Place:
     file: Path
     line: int = 0
+
+    @classmethod
+    def after(cls, file: Path, start_of_text: str) -> "Place":
+        return cls(file, len(_LINE_BREAK.findall(start_of_text)) + 1)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else str(self.file)
@@ -36,14 +46,25 @@ class Problem:
 class ConfigError(LauncherError):
     def __init__(self, *problems: Problem) -> None:
         super().__init__("\n".join(map(str, problems)))
+        self.problems = problems
 
 
 def fail(place: Place, key: KeyPath, text: str) -> ConfigError:
     return ConfigError(Problem(place, key, text))
 
 
+def first_few(problems: Iterable[Problem]) -> list[Problem]:
+    """The rest are never worked out: each may cost a search through every name for a suggestion."""
+    shown = list(itertools.islice(problems, MAX_SHOWN + 1))
+    if len(shown) > MAX_SHOWN:
+        shown[-1] = replace(shown[-1], text="this problem and any further ones are not shown")
+    return shown
+
+
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known word that `word` most likely misspells."""
+    if len(word) > _LONGEST_MISSPELLING:
+        return None
     by_plain_spelling = {_plain(name): name for name in known}
     close = difflib.get_close_matches(_plain(word), by_plain_spelling, n=1, cutoff=0.65)
     return by_plain_spelling[close[0]] if close else None

@@ -50,7 +50,9 @@ class _Targets:
         self._open_ended = tuple(f"{name}/" for name, it in settings.peers.items() if it.discover)
 
     def check(self, key: KeyPath, name: str) -> Iterator[Finding]:
-        if name not in self._known and name in self._hosts:
+        if name in self._known:
+            return
+        if name in self._hosts:
             yield key, f"several peers have {name!r}; write PEER/{name}"
         elif not name.startswith(self._open_ended):
             yield from unknown(key, "model", name, self._known)
@@ -61,7 +63,7 @@ def _aliases(settings: Settings) -> Iterator[Finding]:
     for model_id, model in settings.models.items():
         key = ("models", model_id)
         places: dict[str, KeyPath] = {}
-        for name in model.filters.set_params_by_id.keys() - {model_id}:
+        for name in (it for it in model.filters.set_params_by_id if it != model_id):
             places[name] = (*key, "filters", "setParamsByID", name)
             if name in settings.models:
                 yield places[name], "is the id of another model; choose another name"
@@ -71,9 +73,12 @@ def _aliases(settings: Settings) -> Iterator[Finding]:
                 yield place, f"{alias!r} is an alias of {owner} too; remove one"
 
 
+def _pinned_names(settings: Settings) -> set[str]:
+    return {name for profile in settings.profiles.values() for name in profile.pins}
+
+
 def _peers(settings: Settings) -> Iterator[Finding]:
-    pinned = (name for profile in settings.profiles.values() for name in profile.pins)
-    taken = {*settings.owners, *settings.selectors, *pinned}
+    taken = {*settings.owners, *settings.selectors, *_pinned_names(settings)}
     for peer_id, peer in settings.peers.items():
         if not (peer.models or peer.discover):
             yield ("peers", peer_id), "needs 'models: [...]', or 'discover: true'"
@@ -84,7 +89,7 @@ def _peers(settings: Settings) -> Iterator[Finding]:
 
 
 def _keys(settings: Settings, targets: _Targets) -> Iterator[Finding]:
-    pinned = {name for profile in settings.profiles.values() for name in profile.pins}
+    pinned = _pinned_names(settings)
     for index, key in enumerate(settings.api_keys):
         if bool(key.key) == bool(key.key_file):
             yield ("apiKeys", index), "needs either 'key' or 'keyFile'"

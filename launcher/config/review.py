@@ -1,12 +1,11 @@
 """Finds what types alone cannot: keys that contradict each other, and keys that do nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from launcher.config import references
 from launcher.config.macros import PORT
-from launcher.config.problems import Finding, KeyPath, nearest, suggest
+from launcher.config.problems import Finding, KeyPath, suggest
 from launcher.config.schema import BACKEND_KINDS, Model, Settings
-from launcher.config.section import Section
 
 _FLAGS_WE_SET = {
     "--port": "the launcher picks the port; remove this flag",
@@ -15,8 +14,10 @@ _FLAGS_WE_SET = {
 _WEIGHT_FLAGS = {"model": ("-m", "--model"), "hf": ("-hf", "-hfr", "--hf-repo")}
 
 
-def errors(settings: Settings) -> Iterator[Finding]:
-    backends = list(dict.fromkeys(["auto", *BACKEND_KINDS, *settings.backends]))
+def errors(settings: Settings, ports: Mapping[str, int]) -> Iterator[Finding]:
+    if max(ports.values(), default=0) > 65535:
+        yield ("startPort",), "leaves too few ports for the models; lower it"
+    backends = dict.fromkeys(["auto", *BACKEND_KINDS, *settings.backends])
     yield from _unknown_backend(("backend",), settings.backend, backends)
     for name, backend in settings.backends.items():
         if name == "auto":
@@ -58,7 +59,7 @@ def _router_errors(settings: Settings) -> Iterator[Finding]:
                     yield key, f"is more than the pool's {pools[pool]}, so it could never load"
 
 
-def _unknown_backend(key: KeyPath, name: str, known: list[str]) -> Iterator[Finding]:
+def _unknown_backend(key: KeyPath, name: str, known: Collection[str]) -> Iterator[Finding]:
     if name not in known:
         mend = suggest(name, known, "add it under 'backends', or pick another.")
         yield key, f"unknown backend {name!r}; {mend} Known: {', '.join(known)}"
@@ -88,7 +89,6 @@ def _launch_errors(key: KeyPath, model: Model) -> Iterator[Finding]:
 
 
 def warnings(settings: Settings) -> Iterator[Finding]:
-    yield from _unused_keys((), settings)
     yield from references.warnings(settings)
     yield from _idle_router_keys(settings)
     if not (settings.models or settings.peers):
@@ -115,24 +115,3 @@ def _idle_router_keys(settings: Settings) -> Iterator[Finding]:
         users = (model_id for model_id, model in settings.models.items() if getattr(model, name))
         if router.use != use and (first := next(users, None)):
             yield ("models", first, name), f"has no effect without 'routing.router.use: {use}'"
-
-
-def _unused_keys(key: KeyPath, section: Section) -> Iterator[Finding]:
-    for name in section.model_extra or {}:
-        if name in section.inert_keys:
-            yield (
-                (*key, name),
-                f"a llama-swap key that has no effect here: {section.inert_keys[name]}",
-            )
-        else:
-            close = nearest(name, [*section.known_keys(), *section.inert_keys])
-            mend = f"; did you mean {close}?" if close else ""
-            yield (*key, name), f"unknown key, ignored{mend}"
-    for name, field in type(section).model_fields.items():
-        value, at = getattr(section, name), (*key, field.alias or name)
-        if isinstance(value, Section):
-            yield from _unused_keys(at, value)
-        elif isinstance(value, dict):
-            for child_name, child in value.items():
-                if isinstance(child, Section):
-                    yield from _unused_keys((*at, child_name), child)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from launcher.config.fields import Count, Integer, Metadata, Size, Switch, Text
+from launcher.config.limits import MAX_TARGETS
 from launcher.config.section import Section
 
 
@@ -80,7 +81,7 @@ class SelectorSettings(Section):
 
 class Selector(Section):
     strategy: Literal["pin", "warm", "spillover"]
-    targets: Annotated[list[Text], Field(min_length=1)]
+    targets: Annotated[list[Text], Field(min_length=1, max_length=MAX_TARGETS)]
     settings: SelectorSettings = SelectorSettings()
     name: Text = ""
     description: Text = ""

@@ -4,6 +4,7 @@ PyYAML would read `on` as true and `1:30` as 90. Numbers remember their spelling
 called `3.10` or a flag value of `0.70` stays as it was written.
 """
 
+import math
 import re
 
 Scalar = str | int | float | bool | None
@@ -41,7 +42,7 @@ def resolve(text: str) -> Scalar:
         number = SpelledInt(digits, 8)
     elif _INTEGER.fullmatch(digits):
         number = SpelledInt(digits, 0)
-    elif _FLOAT.fullmatch(digits):
+    elif _FLOAT.fullmatch(digits) and math.isfinite(float(digits)):
         number = SpelledFloat(digits)
     else:
         return text
@@ -64,6 +65,12 @@ def as_macro_text(value: Scalar) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value)
+
+
+def as_number(value: object) -> int | float | None:
+    """None unless it is a number, in quotes or not."""
+    number = resolve(value.strip()) if isinstance(value, str) else value
+    return number if isinstance(number, int | float) and not isinstance(number, bool) else None
 
 
 def as_switch(value: object) -> bool | None:

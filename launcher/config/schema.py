@@ -30,6 +30,7 @@ from launcher.config.fields import (
     Variables,
     Whole,
 )
+from launcher.config.macros import DEFAULT_START_PORT
 from launcher.config.routing import (
     Group,
     Matrix,
@@ -288,7 +289,7 @@ class Settings(Section):
     hooks: Hooks = Hooks()
     default_model: Text = ""
 
-    start_port: Annotated[Integer, Field(ge=1, le=65535)] = 5800
+    start_port: Annotated[Integer, Field(ge=1, le=65535)] = DEFAULT_START_PORT
     health_check_timeout: Number = 120
     unload_timeout: Seconds = 10
     global_ttl: Annotated[Seconds, Field(alias="globalTTL")] = 0

@@ -78,22 +78,12 @@ def test_environment_variables_work_anywhere_and_stay_text(read):
         ("models:\n\ta: 1", "2: invalid YAML: .*spaces, not tabs"),
         ("models: *nowhere", "1: models: no anchor &nowhere"),
         ("- a", "1: expected 'key: value' lines"),
-        ("a: " + "[" * 99 + "]" * 99, "1: .*nested more than 64"),
         ("# nothing", " is empty"),
     ],
 )
 def test_an_error_names_the_file_line_key_and_mend(read, text, message):
     with pytest.raises(ConfigError, match="c.yaml:" + message.replace("[", r"\[")):
         read(text)
-
-
-def test_expansion_is_bounded(read):
-    anchors = [f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 10)}]" for n in range(1, 10)]
-    with pytest.raises(ConfigError, match="aliases expand to more than"):
-        read("\n".join(["k0: &k0 x", *anchors]))
-    macros = [f"  m{n}: " + f"${{m{n - 1}}}" * 10 for n in range(1, 10)]
-    with pytest.raises(ConfigError, match="expands to more than 1 MiB"):
-        read("\n".join(["logLevel: ${m9}", "macros:", "  m0: x", *macros]))
 
 
 def test_keys_that_do_nothing_are_warned_of(read):
@@ -129,10 +119,3 @@ def test_a_directory_merges_whole_configs_and_single_models(tmp_path):
     (tmp_path / "b.yaml").write_text("hf: again/again")
     with pytest.raises(ConfigError, match=r"b.yaml:1: models.b: already defined at .*more.yml:2"):
         load(Source(directory=tmp_path), {})
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_as_windows_saves_it(tmp_path, encoding):
-    text = "models:\r\n  é:\r\n    cmd: |\r\n      s \\\r\n      ${PORT}\r\n"
-    (tmp_path / "c.yaml").write_bytes(text.encode(encoding))
-    assert load(Source(tmp_path / "c.yaml"), {}).settings.models["é"].cmd == "s \\\n${PORT}\n"

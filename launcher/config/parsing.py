@@ -1,0 +1,172 @@
+"""Turns YAML text into a tree.
+
+Built from PyYAML's events, because its composer refuses a redefined anchor, which llama-swap
+allows, and its constructor forgets lines.
+"""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from launcher.config import scalars
+from launcher.config.limits import MAX_DEPTH, MAX_TAG_DIRECTIVES, Tally
+from launcher.config.problems import ConfigError, KeyPath, Place, Problem, fail
+from launcher.config.tree import Node
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_STRING_TAG = "tag:yaml.org,2002:str"
+_TAG_DIRECTIVE = re.compile("(?<![^\r\n\x85\u2028\u2029])%TAG")
+_FALSE_SPACE = re.compile("^[^#\n]*?([\xa0\u2002-\u200b\u202f\ufeff])", re.MULTILINE)
+
+TextHook = Callable[[str, Place, KeyPath], str]
+
+
+def parse(text: str, file: Path, finish_text: TextHook, tally: Tally) -> Node:
+    """`finish_text` sees each scalar's text, keys included, before its type is decided."""
+    if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        cause = f"holds the control character U+{ord(control[0]):04X}; remove it"
+        raise fail(Place.after(file, text[: control.start()]), (), cause)
+    directives = _TAG_DIRECTIVE.finditer(text)
+    if excess := next(itertools.islice(directives, MAX_TAG_DIRECTIVES, None), None):
+        cause = f"more than {MAX_TAG_DIRECTIVES} %TAG lines; a config needs none"
+        raise fail(Place.after(file, text[: excess.start()]), (), cause)
+    builder = _Builder(yaml.parse(text, _LOADER), file, finish_text, tally)
+    try:
+        return builder.document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, file) from None
+    except UnicodeDecodeError:  # libyaml lets some through
+        raise fail(builder.place, (), "invalid YAML: a tag from here on has a bad '%'") from None
+
+
+def false_spaces(text: str, file: Path) -> Iterator[Problem]:
+    """Text from a web page has characters that look like a space, or like nothing, and are not."""
+    if found := _FALSE_SPACE.search(text):
+        name = f"U+{ord(found[1]):04X} {unicodedata.name(found[1])}"
+        cause = f"holds {name}, which neither indents nor parts words; use plain spaces"
+        yield Problem(Place.after(file, text[: found.end()]), (), cause)
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: Path) -> ConfigError:
+    # PyYAML's own message quotes the line, which may hold a key.
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    context = ""
+    if error.context and error.context_mark:
+        context = f" ({error.context} from line {error.context_mark.line + 1})"
+    source = "".join(text.splitlines()[line - 1 : line])
+    if "\t" in source[: len(source) - len(source.lstrip())]:
+        mend = "indent with spaces, not tabs"
+    elif source.startswith("```"):
+        mend = "remove the Markdown fence"
+    elif re.search("escape|hexdec", str(error.problem)):
+        mend = "in \"...\", a backslash starts an escape; write '...' for a Windows path"
+    else:
+        mend = "check the indentation, and quote any value that holds ': ', '{' or '['"
+    return fail(Place(file, line), (), f"invalid YAML: {error.problem}{context}; {mend}")
+
+
+@dataclass(frozen=True)
+class _Anchored:
+    node: Node
+    values: int
+    characters: int
+
+
+class _Builder:
+    def __init__(
+        self, events: Iterator[Any], file: Path, finish_text: TextHook, tally: Tally
+    ) -> None:
+        self.place = Place(file, 1)  # of the latest value
+        self._events = events
+        self._finish_text = finish_text
+        self._tally = tally
+        self._anchors: dict[str, _Anchored | None] = {}  # None until its value has ended
+
+    def document(self) -> Node:
+        root = Node(None, Place(self.place.file))
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                node = self._node(event, ())
+                if root.value is None:
+                    root = node
+                elif node.value is not None:
+                    raise fail(node.place, (), "a second YAML document; remove the '---' above it")
+        return root
+
+    def _node(self, event: Any, key: KeyPath) -> Node:
+        place = self.place = self._place_of(event)
+        if len(key) > MAX_DEPTH:
+            raise fail(place, key[:3], f"nested more than {MAX_DEPTH} levels deep")
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(str(event.anchor), place, key)
+        if not event.anchor:
+            return self._written_out(event, place, key)
+        tally = self._tally
+        values, characters = tally.values, tally.characters
+        self._anchors.setdefault(event.anchor, None)
+        node = self._written_out(event, place, key)
+        size = tally.values - values, tally.characters - characters
+        self._anchors[event.anchor] = _Anchored(node, *size)
+        return node
+
+    def _written_out(self, event: Any, place: Place, key: KeyPath) -> Node:
+        is_scalar = isinstance(event, yaml.ScalarEvent)
+        text = self._finish_text(event.value, place, key) if is_scalar else ""
+        self._tally.add(place, key, "this value", 1, len(text))
+        if is_scalar:
+            is_string = event.style or event.tag == _STRING_TAG
+            return Node(text if is_string else scalars.resolve(text), place)
+        if isinstance(event, yaml.SequenceStartEvent):
+            items = enumerate(self._until_end())
+            return Node([self._node(item, (*key, index)) for index, item in items], place)
+        return Node(self._mapping(key), place)
+
+    def _alias(self, name: str, place: Place, key: KeyPath) -> Node:
+        if name not in self._anchors:
+            raise fail(place, key, f"no anchor &{name} above this line in this file")
+        anchored = self._anchors[name]
+        if anchored is None:
+            raise fail(place, key, f"*{name} is inside &{name}, so it would never end")
+        self._tally.add(place, key, f"the alias *{name}", anchored.values, anchored.characters)
+        if len(key) + anchored.node.depth() > MAX_DEPTH:
+            raise fail(place, key[:3], f"with *{name}, nested more than {MAX_DEPTH} levels deep")
+        return anchored.node
+
+    def _mapping(self, key: KeyPath) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        sources: list[Node] = []
+        for event in self._until_end():
+            name, place = self._label(event, key), self._place_of(event)
+            value = self._node(next(self._events), (*key, name))
+            if name == "<<":
+                merged = value.value if isinstance(value.value, list) else [value]
+                if not all(isinstance(source.value, dict) for source in merged):
+                    raise fail(place, key, "'<<' takes mappings, as in '<<: *anchor'")
+                sources += merged
+            elif name in own:
+                first = own[name].place.line
+                raise fail(place, (*key, name), f"already set on line {first}; remove one")
+            else:
+                own[name] = Node(value.value, place)
+        inherited = {k: v for source in reversed(sources) for k, v in source.entries.items()}
+        return inherited | own
+
+    def _label(self, event: Any, key: KeyPath) -> str:
+        # A collection is not entered: keys within keys would nest with no limit.
+        label = [] if isinstance(event, yaml.CollectionStartEvent) else self._node(event, key).value
+        if isinstance(label, dict | list):
+            raise fail(self._place_of(event), key, "a key must be text; quote it")
+        return scalars.as_written(label)
+
+    def _place_of(self, event: Any) -> Place:
+        return Place(self.place.file, event.start_mark.line + 1)
+
+    def _until_end(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
