@@ -14,7 +14,7 @@ from launcher.activity.history import History
 from launcher.backends.builds import Inspector
 from launcher.catalog import builder
 from launcher.catalog.entries import Catalog
-from launcher.config import loader
+from launcher.config import loader, watching
 from launcher.config.files import Source
 from launcher.config.schema import Settings
 from launcher.errors import LauncherError
@@ -204,14 +204,12 @@ class App:
         self._preloading = asyncio.create_task(self._supervisor.preload(may_evict))
 
     async def _watch(self) -> None:
-        previous = self._stamp
+        settling = watching.Settling(self._options.source, os.environ)
         while True:
             await asyncio.sleep(WATCH_INTERVAL)
-            current = await asyncio.to_thread(self._options.source.stamp)
-            # It must look the same twice, or a file that is still being written would be read.
-            if current is not None and current == previous and current != self._stamp:
-                self._reload_asked.set()
-            previous = current
+            async with self._reloading:
+                if await asyncio.to_thread(settling.is_due, self._config, self._stamp):
+                    self._reload_asked.set()
 
     async def _retry_backends(self) -> None:
         """At boot, the service can be up before the GPU's driver is."""

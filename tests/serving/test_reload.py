@@ -69,6 +69,20 @@ def test_a_watched_file_is_reloaded_also_after_it_was_missing(launch):
     assert launcher.chat("a").json["pid"] == pid
 
 
+def test_a_watched_file_that_is_half_written_takes_nothing_away(launch):
+    launcher = launch({"models": {"a": standin("a"), "b": standin("b")}}, flags=["-watch-config"])
+    pid = launcher.chat("b").json["pid"]
+    start, cut, rest = launcher.config_file.read_text().partition("  b:\n")
+    with launcher.config_file.open("w") as file:
+        eventually(lambda: "is empty" in launcher.log)
+        print(start, end="", file=file, flush=True)
+        eventually(lambda: "models.b: is gone; waiting" in launcher.log)
+        assert launcher.chat("b").json["pid"] == pid
+        file.write(f"{cut}    aliases: [bee]\n{rest}")
+    eventually(lambda: "config reloaded" in launcher.log)
+    assert launcher.chat("bee").json["pid"] == pid
+
+
 def test_a_reload_changes_the_keys(launch):
     launcher = launch({"models": {"a": standin("a")}})
     launcher.reload({"apiKeys": ["sesame-1"], "models": {"a": standin("a")}})
