@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL_BUILD := XDG_DATA_HOME="$(CURDIR)/.cache/data" XDG_CACHE_HOME="$(CURDIR)/.cache" \
 	$(BIN)/llama-launcher backend install cpu --build
 
-.PHONY: demo test test-corpus test-clients lint bench builds schema
+.PHONY: demo soak test test-corpus test-clients lint bench builds schema
 
 demo: .venv/.demo  ## Serve two small real models
 	$(BIN)/python -m demo -listen $(LISTEN)
@@ -24,6 +24,9 @@ test-clients: builds .cache/clients/.installed  ## Run real coding agents, with 
 .cache/clients/.installed: tests/clients/package.json tests/clients/install.py | .venv/.dev
 	$(BIN)/python tests/clients/install.py
 	touch $@
+
+soak: builds  ## Send 10,000 requests through faults; SEED=N picks which
+	$(BIN)/python -m tests.soak $(SEED)
 
 bench: builds  ## Measure; TEMPLATES=DIR probes other templates than the tests' own
 	$(BIN)/python -m benchmarks.swapping

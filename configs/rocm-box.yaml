@@ -17,7 +17,7 @@ globalTTL: 3600
 # apiKeys: ["${env.LLAMA_LAUNCHER_KEY}"]
 
 macros:
-  common: --jinja -fa on --no-mmap
+  common: --jinja -fa on
 
 models:
   gpt-oss-120b:

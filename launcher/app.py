@@ -216,13 +216,18 @@ class App:
         while True:
             await asyncio.sleep(BACKEND_RETRY_INTERVAL)
             async with self._reloading:
-                if before := _unavailable(self._supervisor.catalog):
-                    self._inspector.forget_failures()
-                    catalog = await asyncio.to_thread(builder.build, self._config, self._inspector)
-                    if found := before - _unavailable(catalog):
-                        log.info("found a backend for %s", ", ".join(sorted(found)))
-                        self._supervisor.configure(catalog)
-                        self._preload(may_evict=False)
+                with contextlib.suppress(LauncherError):  # a file of keys may have gone meanwhile
+                    await self._look_for_backends()
+
+    async def _look_for_backends(self) -> None:
+        if before := _unavailable(self._supervisor.catalog):
+            self._inspector.forget_failures()
+            catalog = await asyncio.to_thread(builder.build, self._config, self._inspector)
+            if found := before - _unavailable(catalog):
+                log.info("found a backend for %s", ", ".join(sorted(found)))
+                self._journal.mask.learn(catalog.secrets)
+                self._supervisor.configure(catalog)
+                self._preload(may_evict=False)
 
     def _status(self) -> str:
         states = sorted(self._supervisor.states().items())

@@ -76,6 +76,9 @@ class _Builder:
             ttl=model.ttl if model.ttl >= 0 else 0 if model.pinned else settings.global_ttl,
             start_timeout=max(start_timeout, SHORTEST_START_TIMEOUT),
             stop_timeout=model.unload_timeout or settings.unload_timeout or DEFAULT_STOP_TIMEOUT,
+            hang_timeout=settings.hang_timeout
+            if model.hang_timeout is None
+            else model.hang_timeout,
             unavailable=unavailable,
             backend=backend,
         )

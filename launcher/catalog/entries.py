@@ -63,6 +63,7 @@ class Entry:
     ttl: float
     start_timeout: float
     stop_timeout: float
+    hang_timeout: float
     unavailable: str = ""  # why its backend cannot run it
     backend: str = ""  # its kind, if the launcher chose it
 

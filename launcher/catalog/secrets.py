@@ -1,12 +1,8 @@
 """Finds the keys and tokens in a command and its environment, so that they can be masked."""
 
-import contextlib
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
-from launcher.config import files
-from launcher.config.problems import ConfigError
 from launcher.llama import arguments
 from launcher.process.command import Command
 
@@ -43,6 +39,4 @@ def in_command(command: Command) -> Iterator[str]:
         yield from _WELL_KNOWN.findall(" ".join(argv))
         for found in _IN_TEXT.findall(" ".join((*command.env, *argv))):
             yield from (it for it in found if len(it) >= _SHORTEST)
-    for name in arguments.values(command.argv, "--api-key-file"):
-        with contextlib.suppress(ConfigError):
-            yield from files.read(Path(name)).split()
+    yield from arguments.keys_in_files(command.argv, command.environment())

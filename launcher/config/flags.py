@@ -7,15 +7,16 @@ from typing import Any
 from launcher.config import argv, scalars
 
 # llama-server's one-dash options of three letters or more. Write the dash to name any other.
-_SHORT = """Cbd Crb Crd cmoe cmoed cpent cram ctk ctkd ctv ctvd ctxcp dev devd dio fitc fitt hfd
-    hff hffv hfr hfrd hfrv hft hfv kvo kvu lcd lcs mmu ncmoe ncmoed ndio ngl ngld nkvo no-kvu nocb
-    otd rea sps tbd"""
+_SHORT = """Cbd Crb Crd cmoe cmoed cms cpent cram ctk ctkd ctv ctvd ctxcp dev devd dio fitc fitt hfd
+    hff hffv hfr hfrd hfrv hft hfv kvo kvu lcd lcs lzm mmdev mmu ncffn ncmoe ncmoed ndio ngl ngld
+    nkvo no-kvu nocb otd rea sps tbd"""
 # These take `on` or `off`, so `true` alone would swallow the next argument.
-_ON_OR_OFF = "fa flash-attn fit rea reasoning log-colors"
+_ON_OR_OFF = "fa flash-attn fit rea reasoning log-colors lzm lazy-mode"
 # These are turned off by a `--no-` twin.
 _NEGATABLE = """cache-idle-slots cache-prompt cont-batching context-shift direct-io escape jinja
     kv-offload kv-unified log-prefix log-timestamps mmap mmproj-auto mmproj-offload op-offload perf
-    prefill-assistant repack skip-chat-parsing slots ui warmup webui"""
+    prefill-assistant repack skip-chat-parsing slots ui warmup webui agent cors-credentials
+    log-jsonl models-autoload reasoning-preserve ui-mcp-proxy"""
 _PLAIN_SWITCHES = """check-tensors cmoe cpu-moe embedding embeddings ignore-eos metrics mlock
     offline props rerank reranking special swa-full verbose"""
 # These take one delimited value, where other flags are repeated.

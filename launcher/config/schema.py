@@ -175,6 +175,7 @@ class Model(Served):
     ttl: Annotated[Number, Field(ge=-1)] = -1
     health_check_timeout: Number = 0
     unload_timeout: Seconds = 0
+    hang_timeout: Seconds | None = None
     concurrency_limit: Integer = 0
     serialize: Switch = False
     prompt_cache: Annotated[CacheSwitch, _or_a_switch(CacheSwitch)] = CacheSwitch()
@@ -292,6 +293,8 @@ class Settings(Section):
     start_port: Annotated[Integer, Field(ge=1, le=65535)] = DEFAULT_START_PORT
     health_check_timeout: Number = 120
     unload_timeout: Seconds = 10
+    hang_timeout: Seconds = 30
+    client_timeout: Annotated[Number, Field(ge=1)] = 120
     global_ttl: Annotated[Seconds, Field(alias="globalTTL")] = 0
     keep_alive_after: Seconds = 240
     max_wait: Seconds = 60

@@ -14,7 +14,7 @@ from launcher.config.loader import Config
 from launcher.config.problems import KeyPath, Problem
 from launcher.config.tree import Node
 
-WAIT_AFTER_LOSS = 10  # seconds
+WAIT_AFTER_LOSS = 5  # seconds
 log = logging.getLogger(__name__)
 
 

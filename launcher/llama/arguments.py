@@ -22,6 +22,7 @@ _FILE_FLAGS = (
     *("--lora", "--control-vector", "-md", "--model-draft", "--spec-draft-model"),
     *("--chat-template-file", "--grammar-file", "--api-key-file"),
 )
+_LARGEST_KEY_FILE = 1 << 20
 _FIRST_SHARD = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 _TEMPLATE_WORDS = ("jinja", "template", "reasoning", "-rea", "think", "prefill", "chat-parsing")
 
@@ -80,7 +81,7 @@ def only_embeds(argv: Sequence[str]) -> bool:
 def secrets(argv: Sequence[str]) -> list[str]:
     split = words(argv)
     flags = filter(_SECRET_FLAG.fullmatch, (spelled(word.partition("=")[0]) for word in split))
-    return [key for value in values(split, *flags) for key in value.split(",")]
+    return [key for value in values(split, *set(flags)) for key in value.split(",")]
 
 
 def api_key(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
@@ -97,7 +98,9 @@ def keys_in_files(argv: Sequence[str], environment: Mapping[str, str]) -> list[s
     lines: list[str] = []
     for name in (*values(argv, "--api-key-file"), environment.get("LLAMA_ARG_API_KEY_FILE", "")):
         with contextlib.suppress(OSError, ValueError):
-            lines += map(str.strip, Path(name).read_text().splitlines())
+            if name and Path(name).is_file():  # a pipe is the server's to read
+                with Path(name).open() as file:
+                    lines += map(str.strip, file.read(_LARGEST_KEY_FILE).splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 

@@ -9,6 +9,11 @@ from launcher.logs import LONGEST_LINE
 
 KEPT_LINES = 200
 MOST_LINES_A_SECOND = 5000  # a server that floods its output must not hold up the event loop
+QUOTED_LINES = 8
+_TELLING = re.compile(
+    r"error|fail|invalid|unknown|cannot|couldn't|unable|out of memory|not found|no such|assert",
+    re.IGNORECASE,
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # More than the log shows, so that a secret which straddles that cut is still masked whole.
 _LONGEST_READ = 2 * LONGEST_LINE
@@ -40,6 +45,14 @@ class Output:
     def flush(self) -> None:
         self.feed(b"\n")
         self._admit_the_loss()
+
+    def quoted(self) -> str:
+        """The lines that most likely say what went wrong: the first complaints, and the last."""
+        lines = list(dict.fromkeys(self.lines))[-50:]
+        complaints = [line for line in lines if _TELLING.search(line)]
+        wanted = {*complaints[: QUOTED_LINES - 3], *lines[-3 if complaints else -QUOTED_LINES :]}
+        quoted = "\n".join(line[:400] for line in lines if line in wanted)
+        return f". It said:\n{quoted}" if quoted else ""
 
     def _admit_the_loss(self) -> None:
         if self._left_out:

@@ -26,7 +26,7 @@ def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
     async def prepare(request: web.Request, response: web.StreamResponse) -> None:
         cors.decorate(request, response, parts.settings.security.cors)
         if response.content_length is None or response.content_length > _FITS_ANY_SOCKET:
-            _drop_if_it_stops_reading(request, parts.client_timeout)
+            _drop_if_it_stops_reading(request, parts.settings.client_timeout)
 
     class AccessLog(AbstractAccessLogger):
         def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
@@ -48,7 +48,7 @@ def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
         app,
         handler_cancellation=True,  # so that a client which leaves ends its generation
         auto_decompress=False,
-        keepalive_timeout=parts.client_timeout,  # which also ends a head that never completes
+        keepalive_timeout=parts.settings.client_timeout,  # also for a head that never ends
         logger=log,
         access_log=access_log.log,
         access_log_class=AccessLog,
@@ -68,7 +68,7 @@ def _guarded(parts: Parts, by_method: dict[str, routes.Route]) -> Handler:
             if access is Access.ADMIN:
                 auth.require_admin(request, parts.settings.security)
             if route and access is not Access.OPEN and request.body_exists:
-                await parts.intake.read(request, parts.client_timeout)
+                await parts.intake.read(request, parts.settings.client_timeout)
             response = await route.handler(parts, request) if route else _no_route(by_method)
         except ApiError as error:
             response = error_response(request, error.masked(parts.journal.mask))

@@ -55,10 +55,6 @@ class Parts:
     def settings(self) -> Settings:
         return self.supervisor.catalog.settings
 
-    @property
-    def client_timeout(self) -> float:
-        return 120
-
     def configure(self, catalog: Catalog) -> None:
         self.supervisor.configure(catalog)
         self._follow_settings()

@@ -28,7 +28,7 @@ def new_outlet(
     record.caller = key.digest
     if key.name:
         record.notes["key"] = [key.name]
-    return Outlet(request, record, parts.client_timeout)
+    return Outlet(request, record, parts.settings.client_timeout)
 
 
 async def run(

@@ -70,8 +70,8 @@ class Scheduler:
         if self._queue:
             for launch in self._launches.values():
                 times += self._end_of_turn(launch), launch.last_used + self._rules.linger
-        for ticket in self._queue.values():
-            times += ticket.arrived + self._rules.max_wait, self._backoff.until(ticket.model)
+            times += [ticket.arrived + self._rules.max_wait for ticket in self._queue.values()]
+            times += map(self._backoff.until, self.awaited_models())
         return min((time for time in times if time is not None and time > self._now), default=None)
 
     def states(self) -> dict[str, State]:
@@ -266,9 +266,12 @@ class Scheduler:
         yielding: dict[str, str] = {}
         ahead: set[str] = set()  # wanted by an earlier ticket that still waits
         unavailable: dict[str, None] = {}  # those that wait for a load, not a slot, in order
+        full: set[str] = set()  # so that a long backlog is passed over quickly
         for ticket in list(self._queue.values()):
             model = ticket.model
-            if model in unavailable or self._now < self._backoff.until(model):
+            if (ticket.generates and model in full) or model in unavailable:
+                continue
+            if self._now < self._backoff.until(model):
                 continue
             launch = self._launches.get(model)
             victims = self._in_the_way(model)
@@ -277,7 +280,9 @@ class Scheduler:
                     self._grant(ticket, launch)
                 else:
                     ahead.add(model)
+                    full.add(model)
                 continue
+            full.clear()  # what follows may make one of them yield
             if not self._would_delay(model, ahead - {model}, unavailable):
                 if victims and self._may_displace(victims, ticket):
                     yielding |= dict.fromkeys(victims, f"to make room for {model}")

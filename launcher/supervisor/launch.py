@@ -6,9 +6,8 @@ It decides nothing: it reports events, and ends only when it is told to stop.
 import asyncio
 import contextlib
 import logging
-import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,12 +31,7 @@ from launcher.scheduler import events
 from launcher.supervisor import downloads, readiness, warmup
 from launcher.supervisor.pulse import Pulse
 
-QUOTED_LINES = 8
 _EXIT_NOTICE = 1.0
-_TELLING = re.compile(
-    r"error|fail|invalid|unknown|cannot|couldn't|unable|out of memory|not found|no such|assert",
-    re.IGNORECASE,
-)
 log = logging.getLogger(__name__)
 upstream_log = logging.getLogger(logs.UPSTREAM)
 
@@ -76,7 +70,7 @@ class Launch:
         self._report = report
         self._memory = services.memory if is_measured else None
         self._child: Child | None = None
-        self.hang_timeout = 30.0
+        self.hang_timeout = entry.hang_timeout
         self._is_ready = self._has_hung = False
         self._saving: asyncio.Task[None] | None = None
         self._stop_asked = asyncio.Event()
@@ -185,7 +179,7 @@ class Launch:
                 self._is_ready, self.ready_at = True, time.monotonic()
                 self._report(events.Warmed(self.id, self.llama.slots if self.llama else 0))
                 ending = await self._exit_or_hang(child, exit_)
-            raise LauncherError(ending + _quote(child.output.lines))
+            raise LauncherError(ending + child.output.quoted())
         finally:
             exit_.cancel()
             load.cancel()
@@ -234,7 +228,7 @@ class Launch:
             raise LauncherError(
                 f"health check timed out after {seconds:g} s at {self.spec.proxy}"
                 f"{self.spec.check_endpoint or ''}; raise healthCheckTimeout if it needs longer"
-                f"{_quote(child.output.lines)}"
+                f"{child.output.quoted()}"
             ) from None
         finally:
             watching.cancel()
@@ -275,12 +269,3 @@ def _require_gpus(spec: LaunchSpec) -> None:
     listing = devices.ask(spec.command.argv[0], spec.command.environment())
     if not listing.of_kind(spec.unpinned_gpus):
         raise LauncherError(f"its backend has no {spec.unpinned_gpus} device any more ({listing})")
-
-
-def _quote(output: Iterable[str]) -> str:
-    """The lines that most likely say what went wrong: the first complaints, and the last words."""
-    lines = list(dict.fromkeys(output))[-50:]
-    complaints = [line for line in lines if _TELLING.search(line)]
-    wanted = {*complaints[: QUOTED_LINES - 3], *lines[-3 if complaints else -QUOTED_LINES :]}
-    quoted = "\n".join(line[:400] for line in lines if line in wanted)
-    return f". It said:\n{quoted}" if quoted else ""

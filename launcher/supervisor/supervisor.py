@@ -54,6 +54,8 @@ class Supervisor:
         specs = {entry.spec for entry in self.catalog.entries.values()}
         self._seen = {spec: seen for spec, seen in self._seen.items() if spec in specs}
         self._services.prompts.configure(catalog.settings.prompt_cache, catalog.prompt_folder)
+        for launch in self._launches.values():
+            launch.hang_timeout = self.current_entry(launch).hang_timeout
         rules = _rules(self.catalog)
         if self._goes_by_memory:
             rules = replace(rules, policy=self._memory_policy())

@@ -14,6 +14,7 @@ from launcher.config import argv
         ("{fa: true, flash-attn: false}", "-fa on --flash-attn off"),
         ("{jinja: true, mlock: yes, metrics: }", "--jinja --mlock --metrics"),
         ("{jinja: off, mmap: false, mlock: false}", "--no-jinja --no-mmap"),
+        ("{reasoning-preserve: false, lzm: false}", "--no-reasoning-preserve -lzm off"),
         ("{ngl: 99, c: 0, ctx_size: 8192, temp: 0.70}", "-ngl 99 -c 0 --ctx-size 8192 --temp 0.70"),
         ("{-fmoe: true, --rpc: h:1, n: -1}", "-fmoe --rpc h:1 -n -1"),
         ("{ts: [3, 1], mlock: 1, mmap: 0}", "-ts 3,1 --mlock --no-mmap"),

@@ -67,7 +67,7 @@ def test_no_valid_start_of_a_file_is_due(watched, new_start):
 def test_a_removal_is_due_when_it_has_stood_for_long_enough(watched, caplog):
     watched.file.write_text(WHOLE.partition("  b:")[0])
     assert watched.looks() == [False, False]
-    assert "c.yaml:7: models.b: is gone; waiting 10 s" in caplog.text
+    assert "c.yaml:7: models.b: is gone; waiting 5 s" in caplog.text
 
     watched.now += WAIT_AFTER_LOSS - 1
     watched.file.write_text(WHOLE.partition("apiKeys")[0])

@@ -1,0 +1,108 @@
+"""Servers that stop answering, and servers that only seem to."""
+
+import asyncio
+import contextlib
+import json
+import os
+import time
+
+import aiohttp
+import psutil
+import pytest
+
+from launcher.catalog.entries import LaunchSpec
+from launcher.links import Links
+from launcher.llama.client import LlamaClient
+from launcher.process.command import Command
+from launcher.supervisor.pulse import Pulse
+from tests.support import taps
+from tests.support.conversations import user
+from tests.support.harness import eventually, finish, is_alive, standin
+
+QUICK = {"hangTimeout": 1, "unloadTimeout": 0.5}
+
+
+def test_a_frozen_llama_server_is_replaced_though_no_request_has_met_it(launch, llama):
+    launcher = launch({"models": {"a": llama("Hi.")}, **QUICK})
+    launcher.chat("a")
+    server = launcher.tree()[-1]
+    server.suspend()
+    eventually(lambda: not is_alive(server.pid))
+    assert "its server stopped answering" in launcher.log
+    assert launcher.chat("a").said[1] == "Hi."
+
+
+def test_a_freeze_ends_a_running_stream_and_a_request_that_was_never_read_is_served(launch):
+    launcher = launch({"models": {"a": standin("a")}, **QUICK})
+    pid = launcher.chat("a").json["pid"]
+    stream = launcher.begin_chat("a", stream=True, chunks=9999, pause=0.05).getresponse()
+    psutil.Process(pid).suspend()
+    assert launcher.chat("a").json["pid"] != pid
+    assert "stopped answering" in finish(stream).events[-2]["error"]["message"]
+
+
+def test_a_server_that_blocks_without_being_suspended_is_replaced_after_longer(launch):
+    launcher = launch({"models": {"a": standin("a", "--one-at-a-time", hangTimeout=0.4)}})
+    assert launcher.chat("a", pause=1.5).status == 200
+    assert "no reply for 4" in launcher.chat("a", pause=600).error
+    assert launcher.chat("a").status == 200
+
+
+@pytest.mark.parametrize(
+    ("entry", "slow"),
+    [
+        (standin("a", hangTimeout=0.3), {"pause": 4}),  # it answers its health check
+        (standin("a", "--one-at-a-time", hangTimeout=0.3), {"work": 4}),
+        (standin("a", "--one-at-a-time", hangTimeout=0), {"pause": 4}),
+    ],
+)
+def test_a_slow_server_is_left_alone(launch, entry, slow):
+    launcher = launch({"models": {"a": entry}, "hangTimeout": 0.1})
+    assert launcher.chat("a", **slow).status == 200
+
+
+def test_a_real_prefill_that_outlasts_the_timeout_is_left_alone(launch, llama):
+    launcher = launch({"models": {"a": llama("Hi.")}, "hangTimeout": 0.5})
+    answer = launcher.chat("a", messages=[user("word " * 3200)])
+    assert answer.said[1] == "Hi."
+    assert answer.json["timings"]["prompt_n"] > 16_000
+    assert "stopped answering" not in launcher.log
+
+
+class LaterBuild(taps.Tap):
+    """It answers /slots in the middle of a batch, and pings a stream that is waiting."""
+
+    def do_POST(self):  # noqa: N802
+        self.begin(200, "text/event-stream")
+        with contextlib.suppress(OSError):
+            while self.wfile.write(b":\n\n"):
+                time.sleep(0.005)
+
+    def do_GET(self):  # noqa: N802
+        self.server.processed += self.server.pace
+        slot = {"is_processing": True, "n_prompt_tokens_processed": self.server.processed}
+        self.begin(200, "application/json")
+        if self.path == "/slots":
+            self.wfile.write(json.dumps([slot], separators=(",", ":")).encode())
+
+
+@pytest.mark.parametrize(("pace", "is_hung"), [(0, True), (1, False)])
+def test_a_main_loop_is_judged_by_its_progress_where_the_build_tells_it(monkeypatch, pace, is_hung):
+    monkeypatch.setattr("launcher.supervisor.pulse.ONE_BATCH", 2)
+
+    async def verdict(url):
+        spec, links = LaunchSpec(Command(("docker",)), url, "/health"), Links(url)
+        async with aiohttp.ClientSession() as session:
+            pulse = Pulse(
+                session, spec, links, LlamaClient(session, url, None), os.getpid(), lambda: 1
+            )
+            reply = await links.request("POST", "/", {}, b"{}", 0)
+            try:
+                return await asyncio.wait_for(pulse.until_hung(), 30 if is_hung else 4)
+            except TimeoutError:
+                return ""
+            finally:
+                reply.close()
+
+    with taps.serving(LaterBuild, 0, processed=0, pace=pace) as server:
+        assert ("/slots" in asyncio.run(verdict(server.url))) == is_hung

@@ -1,0 +1,109 @@
+"""What goes wrong during the soak. Every kind comes once in each round, in a seeded order."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+from collections import Counter
+
+import psutil
+
+from tests.soak.rig import MODELS
+
+
+class Faults:
+    def __init__(self, rig, random):
+        self.counts = Counter()
+        self._rig, self._random = rig, random
+        self._revisions = {}
+        self._done = threading.Event()
+        self._round = []
+
+    def run(self):
+        """Until `stop`, but it ends the round that it is in."""
+        while self._round or not self._done.is_set():
+            self._round = self._round or self._random.sample(KINDS, len(KINDS))
+            fault = self._round.pop()
+            self._pause(0.3, 1.5)
+            with contextlib.suppress(psutil.NoSuchProcess, _NoVictimError):
+                fault(self)
+                self.counts[fault.__name__] += 1
+        self._done.clear()
+
+    def stop(self):
+        self._done.set()
+
+    def kill_a_server(self):
+        self._server().kill()
+
+    def kill_a_keeper(self):
+        self._server(its_keeper=True).kill()
+
+    def freeze_a_server(self):
+        self._server().suspend()
+        self._pause(4, 5)  # so that no other fault ends it before the launcher does
+
+    def freeze_a_server_briefly(self):
+        server = self._server()
+        server.suspend()
+        self._pause(0.1, 1)
+        server.resume()
+
+    def unload_a_model(self):
+        model = self._random.choice(MODELS)
+        assert self._rig.launcher.post(f"/api/models/unload/{model}").status == 200
+
+    def reload_a_good_config(self):
+        self._revisions[self._random.choice(MODELS)] = self._random.getrandbits(32)
+        assert self._reload(self._rig.config(**self._revisions)) == 200
+
+    def reload_a_bad_config(self):
+        assert self._reload(self._random.choice(["models: {a: [", "maxWait: soon"])) == 400
+
+    def take_the_cache_away(self):
+        """A file takes the folder's place, since root would ignore any permissions."""
+        self._rig.point_cache_at(self._rig.folder / "real.gguf")
+        self._pause(1, 3)
+        self._rig.point_cache_at(self._rig.cache)
+
+    def lock_the_database(self):
+        with contextlib.closing(sqlite3.connect(self._rig.database, timeout=30)) as db:
+            db.execute("BEGIN EXCLUSIVE")
+            self._pause(2.5, 3.5)
+
+    def fill_the_disk(self):
+        """Every write to a file fails, as it does for the servers that start meanwhile."""
+        process = self._rig.process
+        limits = process.rlimit(psutil.RLIMIT_FSIZE)
+        process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+        self._pause(1, 2)
+        for each in (process, *process.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.rlimit(psutil.RLIMIT_FSIZE, limits)
+
+    def _reload(self, config):
+        self._rig.launcher.write_config(config)
+        return self._rig.launcher.post("/api/reload").status
+
+    def _server(self, its_keeper=False):
+        pairs = [
+            (it, keeper) for keeper in self._rig.process.children() for it in keeper.children()
+        ]
+        if not pairs:
+            raise _NoVictimError
+        return self._random.choice(pairs)[its_keeper]
+
+    def _pause(self, least, most):
+        time.sleep(self._random.uniform(least, most))
+
+
+class _NoVictimError(Exception):
+    pass
+
+
+KINDS = (
+    *(Faults.kill_a_server, Faults.kill_a_keeper),
+    *(Faults.freeze_a_server, Faults.freeze_a_server_briefly, Faults.unload_a_model),
+    *(Faults.reload_a_good_config, Faults.reload_a_bad_config),
+    *(Faults.take_the_cache_away, Faults.lock_the_database, Faults.fill_the_disk),
+)

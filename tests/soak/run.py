@@ -1,0 +1,132 @@
+"""The soak: requests through faults, and then a check that nothing has been left behind."""
+
+import asyncio
+import contextlib
+import re
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from http.client import HTTPException
+from random import Random
+
+import psutil
+
+from tests.soak.clients import Clients
+from tests.soak.faults import Faults
+from tests.soak.rig import REAL, REAL_REPLY
+from tests.support.conversations import user
+from tests.support.harness import eventually
+
+CLIENTS = 32
+WARM_UP = 0.2  # of the requests
+MOST_GROWTH = 0.1
+LEAST_ANSWERED = (
+    0.75  # of all that are sent, or a launcher that failed everything politely would pass
+)
+_EVENTS = {
+    "loads": r": ready in ",
+    "hung servers replaced": r"ERROR.*stopped answering",
+    "prompt caches restored": r": restored \d+ tokens",
+    "failed cache writes": r"cannot (save|keep) its prompt cache|no saved prompt cache",
+    "failed database writes": r"cannot write to ",
+}
+
+
+@dataclass
+class Report:
+    figures: dict = field(default_factory=dict)
+    problems: list = field(default_factory=list)
+
+    def require(self, condition, problem):
+        self.problems += [] if condition else [problem]
+
+
+def soak(rig, seed, requests):
+    launcher, report, began = rig.start(), Report(), time.monotonic()
+    clients, faults = Clients(launcher.port), Faults(rig, Random(seed))
+    randoms = [Random(f"{seed} {number}") for number in range(CLIENTS)]
+    try:
+        at_rest, memory = rig.holdings(), []
+        for share in (WARM_UP, 1 - WARM_UP):
+            with ThreadPoolExecutor(1) as thread:
+                faulting = thread.submit(faults.run)
+                try:
+                    asyncio.run(clients.run(randoms, round(requests * share)))
+                finally:
+                    faults.stop()
+                faulting.result()
+            _check_at_rest(rig, at_rest, report)
+            memory.append(rig.process.memory_info().rss / (1 << 20))
+        rows = launcher.get("/api/metrics/activity").json["total"]
+        counted = re.findall(r"_requests_total\{.*\} (.+)", launcher.get("/metrics").text)
+        report.require(rows == sum(map(float, counted)), f"only {rows} rows were written")
+    finally:
+        launcher.stop()
+    answered = clients.outcomes["whole answers"]
+    report.problems += clients.problems
+    report.require(answered >= LEAST_ANSWERED * requests, f"only {answered} were answered")
+    report.require(memory[1] < memory[0] * (1 + MOST_GROWTH), f"memory grew: {memory}")
+    report.require("Traceback" not in launcher.log, launcher.log.partition("Traceback")[2][:3000])
+    report.require(not rig.marked_processes(), "processes outlived the launcher")
+    report.figures = {
+        **clients.outcomes,
+        "faults": faults.counts.total(),
+        **{name: len(re.findall(pattern, launcher.log)) for name, pattern in _EVENTS.items()},
+        "MiB after warm-up and at the end": [round(it, 1) for it in memory],
+        "seconds": round(time.monotonic() - began),
+    }
+    return report
+
+
+def _check_at_rest(rig, wanted, report):
+    def becomes(expected):
+        with contextlib.suppress(AssertionError):
+            eventually(lambda: expected.items() <= rig.holdings().items())
+        found = rig.holdings()
+        report.require(expected.items() <= found.items(), f"it holds {found}, not {expected}")
+
+    becomes({"requests": 0, "leases": 0})  # first, since an unload would take them away
+    rig.launcher.post("/api/models/unload")
+    becomes(wanted)
+
+
+def kill_and_restart(rig, seed, times):
+    """`kill -9` as it starts, or as it swaps, saves caches and writes rows."""
+    random, report, rows_before, restored = Random(seed), Report(), 0, 0
+    for turn in range(times):
+        launcher = rig.start(awaited=turn % 4 != 0)
+        with ThreadPoolExecutor(3) as threads:
+            for model in (REAL, REAL, "one"):
+                threads.submit(_keep_busy, launcher, model)
+            time.sleep(random.uniform(0.1, 1.5))
+            # Every other time its keepers go too, as they do in a power cut.
+            for process in [rig.process, *(rig.process.children() if turn % 2 else ())]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            launcher.process.wait()
+
+        launcher = rig.start()
+        try:
+            said = launcher.chat(REAL).said[1]
+            rows = launcher.get("/api/metrics/activity").json["total"]
+        finally:
+            launcher.stop()
+        with contextlib.closing(sqlite3.connect(rig.database)) as db:
+            (verdict,) = db.execute("PRAGMA integrity_check").fetchone()
+        complaints = re.findall(r".*(?:\[WARN\]|\[ERROR\]|Traceback).*", launcher.log)
+        report.require((said, verdict) == (REAL_REPLY, "ok"), f"{said!r}; the database: {verdict}")
+        report.require(rows > rows_before, f"{rows} rows, after {rows_before}")
+        report.require(not complaints, complaints)
+        report.require(not rig.marked_processes(), f"left behind: {rig.marked_processes()}")
+        rows_before, restored = rows, restored + (": restored " in launcher.log)
+    report.figures = {"kills": times, "restarts that restored a prompt cache": restored}
+    return report
+
+
+def _keep_busy(launcher, model):
+    while launcher.process.poll() is None:
+        with contextlib.suppress(OSError, HTTPException):
+            launcher.chat(model, messages=[user(f"{'Pay no heed. ' * 40}{time.time()}")])
+            launcher.post(f"/api/models/unload/{model}")
+        time.sleep(0.02)
