@@ -1,20 +1,25 @@
 """Reads the metadata of a GGUF file, and none of its tensors' data.
 
 The `gguf` package needs numpy, and takes seconds over a vocabulary that is of no interest here.
+The file is read and not mapped, since a mapped file that shrinks kills the process.
 """
 
 import contextlib
 import math
-import mmap
+import os
+import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-MOST_FIELDS = 65536
+MOST_FIELDS = 65536  # and as many tensors
+MOST_KEPT = 32 << 20  # bytes that the names and the kept values may take in memory
+MOST_DIMENSIONS = 8
 LONGEST_TEXT = 1 << 20  # a longer value is skipped
 LONGEST_KEPT_ARRAY = 4096  # enough for one item to a layer
-LONGEST_ARRAY = 1 << 22  # of strings, which have to be stepped over one by one
+MOST_STRINGS = 1 << 22  # in all arrays, since they have to be stepped over one by one
+_BYTES_FOR_AN_ITEM = 32
 _NUMBERS = {
     kind: struct.Struct(f"<{letter}")
     for kind, letter in enumerate("BbHhIif?--Qqd")
@@ -36,12 +41,20 @@ def metadata(path: Path) -> dict[str, Any]:
         return reader.fields()
 
 
+def model_number(fields: Mapping[str, Any], name: str) -> float:
+    """A count or size of the model's own architecture, or the mean of its layers'. Else 0."""
+    value = fields.get(f"{fields.get('general.architecture')}.{name}")
+    values = value if isinstance(value, list) and value else [value]
+    numbers = [it for it in values if type(it) is int and 0 <= it < 1 << 32]
+    return sum(numbers) / len(values) if len(numbers) == len(values) else 0
+
+
 def check_length(path: Path) -> None:
     """Raises GgufError if the file ends before its last tensor does, or OSError."""
     with _reading(path) as reader:
         alignment = reader.fields().get("general.alignment")
         needed = reader.end_of_tensors(
-            alignment if isinstance(alignment, int) and alignment > 0 else 32
+            alignment if type(alignment) is int and alignment > 0 else 32
         )
     if (size := path.stat().st_size) < needed:
         raise GgufError(f"is cut short: it has {size:,} of at least {needed:,} bytes")
@@ -49,40 +62,48 @@ def check_length(path: Path) -> None:
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator["_Reader"]:
+    if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would hang
+        raise GgufError("is not a regular file")
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise GgufError("is not a GGUF file")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            try:
-                yield _Reader(data)
-            except (struct.error, OverflowError):
-                raise GgufError("ends in the middle of its header") from None
+        try:
+            yield _Reader(file)
+        except (struct.error, EOFError):
+            raise GgufError("ends in the middle of its header") from None
 
 
 class _Reader:
-    def __init__(self, data: mmap.mmap) -> None:
-        self._data = data
-        self._at = 4
-        self._strings_left = LONGEST_ARRAY
-
-    def fields(self) -> dict[str, Any]:
-        version, self._tensors, count = map(self._number, (_UINT32, _UINT64, _UINT64))
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._size = os.fstat(file.fileno()).st_size
+        self._strings_left = MOST_STRINGS
+        self._room = MOST_KEPT
+        version = self._number(_UINT32)
         if version not in (2, 3):
             raise GgufError(f"has GGUF version {version}, or another byte order")
-        if max(count, self._tensors) > MOST_FIELDS:
-            raise GgufError(f"claims {count} header fields and {self._tensors} tensors")
-        pairs = ((self._text(), self._value(self._number(_UINT32))) for _ in range(count))
+        self._tensors, self._fields = self._number(_UINT64), self._number(_UINT64)
+        if max(self._fields, self._tensors) > MOST_FIELDS:
+            raise GgufError(
+                f"claims {self._fields:,} header fields and {self._tensors:,} tensors, "
+                f"and the limit is {MOST_FIELDS:,} of each"
+            )
+
+    def fields(self) -> dict[str, Any]:
+        pairs = ((self._text(), self._value(self._number(_UINT32))) for _ in range(self._fields))
         return {key: value for key, value in pairs if key and value is not None}
 
     def end_of_tensors(self, alignment: int) -> int:
         """After `fields`."""
         end = 0
         for _ in range(self._tensors):
-            self._text()
-            count = math.prod(self._number(_UINT64) for _ in range(min(self._number(_UINT32), 8)))
+            self._skip(self._number(_UINT64))  # its name
+            if (dimensions := self._number(_UINT32)) > MOST_DIMENSIONS:
+                raise GgufError(f"has a tensor of {dimensions:,} dimensions")
+            count = math.prod(self._number(_UINT64) for _ in range(dimensions))
             kind, offset = self._number(_UINT32), self._number(_UINT64)
             end = max(end, offset + count * _BYTES_IN_256.get(kind, 32) // 256)
-        return end and end + -(-self._at // alignment) * alignment
+        return end and end + -(-self._file.tell() // alignment) * alignment
 
     def _value(self, kind: int) -> Any:
         if kind == _ARRAY:
@@ -90,34 +111,61 @@ class _Reader:
         return self._text() if kind == _STRING else self._number(kind)
 
     def _array(self, kind: int, count: int) -> list[Any] | None:
-        if kind in _NUMBERS and count > LONGEST_KEPT_ARRAY:
-            self._at += count * _NUMBERS[kind].size
+        if kind == _ARRAY:
+            raise GgufError("has an array of arrays in its header, which llama.cpp does not read")
+        if kind == _STRING:
+            self._skip_strings(count)
             return None
-        if kind != _STRING:
-            return [self._number(kind) for _ in range(count)]
+        layout = _layout(kind)
+        if count > LONGEST_KEPT_ARRAY:
+            self._skip(count * layout.size)
+            return None
+        self._keep(count * _BYTES_FOR_AN_ITEM)
+        return [item for (item,) in layout.iter_unpack(self._read(count * layout.size))]
+
+    def _skip_strings(self, count: int) -> None:
         self._strings_left -= count
         if self._strings_left < 0:
-            raise GgufError(f"claims more than {LONGEST_ARRAY} strings")
-        length_at, data, at = _NUMBERS[_UINT64].unpack_from, self._data, self._at
+            raise GgufError(f"claims more than {MOST_STRINGS:,} strings")
+        unpack, read = _NUMBERS[_UINT64].unpack, self._file.read
         for _ in range(count):
-            at += 8 + length_at(data, at)[0]
-        self._at = at
-        return None
+            (length,) = unpack(read(8))
+            if length > 256:
+                self._skip(length)
+            elif len(read(length)) < length:  # which is quicker than seeking
+                raise EOFError
 
     def _text(self) -> str | None:
         length = self._number(_UINT64)
-        start, self._at = self._at, self._at + length
-        if self._at > len(self._data):
-            raise GgufError("ends in the middle of its header")
-        return (
-            self._data[start : self._at].decode(errors="replace")
-            if length <= LONGEST_TEXT
-            else None
-        )
+        if length > LONGEST_TEXT:
+            self._skip(length)
+            return None
+        self._keep(length)
+        return self._read(length).decode(errors="replace")
 
     def _number(self, kind: int) -> Any:
-        if kind not in _NUMBERS:
-            raise GgufError(f"has a header field of the unknown type {kind}")
-        (value,) = _NUMBERS[kind].unpack_from(self._data, self._at)
-        self._at += _NUMBERS[kind].size
-        return value
+        layout = _layout(kind)
+        return layout.unpack(self._read(layout.size))[0]
+
+    def _keep(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise GgufError(
+                f"has over {MOST_KEPT >> 20} MiB of header fields beside its vocabulary"
+            )
+
+    def _read(self, size: int) -> bytes:
+        if len(data := self._file.read(size)) < size:
+            raise EOFError
+        return data
+
+    def _skip(self, size: int) -> None:
+        if self._file.tell() + size > self._size:
+            raise EOFError
+        self._file.seek(size, os.SEEK_CUR)
+
+
+def _layout(kind: int) -> struct.Struct:
+    if kind not in _NUMBERS:
+        raise GgufError(f"has a header field of the unknown type {kind}")
+    return _NUMBERS[kind]

@@ -47,7 +47,7 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     else:
         try:
             context = _context_bytes(gguf.metadata(weights[0]), words)
-        except gguf.GgufError:
+        except (gguf.GgufError, OSError):
             return None
         unplaced = sum(path.stat().st_size for path in weights) + context + _COMPUTE_BUFFERS
     for pool in used:
@@ -105,13 +105,10 @@ def _context_bytes(fields: Mapping[str, Any], words: Sequence[str]) -> int:
     """As if every layer attended to the whole context, which errs on the large side."""
 
     def field(name: str, default: float = 0) -> float:
-        value = fields.get(f"{fields.get('general.architecture')}.{name}")
-        if isinstance(value, list) and value:  # one for each layer
-            value = sum(value) / len(value)
-        return value if isinstance(value, int | float) and 0 < value < 1 << 32 else default
+        return gguf.model_number(fields, name) or default
 
     asked = arguments.last(words, "-c", "--ctx-size")
-    tokens = (int(asked) if asked.isdecimal() else 0) or field("context_length")
+    tokens = (int(asked) if asked.isdecimal() and len(asked) < 12 else 0) or field("context_length")
     heads = field("attention.head_count", 1)
     per_head = 0.0
     for part, letter in (("key", "k"), ("value", "v")):

@@ -1,11 +1,13 @@
 """Finds the GGUF files on this box, and tells from their headers what each is."""
 
 import contextlib
+import itertools
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,7 +31,7 @@ class Found:
     def name(self) -> str:
         return _SHARD.sub("", self.path.stem)
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         architecture = str(self.fields.get("general.architecture", ""))
         if architecture == "clip":
@@ -47,7 +49,7 @@ class Found:
             else "chat"
         )
 
-    @property
+    @cached_property
     def family(self) -> str:
         """Its name without the quantisation, or anything between the words."""
         words = re.split(r"[-_. ]", self.name.lower())
@@ -56,8 +58,7 @@ class Found:
         return "".join(word for word in words if not _NEVER_OF_THE_NAME.fullmatch(word))
 
     def number(self, key: str) -> int:
-        value = self.fields.get(f"{self.fields.get('general.architecture')}.{key}")
-        return value if isinstance(value, int) else 0
+        return int(gguf.model_number(self.fields, key))
 
 
 @dataclass
@@ -69,22 +70,26 @@ class Library:
     def named(self) -> dict[str, Found]:
         """After their files. Where that is not enough, after their folders too."""
         counts, names = Counter(model.name for model in self.models), dict[str, Found]()
+        numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
         for model in self.models:
-            name = model.name if counts[model.name] == 1 else f"{_home(model.path)}-{model.name}"
-            spellings = (name, *(f"{name}-{n}" for n in range(2, len(self.models) + 2)))
-            names[next(it for it in spellings if it not in names)] = model
+            stem = model.name if counts[model.name] == 1 else f"{_home(model.path)}-{model.name}"
+            name = stem
+            while name in names:
+                name = f"{stem}-{next(numbers[stem])}"
+            names[name] = model
         return dict(sorted(names.items()))
 
     def projector_of(self, model: Found) -> Found | None:
         """One in its folder that bears its name, or else that could be for no other model there."""
         fitting = [it for it in self.projectors if _fits(it, model)]
         named = [it for it in fitting if it.family == model.family]
-        unnamed = (it for it in fitting if self._families_for(it) == {model.family})
+        related = (it for it in fitting if _are_related(it.family, model.family))
+        unnamed = (it for it in related if self._families_for(it) == {model.family})
         return next(iter(named), None) or next(unnamed, None)
 
     def _families_for(self, projector: Found) -> set[str]:
         families = {it.family for it in self.models if _fits(projector, it)}
-        return {it for it in families if projector.family in it or it in projector.family}
+        return {it for it in families if _are_related(projector.family, it)}
 
 
 def usual_folders(environ: Mapping[str, str]) -> list[Path]:
@@ -107,7 +112,8 @@ def scan(folders: Iterable[Path]) -> Library:
     for path in (path for folder in folders for path in _gguf_files(folder.absolute(), seen)):
         shard = _SHARD.search(path.stem)
         if shard and int(shard[1]) > 1:
-            if not path.with_name(path.name.replace(shard[1], "00001", 1)).exists():
+            first = f"{path.stem[: shard.start(1)]}00001{path.stem[shard.end(1) :]}"
+            if not path.with_stem(first).exists():
                 library.skipped.append((path, "lacks its first shard"))
             continue
         try:
@@ -144,7 +150,7 @@ def _gguf_files(folder: Path, seen: set[str]) -> Iterator[Path]:
         subfolders[:] = [name for name in sorted(subfolders) if is_new(Path(parent, name))]
         files = (Path(parent, it) for it in sorted(names) if it.lower().endswith(".gguf"))
         files = (file for file in files if not _is_superseded(file))
-        # macOS leaves ._NAME beside a file on a foreign disk, and opening a pipe would hang.
+        # macOS leaves ._NAME beside a file on a foreign disk, and a pipe is no model.
         yield from filter(is_new, (it for it in files if it.name[0] != "." and not it.is_fifo()))
 
 
@@ -163,6 +169,10 @@ def _fits(projector: Found, model: Found) -> bool:
     is_llava = projector.fields.get("clip.has_llava_projector")  # whose width is not the model's
     is_as_wide = is_llava or width in (0, model.number("embedding_length"))
     return is_near and model.kind == "chat" and (is_as_wide or projector.family == model.family)
+
+
+def _are_related(family: str, other: str) -> bool:
+    return family in other or other in family
 
 
 def _home(path: Path) -> str:
