@@ -1,14 +1,15 @@
 """Server-sent events. The result never depends on where the network split the bytes."""
 
-import re
+import codecs
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from launcher.chat import codec
+from launcher.errors import bad_gateway
 
 DONE = b"data: [DONE]\n\n"
-_BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
-_FIELD = re.compile(rb"([^:]*):? ?(.*)", re.DOTALL)
+LONGEST_EVENT = 64 << 20
+_BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")  # a line's end, and the first byte of another
 
 
 class Event(NamedTuple):
@@ -27,13 +28,17 @@ class Framer:
         return not self._held
 
     def feed(self, data: bytes) -> bytes:
-        """The whole events that `data` completes, byte for byte."""
+        """The whole events that `data` completes, byte for byte. Raises ApiError."""
         if not self._held and data.endswith(b"\n\n"):
             return data
-        unsearched = max(0, len(self._held) - 2)
+        unsearched = max(0, len(self._held) - 1)
         self._held += data
-        found = ((self._held.rfind(blank, unsearched), len(blank)) for blank in _BLANK_LINES)
-        end = max((start + length for start, length in found if start >= 0), default=0)
+        blank = max(self._held.rfind(it, unsearched) for it in _BLANK_LINES)
+        end = blank + 2 if blank >= 0 else 0
+        if self._held.startswith((b"\r", b"\n"), end):  # the rest of a CRLF, or one more blank
+            end += 2 if self._held.startswith(b"\r\n", end) else 1
+        if len(self._held) - end > LONGEST_EVENT:
+            raise bad_gateway(f"the server sent an event of over {LONGEST_EVENT >> 20} MiB")
         whole = bytes(self._held[:end])
         del self._held[:end]
         return whole
@@ -54,15 +59,16 @@ def parse(whole_events: bytes) -> Iterator[Event]:
             if data:
                 yield Event(name, b"\n".join(data))
             name, data = "", []
-        elif match := _FIELD.fullmatch(line):
-            field, value = match.groups()
-            if field == b"data":
-                data.append(value)
-            elif field == b"event":
-                name = value.decode(errors="replace")
-            elif field == b"error":  # how older llama-server builds report a failure
-                name = "error"
-                data.append(value)
+            continue
+        field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            data.append(value)
+        elif field == b"event":
+            name = value.decode(errors="replace")
+        elif field == b"error":  # how older llama-server builds report a failure
+            name = "error"
+            data.append(value)
 
 
 def frame(payload: Any, name: str = "") -> bytes:

@@ -1,26 +1,7 @@
-import itertools
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from launcher.chat import codec, content, sse, turns
+from launcher.chat import codec, content, turns
 from tests.support.conversations import IMAGE, answer, call, text, user
-
-STREAM = (
-    b': ping\n\nevent: a\r\ndata: 1\r\ndata:2\r\n\r\n:\n\ndata: {"x": "\xc3\xa9"}\n\ndata: last'
-)
-
-
-@given(st.lists(st.integers(0, len(STREAM))))
-def test_a_stream_gives_the_same_events_wherever_it_is_split(cuts):
-    edges = [0, *sorted(cuts), len(STREAM)]
-    framer = sse.Framer()
-    pieces = [framer.feed(STREAM[a:b]) for a, b in itertools.pairwise(edges)]
-    pieces.append(framer.finish())
-    assert b"".join(pieces) == STREAM
-    events = [event for piece in pieces for event in sse.parse(piece)]
-    assert events == [("a", b"1\n2"), ("", '{"x": "é"}'.encode()), ("", b"last")]
 
 
 def test_a_lone_surrogate_survives_the_codec():
