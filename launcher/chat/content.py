@@ -3,6 +3,7 @@
 Nothing here changes its argument.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -69,18 +70,20 @@ def simplest(pieces: list[Part]) -> Content:
     return text(pieces) if is_all_text(pieces) else pieces
 
 
-def join(first: Content, second: Content) -> Content:
-    """Both, in order. Strings give a string; a list on either side gives a list."""
-    if is_empty(second):
-        return first if first is not None else second
-    if is_empty(first):
-        return second
-    if isinstance(first, str) and isinstance(second, str):
-        return paragraphs(first, second)
-    head, (seam, *tail) = parts(first), parts(second)
-    if is_text(head[-1]) and is_text(seam):  # some templates put nothing between parts
-        seam = {**seam, "text": PARAGRAPH + seam["text"]}
-    return [*head, seam, *tail]
+def join(*contents: Content) -> Content:
+    """All, in order. Strings give a string; a list among them gives a list."""
+    filled = [it for it in contents if not is_empty(it)]
+    if len(filled) < 2:
+        return next((it for it in (*filled, *contents) if it is not None), None)
+    strings = [str(it) for it in itertools.takewhile(lambda it: isinstance(it, str), filled)]
+    if len(strings) == len(filled):
+        return paragraphs(*strings)
+    joined = parts(paragraphs(*strings))
+    for seam, *tail in map(parts, filled[len(strings) :]):
+        if joined and is_text(joined[-1]) and is_text(seam):  # some templates put nothing between
+            seam = {**seam, "text": PARAGRAPH + seam["text"]}
+        joined += (seam, *tail)
+    return joined
 
 
 def labelled(label: str, content: Content) -> Content:

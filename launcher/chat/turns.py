@@ -130,40 +130,53 @@ def map_calls(request: Request, change: Callable[[ToolCall], ToolCall]) -> Reque
     return map_messages(request, change_message)
 
 
-def merge(first: Message, second: Message) -> Message:
-    """One turn with the content, reasoning and calls of both. Elsewhere `first` wins."""
-    merged = first | {key: value for key, value in second.items() if first.get(key) is None}
-    later = content.of(second)
-    if (speaker := second.get("name")) and speaker != merged.get("name"):
-        later = content.labelled(str(speaker), later)
-    if (joined := content.join(content.of(first), later)) is not None:
-        merged = content.replace(merged, joined)
-    if reasoning(second):
-        merged[REASONING] = content.paragraphs(reasoning(first), reasoning(second))
-    if calls(second):
-        merged["tool_calls"] = calls(first) + calls(second)
+def merge(first: Message, *others: Message) -> Message:
+    """One turn with the content, reasoning and calls of all. Elsewhere the earliest wins."""
+    if not others:
+        return first
+    merged, said = first.copy(), [content.of(first)]
+    for other in others:
+        merged |= {key: value for key, value in other.items() if merged.get(key) is None}
+        later = content.of(other)
+        if (speaker := other.get("name")) and speaker != merged.get("name"):
+            later = content.labelled(str(speaker), later)
+        said.append(later)
+    if (joined := content.join(*said)) is not None:
+        merged["content"] = joined
+    if any(map(reasoning, others)):
+        merged[REASONING] = content.paragraphs(*map(reasoning, (first, *others)))
+    if any(map(calls, others)):
+        merged["tool_calls"] = [call for it in (first, *others) for call in calls(it)]
     return merged
 
 
-def absorb(host: Message, guest: Message, label: str = "") -> Message:
-    """`host`, followed by what a turn of another role said."""
-    said = content.labelled(label, content.of(guest)) if label else content.of(guest)
-    extras = {key: value for key, value in guest.items() if key not in host and key != "name"}
-    return content.append(host, said) | without(extras, "content")
+def absorb(host: Message, guests: Sequence[Message], label: str = "") -> Message:
+    """`host`, followed by what turns of another role said."""
+    if not guests:
+        return host
+    said = (content.labelled(label, it) if label else it for it in map(content.of, guests))
+    absorbed = content.replace(host, content.join(content.of(host), *said))
+    for guest in guests:
+        absorbed |= {k: v for k, v in guest.items() if k not in absorbed and k != "name"}
+    return absorbed
 
 
 def merge_all(messages: Sequence[Message]) -> list[Message]:
     """One turn, or none if there were none."""
-    return merge_runs(messages, lambda first, second: True)
+    return [merge(*messages)] if messages else []
 
 
 def merge_runs(
     messages: Sequence[Message], belong_together: Callable[[Message, Message], bool]
 ) -> list[Message]:
+    """`belong_together` gets the first turn of a run, and one that may be its next."""
     merged: list[Message] = []
+    followers: dict[int, list[Message]] = defaultdict(list)
     for message in messages:
         if merged and belong_together(merged[-1], message):
-            merged[-1] = merge(merged[-1], message)
+            followers[len(merged) - 1].append(message)
         else:
             merged.append(message)
+    for at, others in followers.items():
+        merged[at] = merge(merged[at], *others)
     return merged

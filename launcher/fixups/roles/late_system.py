@@ -5,6 +5,8 @@ tool result it joins that result: a new user turn would end the tool loop, and t
 the loop's reasoning.
 """
 
+import itertools
+
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
 from launcher.fixups.base import Fixup, Target
@@ -14,19 +16,18 @@ def apply(request: Request, target: Target) -> Request:
     count = turns.leading_instructions(request["messages"])
     folded: list[Message] = request["messages"][:count]
     awaits_user = False  # the last turn is one that we made, for the next user turn to join
-    for message in request["messages"][count:]:
-        previous = turns.role(folded[-1]) if folded else ""
-        if not turns.is_instruction(message):
-            if awaits_user and turns.role(message) == "user":
-                message = content.prepend(content.of(folded[-1]), folded.pop() | message)
-            folded.append(message)
+    for are_late, run in itertools.groupby(request["messages"][count:], turns.is_instruction):
+        first, *rest = run
+        if not are_late:
+            if awaits_user and turns.role(first) == "user":
+                first = content.prepend(content.of(folded[-1]), folded.pop() | first)
+            folded += (first, *rest)
             awaits_user = False
-        elif previous == "user":
-            folded[-1] = turns.absorb(folded[-1], message)
-        elif previous == "tool":
-            folded[-1] = turns.absorb(folded[-1], message, "system")
+        elif (previous := turns.role(folded[-1])) in ("user", "tool"):
+            label = "system" if previous == "tool" else ""
+            folded[-1] = turns.absorb(folded[-1], [first, *rest], label)
         else:
-            folded.append(message | {"role": "user"})
+            folded.append(turns.absorb(first | {"role": "user"}, rest))
             awaits_user = True
     return turns.with_messages(request, folded)
 
