@@ -4,6 +4,8 @@ A fixup is a pure function. It never changes its argument, and returns that very
 does not apply. It is idempotent, keeps unknown fields, loses no text, and is prefix-stable: the
 next request of a conversation starts with what it made of this one, or the prompt cache is lost.
 One that cannot promise the last two says so.
+
+A fixup that finds the request past a limit raises ApiError, which refuses it.
 """
 
 import logging
@@ -12,6 +14,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from launcher.chat.types import Json, Request, ToolCall
+from launcher.errors import ApiError
 from launcher.fixups.reply import ReplyFixup
 from launcher.fixups.shortcuts import Memo, Shortcuts
 
@@ -80,6 +83,8 @@ def repair(request: Request, chain: Iterable[Fixup], target: Target) -> Repair:
     for fixup in chain:
         try:
             repaired = _applied(fixup, request, target, shortcuts)
+        except ApiError:  # a refusal, and no failure
+            raise
         except Exception as error:
             log.warning("fixup %s was skipped: %s", fixup.name, type(error).__name__)
             log.debug("where it failed", exc_info=True)

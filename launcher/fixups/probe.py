@@ -19,7 +19,7 @@ from launcher.fixups.controls import effort
 from launcher.fixups.sample import Remedy, Rendering, Sample, combine
 from launcher.fixups.samples import STAGES
 
-VERSION = 1  # raise it when a fixup's behaviour changes; a changed sample counts by itself
+VERSION = 2  # raise it when a fixup's behaviour changes; a changed sample counts by itself
 _SPLIT = 3
 
 T = TypeVar("T")

@@ -47,6 +47,7 @@ from launcher.fixups.roles import (
 from launcher.fixups.schemas import (
     bounds,
     details,
+    limits,
     patterns,
     property_names,
     references,
@@ -86,6 +87,7 @@ ORDER: tuple[tuple[Fixup, str], ...] = (
     (replay.KEEP_LAST, ASKED),
     (replay.KEEP_NONE, ASKED),
     # Schemas: what the grammar needs, then what the template needs in order to show them.
+    (limits.SIZE, RULE),
     (property_names.REF_PROPERTY, RULE),
     (references.DANGLING, RULE),
     (shapes.FIXUP, RULE),
@@ -94,6 +96,7 @@ ORDER: tuple[tuple[Fixup, str], ...] = (
     (references.INLINE, PROBED),
     (property_names.KEYWORD_PROPERTIES, PROBED),
     (choice.FIXUP, RULE),
+    (limits.EXPANSION, RULE),
     (tool_fields.FIXUP, PROBED),
     (types.ANY_TYPE, PROBED),
     (types.ONE_TYPE, PROBED),

@@ -4,7 +4,7 @@ Empty ones become `{}`, and those encoded twice are decoded. Anything else, such
 were cut off, is kept whole under one key.
 """
 
-from launcher.chat import codec, turns
+from launcher.chat import codec, nesting, turns
 from launcher.chat.types import Request, ToolCall
 from launcher.fixups.base import Fixup, Scope, Target
 
@@ -21,7 +21,7 @@ def _mend(call: ToolCall) -> ToolCall:
         return call
     while isinstance(value, str) and value.strip():
         try:
-            value = codec.loads(value)
+            value = nesting.loads(value)
         except ValueError:
             break
     if value is None or (isinstance(value, str) and not value.strip()):

@@ -10,6 +10,7 @@ from launcher.chat.types import Request, ToolCall
 from launcher.fixups.base import Fixup, Scope, Target
 
 _ESCAPED = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPES = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w)|.)", re.IGNORECASE)
 
 
 def apply(request: Request, target: Target) -> Request:
@@ -22,10 +23,9 @@ def _mend_arguments(call: ToolCall) -> ToolCall:
     text = turns.function(call).get("arguments")
     if not (isinstance(text, str) and _ESCAPED.search(text)):
         return call
-    arguments = codec.loads_object(text)
-    if not codec.has_lone_surrogate(arguments):
-        return call
-    return turns.with_arguments(call, codec.dumps_text(_mend(arguments)))
+    return turns.with_arguments(
+        call, _ESCAPES.sub(lambda it: "\ufffd" if it["lone"] else it[0], text)
+    )
 
 
 def _mend(value: Any) -> Any:

@@ -5,7 +5,7 @@
 
 import re
 
-from launcher.chat import codec, content, replies, turns
+from launcher.chat import codec, content, nesting, replies, turns
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Json, Message, Request, ToolCall
 from launcher.fixups.base import Fixup, Target
@@ -35,7 +35,7 @@ def key(call: ToolCall) -> str:
     if _RANDOM_ID.fullmatch(call_id):
         return call_id
     function = turns.function(call)
-    arguments = codec.loads_object(replies.arguments_text(function.get("arguments")))
+    arguments = nesting.loads_object(replies.arguments_text(function.get("arguments")))
     return codec.dumps_text([call_id, function.get("name"), sorted((arguments or {}).items())])
 
 

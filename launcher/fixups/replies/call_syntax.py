@@ -4,13 +4,13 @@ far, so more text can never undo one.
 
 import json
 import re
-from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from launcher.chat import codec
+from launcher.chat import codec, nesting
 from launcher.chat.types import Json, ToolCall
-from launcher.fixups.replies import values
+from launcher.fixups.replies.values import Typer
+from launcher.fixups.schemas import walk
 
 TAGS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
 # Ordinary answers hold these too, so they count only as the whole reply.
@@ -34,6 +34,7 @@ _CALL_KEYS = ("name", "tool", "type", "id", "function", "tool_calls", "arguments
 class Offer:
     functions: dict[str, Json]
     takes_any_name: bool = False  # for text that the server already took for a call
+    _typers: dict[str, Typer] = field(default_factory=dict, compare=False, repr=False)
 
     def has(self, name: object) -> bool:
         return (
@@ -41,8 +42,7 @@ class Offer:
         )
 
     def parameters(self, name: str) -> Json:
-        properties = self._schema(name).get("properties")
-        return properties if isinstance(properties, dict) else {}
+        return walk.properties(self._schema(name))
 
     def fits(self, name: str, arguments: Json) -> bool:
         """Whether these are the names of that tool's parameters."""
@@ -52,16 +52,15 @@ class Offer:
         )
         return has_required and (not known or arguments.keys() <= known.keys())
 
+    def call(self, name: str, arguments: Json) -> ToolCall:
+        if name not in self._typers:
+            self._typers[name] = Typer(self.functions.get(name, {}))
+        typed = codec.dumps_text(self._typers[name].typed(arguments))
+        return {"type": "function", "function": {"name": name, "arguments": typed}}
+
     def _schema(self, name: str) -> Json:
         schema = self.functions.get(name, {}).get("parameters")
         return schema if isinstance(schema, dict) else {}
-
-    def call(self, name: str, arguments: Json) -> ToolCall:
-        typed = values.typed(arguments, self._schema(name))
-        return {
-            "type": "function",
-            "function": {"name": name, "arguments": codec.dumps_text(typed)},
-        }
 
 
 class UnfinishedError(Exception):
@@ -73,13 +72,13 @@ class NoCallError(Exception):
 
 
 class Parser:
-    def __init__(self, text: str, offer: Offer, is_final: bool) -> None:
+    def __init__(self, text: str, offer: Offer, is_final: bool, start: int = 0) -> None:
         self._text = text
         self._offer = offer
         self._is_final = is_final
         self._is_tagged = False
-        self.at = 0  # where reading stopped
-        self.end = 0  # of the last whole call
+        self.at = start  # where reading stopped
+        self.end = start  # of the last whole call
         self.calls: list[ToolCall] = []
 
     def read(self, bare: bool) -> bool:
@@ -143,18 +142,20 @@ class Parser:
             and self._expect("<parameter=", "</function>") == "<parameter="
         ):
             key = self._until(">").strip()
-            arguments[key] = self._value(self._offer.parameters(name).keys() - {key, *arguments})
+            arguments[key] = ""
+            arguments[key] = self._value(self._offer.parameters(name), arguments)
         if closes_outer:
             self._accept("</tool_call>")
         return self._offer.call(name, arguments)
 
-    def _value(self, still_to_come: Set[str]) -> str:
+    def _value(self, parameters: Json, given: Json) -> str:
         """It may hold a closing tag of its own, or lack one: what follows tells where it ends."""
         for found in _MAY_END_A_VALUE.finditer(self._text, self.at):
             if found["closers"]:
                 ends = self._text.startswith(_AFTER_A_VALUE, found.end())
             else:
-                ends = found["key"] is None or found["key"] in still_to_come
+                key = found["key"]
+                ends = key is None or (key in parameters and key not in given)
             if ends:
                 value, self.at = self._text[self.at : found.start()], found.end()
                 return value.removeprefix("\n").removesuffix("\n" if found["closers"] else "")
@@ -198,7 +199,7 @@ class Parser:
         name = value.get("name") or value.get("tool") or value.get("function")
         keys = [key for key in ("arguments", "parameters", "args", "input") if key in value]
         arguments = value[keys[0]] if keys else {}
-        arguments = codec.loads_object(arguments) if isinstance(arguments, str) else arguments
+        arguments = nesting.loads_object(arguments) if isinstance(arguments, str) else arguments
         # With other fields, it is data that happens to name a tool, or the tool's own definition.
         is_only_a_call = value.keys() <= {"name", "tool", "function", "type", "id", *keys[:1]}
         if not (self._offer.has(name) and isinstance(arguments, dict) and is_only_a_call):
@@ -218,10 +219,12 @@ class Parser:
         while token := _JSON_TOKEN.match(self._text, self.at):
             self.at = token.end()
             depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(token[0][-1], 0)
+            if depth > nesting.DEEPEST:
+                raise NoCallError
             if not depth:
                 try:
                     return json.loads(self._text[start : self.at], strict=False)
-                except (ValueError, RecursionError):
+                except ValueError:
                     raise NoCallError from None
         raise UnfinishedError if _JSON_UNFINISHED.match(self._text, self.at) else NoCallError
 

@@ -3,13 +3,14 @@
 A call to a tool that was not offered stays as it was written.
 """
 
+import io
 import re
 from typing import Literal
 
-from launcher.chat import codec, replies, turns
+from launcher.chat import nesting, replies, turns
 from launcher.chat.types import Json, ToolCall
 from launcher.fixups.replies.call_syntax import Offer
-from launcher.fixups.replies.scanner import Markers, Scanner
+from launcher.fixups.replies.scanner import LONGEST_HELD, Markers, Scanner
 from launcher.fixups.reply import Report
 
 NAME = "split-channels"
@@ -30,7 +31,7 @@ class Harmony:
         self._scanner = Scanner(_MARKERS)
         self._state: Literal["start", "plain", "header", "analysis", "text", "call"] = "start"
         self._header = ""
-        self._arguments: list[str] = []
+        self._arguments = io.StringIO()
         self._calls: list[ToolCall] = []
         self._answer: list[str] = []
         self._thought: list[str] = []
@@ -67,7 +68,7 @@ class Harmony:
                 self._answer.append(piece)
             case "start" | "header" if not (is_marker and piece == _BODY):
                 self._header += piece
-                if len(self._header) > _LONGEST_HEADER and self._state == "header":
+                if len(self._header) > _LONGEST_HEADER:
                     self._end_message()
                     self._state = "plain"
             case "header":
@@ -76,7 +77,10 @@ class Harmony:
                 self._end_message()
                 self._state, self._header = "header", piece if piece in _STARTERS else ""
             case "call":
-                self._arguments.append(piece)
+                self._arguments.write(piece)
+                if self._arguments.tell() > LONGEST_HELD:
+                    self._answer.append(self._header + _BODY + self._arguments.getvalue())
+                    self._state, self._header, self._arguments = "text", "", io.StringIO()
             case _:
                 (self._thought if self._state == "analysis" else self._answer).append(piece)
 
@@ -97,15 +101,17 @@ class Harmony:
             self._has_answered = True
 
     def _end_message(self) -> None:
-        text, recipient = "".join(self._arguments), _RECIPIENT.search(self._header)
+        text, recipient = self._arguments.getvalue(), _RECIPIENT.search(self._header)
         if self._state != "call" or not recipient:
             self._answer.append(self._header)
-        elif self._offer.has(recipient[1]) and (arguments := codec.loads_object(text)) is not None:
+        elif (
+            self._offer.has(recipient[1]) and (arguments := nesting.loads_object(text)) is not None
+        ):
             self._report.note(NAME)
             self._calls.append(self._offer.call(recipient[1], arguments))
         else:
             self._answer.append(self._header + _BODY + text)
-        self._header, self._arguments = "", []
+        self._header, self._arguments = "", io.StringIO()
 
     def _emit(self, delta: Json) -> Json:
         texts = "".join(self._answer), "".join(self._thought)

@@ -4,6 +4,7 @@ When the server's own parser fails, its error carries the text that it could not
 here as a last delta, and is salvaged.
 """
 
+import bisect
 from dataclasses import replace
 
 from launcher.chat import codec, replies, turns
@@ -35,10 +36,11 @@ class HeldCalls:
     def finish(self, reason: str) -> tuple[Json, str]:
         whole: list[ToolCall] = []
         broken: list[ToolCall] = []
+        salvaged = sorted(map(_spelling, self._salvaged or []))
         for call in self._builder.calls():
             if not _arguments(call).strip() and reason != "length" and self._salvaged is None:
                 call = turns.with_arguments(call, "{}")
-            if any(_repeats(again, call) for again in self._salvaged or []):
+            if salvaged and _begins_one_of(salvaged, _spelling(call)):  # which the server had begun
                 continue
             is_whole = codec.loads_object(_arguments(call)) is not None
             (whole if is_whole and turns.function(call).get("name") else broken).append(call)
@@ -69,9 +71,10 @@ def _arguments(call: ToolCall) -> str:
     return str(turns.function(call).get("arguments"))
 
 
-def _repeats(salvaged: ToolCall, begun: ToolCall) -> bool:
-    """Whether the server had begun to stream this same call."""
-    if turns.function(salvaged)["name"] != turns.function(begun).get("name"):
-        return False
-    again, first = ("".join(_arguments(call).split()) for call in (salvaged, begun))
-    return again.startswith(first)
+def _spelling(call: ToolCall) -> str:
+    return f"{turns.function(call).get('name')} {''.join(_arguments(call).split())}"
+
+
+def _begins_one_of(in_order: list[str], start: str) -> bool:
+    at = bisect.bisect_left(in_order, start)
+    return at < len(in_order) and in_order[at].startswith(start)

@@ -11,13 +11,13 @@ import re
 from launcher.chat import replies, turns
 from launcher.chat.types import Json, ToolCall
 from launcher.fixups.replies.call_syntax import BARE, TAGS, Offer, Parser, UnfinishedError
-from launcher.fixups.replies.scanner import Code, Markers
+from launcher.fixups.replies.scanner import LONGEST_HELD, Code, Markers
 from launcher.fixups.reply import Report
 
 NAME = "rescue-calls"
-LONGEST_CALL = 1 << 20
 _STEP = 2048
 _TAGS = Markers(*TAGS)
+_SPACE = re.compile(r"\s*")
 _LINE_END = re.compile(r"[ \t]*\r?\n")
 
 
@@ -51,28 +51,32 @@ class Rescue:
 
 
 class _Watch:
-    """Passes one kind of text on, short of what may be calls."""
+    """Passes one kind of text on, short of what may be calls.
+
+    To keep this linear, a long call is read again only when it has grown by a quarter, and the
+    held text is neither joined nor cut in between.
+    """
 
     def __init__(self, offer: Offer, may_be_bare: bool) -> None:
         self._offer = offer
-        self._may_be_bare = may_be_bare
+        self._may_be_bare = may_be_bare  # until the text has begun
         self._code = Code()
-        self._held = ""
-        self._at_start = True
-        self._next_look = 0
+        self._text = ""
+        self._at = 0  # what is before it has been dealt with
+        self._unread: list[str] = []  # what follows `_text`
+        self._wanted = 0  # how many more characters are worth another look
         self._calls: list[ToolCall] = []
 
     @property
     def is_at_rest(self) -> bool:
-        return not (self._held or (self._at_start and self._may_be_bare))
+        return not (self._text or self._may_be_bare)
 
     def feed(self, text: str) -> str:
-        # Two things keep this linear: little is held at a time unless it may be one long call,
-        # and such a call is read again only when it has grown by a quarter.
         said = []
         for start in range(0, len(text), _STEP):
-            self._held += text[start : start + _STEP]
-            if len(self._held) >= self._next_look:
+            self._unread.append(piece := text[start : start + _STEP])
+            self._wanted -= len(piece)
+            if self._wanted <= 0:
                 said.append(self._pass_on(is_final=False))
         return "".join(said)
 
@@ -82,63 +86,80 @@ class _Watch:
     def cut_off(self) -> tuple[str, list[ToolCall]]:
         """For a reply that hit its limit. The markup of a call that was under way is withheld."""
         said = self._pass_on(is_final=False)
-        if not _TAGS.whole.match(self._held.lstrip()):
+        if not _TAGS.whole.match(self._opening()):
             return said + self.release(), self._calls
-        parser = Parser(self._held, self._offer, is_final=False)
+        parser = Parser(self._text, self._offer, is_final=False)
         with contextlib.suppress(UnfinishedError):
             parser.read(bare=False)
         return said, self._calls + parser.calls
 
     def release(self) -> str:
-        self._next_look = 0
-        return self._say(len(self._held))
+        if not self._text:
+            return ""
+        self._gather()
+        said, self._text, self._at = self._say(len(self._text)), "", 0
+        return said
+
+    def _gather(self) -> None:
+        self._text += "".join(self._unread)
+        self._unread, self._wanted = [], 0
 
     def _pass_on(self, is_final: bool) -> str:
-        said, self._next_look = [], 0
-        while self._held:
-            bare = self._at_start and self._may_be_bare
-            opening = self._held.lstrip()[: _TAGS.longest]
-            if not (bare and any(opening.startswith(it) or it.startswith(opening) for it in BARE)):
-                tag = _TAGS.whole.search(self._held)
+        self._gather()
+        said, text = [], self._text
+        while self._at < len(text):
+            if not self._may_open_bare():
+                tag = _TAGS.whole.search(text, self._at)
                 if tag is None:
-                    settled = len(self._held) if is_final else _TAGS.settled(self._held)
+                    settled = len(text) if is_final else max(_TAGS.settled(text), self._at)
                     said.append(self._say(settled))
                     break
                 said.append(self._say(tag.start()))
                 if self._code.is_open:
-                    said.append(self._say(len(tag[0])))
+                    said.append(self._say(tag.end()))
                     continue
             try:
                 said.append(self._read_calls(is_final))
             except UnfinishedError:
-                self._next_look = len(self._held) * 5 // 4 if len(self._held) > 200 else 0
+                held = len(text) - self._at
+                self._wanted = min(held // 4, LONGEST_HELD - held) if held > 200 else 0
                 break
+        self._text, self._at = text[self._at :], 0
         return "".join(said)
+
+    def _opening(self) -> str:
+        space = _SPACE.match(self._text, self._at)
+        assert space
+        return self._text[space.end() : space.end() + _TAGS.longest]
+
+    def _may_open_bare(self) -> bool:
+        if not self._may_be_bare:
+            return False
+        opening = self._opening()
+        return any(opening.startswith(it) or it.startswith(opening) for it in BARE)
 
     def _read_calls(self, is_final: bool) -> str:
         """Uses up at least one character, and returns the prose among what it used."""
-        is_tagged, too_long = (
-            bool(_TAGS.whole.match(self._held.lstrip())),
-            len(self._held) > LONGEST_CALL,
-        )
-        parser = Parser(self._held[:LONGEST_CALL], self._offer, is_final and not too_long)
+        is_tagged, limit = bool(_TAGS.whole.match(self._opening())), self._at + LONGEST_HELD
+        too_long = len(self._text) > limit
+        parser = Parser(self._text[:limit], self._offer, is_final and not too_long, self._at)
         try:
-            is_all_calls = parser.read(bare=self._at_start and self._may_be_bare and not is_tagged)
+            is_all_calls = parser.read(bare=self._may_be_bare and not is_tagged)
         except UnfinishedError:
             if not too_long:
                 raise
-            return self._say(LONGEST_CALL)
+            return self._say(limit)
         # An answer that opens with a call, and goes on in a new line, has not quoted it.
-        opens_answer = self._at_start and self._may_be_bare and is_tagged and bool(parser.calls)
-        if is_all_calls or (opens_answer and _LINE_END.match(self._held, parser.end)):
+        opens_answer = self._may_be_bare and is_tagged and bool(parser.calls)
+        self._may_be_bare = False
+        if is_all_calls or (opens_answer and _LINE_END.match(self._text, parser.end)):
             self._calls += parser.calls
-            self._held, self._at_start = "" if is_all_calls else self._held[parser.end :], False
+            self._at = len(self._text) if is_all_calls else parser.end
             return ""
-        self._at_start = False
-        return self._say(max(parser.at, 1))
+        return self._say(max(parser.at, self._at + 1))
 
-    def _say(self, length: int) -> str:
-        text, self._held = self._held[:length], self._held[length:]
+    def _say(self, end: int) -> str:
+        text, self._at = self._text[self._at : end], end
         self._code.follow(text)
-        self._at_start = self._at_start and not text.strip()
+        self._may_be_bare = self._may_be_bare and not text.strip()
         return text

@@ -2,6 +2,7 @@
 
 import re
 
+LONGEST_HELD = 1 << 20  # characters that may be one call; past it they go out as text
 _FENCE = 3
 _INDENT = 16
 

@@ -11,6 +11,7 @@ from launcher.fixups.reply import Report
 
 NAME = "split-think"
 _CLOSERS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<seed:think>": "</seed:think>"}
+_LONGEST_BLANK = 4096
 _MARKERS = Markers(*_CLOSERS, *_CLOSERS.values(), *TAGS)
 
 
@@ -69,8 +70,12 @@ class ThinkTags:
 
     def _say(self, text: str) -> str:
         if not self._last and text.isspace():
-            self._blank += text
-            return ""
+            blank = self._blank + text
+            # In whole multiples, so that it does not matter where the text was cut.
+            due = len(blank) - len(blank) % _LONGEST_BLANK
+            self._blank = blank[due:]
+            self._code.follow(blank[:due])
+            return blank[:due]
         if not self._last and text.lstrip()[0] in "{[":
             self._may_stray = False
         text, self._blank, self._last = self._blank + text, "", text[-1]

@@ -1,10 +1,11 @@
 """Gives a rescued call's values the types of its tool's schema. In XML, everything is text."""
 
+import functools
 from typing import Any
 
-from launcher.chat import codec
+from launcher.chat import codec, nesting
 from launcher.chat.types import Json
-from launcher.fixups.schemas import walk
+from launcher.fixups.schemas.places import Place
 
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _TYPES_OF = {
@@ -18,14 +19,22 @@ _TYPES_OF = {
 }
 
 
-def typed(arguments: Json, root: Json) -> Json:
-    holders = walk.alternatives([root], root)
+class Typer:
+    """For one tool."""
 
-    def allowed(name: str) -> set[str]:
-        schemas = walk.alternatives([walk.member(holder, name) for holder in holders], root)
-        return {kind for schema in schemas for kind in _types(schema)}
+    def __init__(self, function: Json) -> None:
+        self._top = Place.of_arguments(function)
+        self._allowed = functools.cache(_allowed)
 
-    return {name: _fitted(value, allowed(name)) for name, value in arguments.items()}
+    def typed(self, arguments: Json) -> Json:
+        return {
+            name: _fitted(value, self._allowed(self._top.member(name)))
+            for name, value in arguments.items()
+        }
+
+
+def _allowed(place: Place) -> set[str]:
+    return {kind for schema in place.schemas for kind in _types(schema)}
 
 
 def _types(schema: Json) -> list[str]:
@@ -43,7 +52,7 @@ def _fitted(value: Any, allowed: set[str]) -> Any:
         is_number = type(value) in (int, float)
         return codec.dumps_text(value) if is_number and allowed == {"string"} else value
     try:
-        parsed = codec.loads(_PYTHON_WORDS.get(value.strip(), value))
+        parsed = nesting.loads(_PYTHON_WORDS.get(value.strip(), value))
     except ValueError:
         return value
     if not allowed:

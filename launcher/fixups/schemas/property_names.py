@@ -3,14 +3,17 @@
 It is renamed in the tool and in earlier calls, and gets its name back in the reply.
 """
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from launcher.chat import codec, replies, tools, turns
+from launcher.chat import codec, nesting, replies, tools, turns
 from launcher.chat.types import Json, Request, ToolCall
 from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.reply import ReplyFixup, WholeCalls
 from launcher.fixups.schemas import walk
+from launcher.fixups.schemas.places import Place
 
 
 @dataclass(frozen=True)
@@ -21,20 +24,17 @@ class _Renamer:
         renamed = walk.tool_roots(request, lambda root: walk.nodes(root, self._rename_properties))
         if renamed is request:
             return request
-        functions = tools.functions(request)
-        return turns.map_calls(renamed, lambda call: self._convert(call, functions, back=False))
+        return turns.map_calls(renamed, self._converter(request, back=False))
 
     def undo(self, before: Request) -> ReplyFixup:
-        functions = tools.functions(before)
-        return WholeCalls(lambda call: self._convert(call, functions, back=True))
+        return WholeCalls(self._converter(before, back=True))
 
     def _new_names(self, schema: Json) -> dict[str, str]:
-        properties = schema.get("properties")
-        names = {}
-        for name in self.reserved if isinstance(properties, dict) else ():
-            if name in schema["properties"]:
+        properties, names = walk.properties(schema), {}
+        for name in self.reserved:
+            if name in properties:
                 names[name] = name.lstrip("$") + "_"
-                while names[name] in schema["properties"]:
+                while names[name] in properties:
                     names[name] += "_"
         return names
 
@@ -48,35 +48,38 @@ class _Renamer:
             renamed["required"] = [names.get(str(name), name) for name in schema["required"]]
         return schema | renamed
 
-    def _convert(self, call: ToolCall, functions: dict[str, Json], back: bool) -> ToolCall:
-        function = turns.function(call)
-        root = functions.get(str(function.get("name")), {}).get("parameters")
-        arguments = codec.loads_object(replies.arguments_text(function.get("arguments")))
-        if arguments is None or not isinstance(root, dict):
-            return call
+    def _converter(self, request: Request, back: bool) -> Callable[[ToolCall], ToolCall]:
+        functions = tools.functions(request)
 
-        def convert(value: Any, schemas: list[Any]) -> Any:
-            options = walk.alternatives(schemas, root)
+        @functools.cache
+        def top_of(tool: str) -> Place:
+            return Place.of_arguments(functions.get(tool, {}))
+
+        @functools.cache
+        def renames(place: Place) -> dict[str, str]:
+            pairs = (pair for it in place.schemas for pair in self._new_names(it).items())
+            return {new: old for old, new in pairs} if back else dict(pairs)
+
+        def convert(value: Any, place: Place) -> Any:
             if isinstance(value, list):
-                inner = [it.get(key) for it in options for key in ("items", "prefixItems")]
-                return [convert(item, inner) for item in value]
+                return [convert(item, place.items) for item in value]
             if not isinstance(value, dict):
                 return value
-            names = {old: new for it in options for old, new in self._new_names(it).items()}
-            old_names = {new: old for old, new in names.items()} if back else {}
             converted = {}
             for key, item in value.items():
-                old = old_names.get(key) or key
-                inner = [walk.member(option, old) for option in options]
-                converted[old if back else names.get(key, key)] = convert(item, inner)
+                name = renames(place).get(key) or key
+                converted[name] = convert(item, place.member(name if back else key))
             return converted
 
-        converted = convert(arguments, [root])
-        return (
-            call
-            if converted == arguments
-            else turns.with_arguments(call, codec.dumps_text(converted))
-        )
+        def convert_call(call: ToolCall) -> ToolCall:
+            function = turns.function(call)
+            arguments = nesting.loads_object(replies.arguments_text(function.get("arguments")))
+            converted = convert(arguments, top_of(str(function.get("name"))))
+            if converted == arguments:
+                return call
+            return turns.with_arguments(call, codec.dumps_text(converted))
+
+        return convert_call
 
 
 _FOR_THE_GRAMMAR = _Renamer(("$ref",))

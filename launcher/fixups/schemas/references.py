@@ -1,30 +1,57 @@
 """`$ref`: llama-server follows it only from the root, and some templates not at all."""
 
 import itertools
+from collections import deque
 from typing import Any
 
-from launcher.chat import codec, turns
+from launcher.chat import codec, nesting, turns
 from launcher.chat.types import Json, Request
+from launcher.errors import ApiError
 from launcher.fixups.base import Fixup, Scope, Target
-from launcher.fixups.schemas import property_names, walk
+from launcher.fixups.schemas import limits, property_names, walk
 
 MOST_NODES = 5000  # that inlining may produce for one schema
-_DEEPEST = 16
+MOST_COPIED = 4 << 20  # bytes of definitions, that each of these fixups may copy for one request
+_BYTES_FOR_AN_OBJECT = 40  # however short it is, it has to be walked
+_MOST_REFERENCES_DEEP = 16
+
+
+class _CopiedTooMuchError(Exception):
+    pass
+
+
+class _Allowance:
+    def __init__(self) -> None:
+        self._left = MOST_COPIED
+
+    def spend_on(self, definition: Json) -> None:
+        text = codec.dumps(definition)
+        self._left -= len(text) + _BYTES_FOR_AN_OBJECT * text.count(b"{")
+        if self._left < 0:
+            raise _CopiedTooMuchError
 
 
 def mend_dangling(request: Request, target: Target) -> Request:
     """A model class pasted into a larger schema brings its own `$defs`. The root gets a copy."""
-    return walk.roots(request, _hoist)
+    allowance = _Allowance()
+    try:
+        return walk.roots(request, lambda root: _hoist(root, allowance))
+    except _CopiedTooMuchError:
+        cause = (
+            f"`$ref`s that do not resolve from the root need over {MOST_COPIED >> 20} MiB copied"
+        )
+        raise limits.refusal(cause) from None
 
 
-def _hoist(root: Json) -> Json:
+def _hoist(root: Json, allowance: _Allowance) -> Json:
     hoisted: Json = {}
     taken = root["$defs"] if isinstance(root.get("$defs"), dict) else {}
     new_names: dict[int, str] = {}  # by the identity of the definition
+    unvisited: deque[tuple[str, Json, tuple[Json, ...]]] = deque()
 
     def visit(node: Json, scopes: tuple[Json, ...]) -> Json:
         if node.keys() & walk.DEFINITIONS:
-            scopes = (node, *scopes)
+            scopes = (node, *scopes[: nesting.DEEPEST])
         node = walk.children(node, lambda child: visit(child, scopes))
         # llama-server follows a `$ref` anywhere, even in an example.
         unwalked = (key for key in node if key not in walk.KEYWORDS)
@@ -36,28 +63,38 @@ def _hoist(root: Json) -> Json:
         if found is None:
             return walk.into_description(node, "$ref")
         if id(found) not in new_names:
+            allowance.spend_on(found)
             name = node["$ref"].rpartition("/")[2]
             while name in taken or name in hoisted:
-                name += "_"
+                name += f"_{len(hoisted)}"
             new_names[id(found)], hoisted[name] = name, {}
-            hoisted[name] = visit(found, scopes)
+            unvisited.append((name, found, scopes))
         return node | {"$ref": f"#/$defs/{new_names[id(found)]}"}
 
     mended = visit(root, ())
-    return mended | {"$defs": mended.get("$defs", {}) | hoisted} if hoisted else mended
+    while unvisited:
+        name, definition, scopes = unvisited.popleft()
+        hoisted[name] = visit(definition, scopes)
+    if not hoisted:
+        return mended
+    if not isinstance(mended.get("$defs", {}), dict):
+        mended = walk.into_description(mended, "$defs")
+    return mended | {"$defs": mended.get("$defs", {}) | hoisted}
 
 
 def _is_sound(reference: Any, root: Json) -> bool:
-    """Other fixups rename some properties and drop some branches, so paths through them are not."""
+    """Whether it leads to a schema that the other fixups mend, and neither rename nor drop."""
     if walk.resolve(reference, root) is None:
         return False
-    steps = itertools.pairwise(reference.split("/"))
-    return not any(
-        step in property_names.RESERVED
-        if parent == "properties"
-        else step.isdigit() and parent not in walk.DEFINITIONS
-        for parent, step in steps
-    )
+    steps = iter(reference.split("/")[1:])
+    for step in steps:
+        if step in walk.HOLD_A_MAPPING:
+            name = next(steps, None)
+            if name is None or (step == "properties" and name in property_names.RESERVED):
+                return False
+        elif step not in ("items", "additionalProperties"):
+            return False
+    return True
 
 
 def _holds_a_ref(value: Any) -> bool:
@@ -70,32 +107,41 @@ class _TooLargeError(Exception):
 
 def inline(request: Request, target: Target) -> Request:
     """A schema that refers to itself has no end, and is left for `schema-details` to show."""
-    return walk.tool_roots(request, _inline)
+    allowance = _Allowance()
+    try:
+        inlined = walk.tool_roots(request, lambda root: _inline(root, allowance))
+        if inlined is not request:
+            limits.bound_expansion(inlined, target)  # or our own copies would get it refused
+    except (_CopiedTooMuchError, ApiError):
+        return request
+    return inlined
 
 
-def _inline(root: Json) -> Json:
+def _inline(root: Json, allowance: _Allowance) -> Json:
     budget = itertools.count(MOST_NODES, -1)
     inlined = False
 
-    def visit(node: Json, depth: int) -> Json:
+    def visit(node: Json, references: int, depth: int) -> Json:
         nonlocal inlined
-        if depth > _DEEPEST or (depth and next(budget) < 0):
+        is_too_deep = references > _MOST_REFERENCES_DEEP or depth > nesting.DEEPEST
+        if is_too_deep or (references and next(budget) < 0):
             raise _TooLargeError
         if (found := walk.resolve(node.get("$ref"), root)) is not None:
             inlined = True
+            allowance.spend_on(found)
             both = (str(it["description"]) for it in (node, found) if it.get("description"))
             description = " ".join(dict.fromkeys(both))
             merged = found | turns.without(node, "$ref")
-            return visit(
-                merged | {"description": description} if description else merged, depth + 1
-            )
-        return walk.children(turns.without(node, *walk.DEFINITIONS), lambda it: visit(it, depth))
+            merged |= {"description": description} if description else {}
+            return visit(merged, references + 1, depth)
+        node = turns.without(node, *walk.DEFINITIONS)
+        return walk.children(node, lambda it: visit(it, references, depth + 1))
 
     try:
-        expanded = visit(root, 0)
+        expanded = visit(root, 0, 0)
     except _TooLargeError:
         return root
-    return expanded if inlined else root
+    return expanded if inlined and not nesting.is_too_deep(expanded) else root
 
 
 DANGLING = Fixup("schema-dangling-refs", mend_dangling, scope=Scope.SCHEMAS)

@@ -1,5 +1,7 @@
 """Schemas that are legal, or nearly, and that llama-server's grammar or a template fails on."""
 
+from typing import Any
+
 from launcher.chat import turns
 from launcher.chat.types import Json, Request
 from launcher.fixups.base import Fixup, Scope, Target
@@ -23,11 +25,11 @@ _SHAPE_KEYS = {"type", "$ref", "const", "enum", "properties", "items", "allOf", 
 
 
 def apply(request: Request, target: Target) -> Request:
-    return walk.everywhere(request, _mend)
+    return walk.roots(request, _mend)
 
 
-def _mend(schema: Json) -> Json:
-    schema = _without_booleans(schema)
+def _mend(original: Json) -> Json:
+    schema = _without_booleans(walk.children(original, _mend))
     if misfits := [k for k, kind in _KINDS.items() if k in schema and type(schema[k]) is not kind]:
         nulls = [key for key in misfits if schema[key] is None]
         schema = turns.without(schema, *nulls)
@@ -38,7 +40,7 @@ def _mend(schema: Json) -> Json:
         schema = _with_known_types(schema)
     for key in (*walk.UNIONS, "allOf"):
         if key in schema:
-            schema = _with_usable_branches(schema, key)
+            schema = _with_usable_branches(schema, key, original[key])
     if schema.get("type") == "array" and "items" not in schema:
         # A list in `items` is the older way to write a tuple, and the grammar knows it.
         schema = turns.without(schema, "prefixItems") | {"items": schema.get("prefixItems") or {}}
@@ -63,19 +65,21 @@ def _with_known_types(schema: Json) -> Json:
     ]
     if not names or not all(names):
         return walk.into_description(schema, "type")
+    names = [*dict.fromkeys(names)]  # each repeat would double the grammar
     return schema if names == given else schema | {"type": names if names[1:] else names[0]}
 
 
-def _with_usable_branches(schema: Json, key: str) -> Json:
+def _with_usable_branches(schema: Json, key: str, as_written: Any) -> Json:
+    """A description quotes them as written, since quoting a quotation doubles its backslashes."""
     if not isinstance(schema[key], list):
-        return walk.into_description(schema, key)
+        return walk.into_description(schema | {key: as_written}, key)
     kept = [branch for branch in schema[key] if isinstance(branch, dict) and branch != _NOTHING]
     if not kept:
         return turns.without(schema, key)
     # The grammar follows a union alone, so "needs a or b" would wipe out the properties.
     only_constrains = all(branch and not branch.keys() & _SHAPE_KEYS for branch in kept)
     if only_constrains and schema.keys() & {"type", "properties"}:
-        return walk.into_description(schema, key)
+        return walk.into_description(schema | {key: as_written}, key)
     return turns.with_items(schema, key, kept)
 
 

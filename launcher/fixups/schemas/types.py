@@ -51,10 +51,9 @@ def _with_one_type(schema: Json) -> Json:
         rest, names = turns.without(schema, *_ABOUT), [name for name in kind if name != "null"]
         # What is inside goes to one branch only, or each level would double the schema.
         holder = next((name for name in names if name in ("object", "array")), None)
-        options = [
-            (rest if name in ([holder] if holder else names) else {}) | {"type": name}
-            for name in kind
-        ]
+        if holder or rest.keys() & walk.KEYWORDS:
+            names = [holder] if holder else names[:1]
+        options = [(rest if name in names else {}) | {"type": name} for name in kind]
         schema = about | {"anyOf": [_with_items(option) for option in options]}
     typed = [it for it in walk.branches(schema) if it.get("type") not in (None, "null")]
     if typed:  # the first real choice is what the template shows

@@ -4,7 +4,6 @@ It follows JSON Schema's own keywords, so a property that is named `pattern`, or
 looks like a schema, is never taken for one.
 """
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,8 +15,8 @@ Change = Callable[[Json], Json]
 UNIONS = ("anyOf", "oneOf")
 DEFINITIONS = ("$defs", "definitions")
 _HOLD_ONE_OR_A_LIST = {"items", "prefixItems", "additionalProperties", "allOf", *UNIONS}
-_HOLD_A_MAPPING = {"properties", "patternProperties", *DEFINITIONS}
-KEYWORDS = _HOLD_ONE_OR_A_LIST | _HOLD_A_MAPPING
+HOLD_A_MAPPING = {"properties", "patternProperties", *DEFINITIONS}
+KEYWORDS = _HOLD_ONE_OR_A_LIST | HOLD_A_MAPPING
 _FORMAT_PATHS = (
     ("response_format", "json_schema", "schema"),
     ("response_format", "schema"),
@@ -33,6 +32,17 @@ def roots(request: Request, change: Change) -> Request:
     for path in _FORMAT_PATHS:
         request = _at(request, path, change)
     return tool_roots(request, change)
+
+
+def each_root(request: Request) -> list[Json]:
+    found: list[Json] = []
+
+    def note(root: Json) -> Json:
+        found.append(root)
+        return root
+
+    roots(request, note)
+    return found
 
 
 def everywhere(request: Request, change: Change) -> Request:
@@ -59,7 +69,7 @@ def children(schema: Json, change: Change, boolean: Callable[[bool], Any] = lamb
 
     changed = {}
     for key, value in schema.items():
-        if key in _HOLD_A_MAPPING and isinstance(value, dict):
+        if key in HOLD_A_MAPPING and isinstance(value, dict):
             members = {name: new for name, old in value.items() if (new := each(old)) is not old}
             after = value | members if members else value
         elif key in _HOLD_ONE_OR_A_LIST:
@@ -84,34 +94,16 @@ def resolve(reference: Any, root: Json) -> Json | None:
         return None
     found: Any = root
     for step in reference[2:].split("/"):
-        if isinstance(found, list):
-            found = dict(zip(map(str, itertools.count()), found, strict=False))
-        found = found.get(step) if isinstance(found, dict) else None
+        if isinstance(found, list) and step.isdecimal() and len(step) < 10:
+            found = found[int(step)] if int(step) < len(found) else None
+        else:
+            found = found.get(step) if isinstance(found, dict) else None
     return found if isinstance(found, dict) else None
 
 
-def member(schema: Json, name: str) -> Any:
-    properties = schema.get("properties")
-    declared = properties.get(name) if isinstance(properties, dict) else None
-    return declared or schema.get("additionalProperties")
-
-
-def alternatives(schemas: list[Any], root: Json) -> list[Json]:
-    """Every schema that a value may be described by, through references and unions."""
-    found: dict[int, Json] = {}
-    pending = list(schemas)
-    while pending:
-        schema = pending.pop()
-        if isinstance(schema, list):
-            pending += schema
-        elif isinstance(schema, dict) and id(schema) not in found:
-            found[id(schema)] = schema
-            pending += (
-                resolve(schema.get("$ref"), root),
-                branches(schema),
-                schema.get("allOf"),
-            )
-    return list(found.values())
+def properties(schema: Json) -> Json:
+    found = schema.get("properties")
+    return found if isinstance(found, dict) else {}
 
 
 def noted(schema: Json, note: str) -> Json:

@@ -28,7 +28,7 @@ def apply(request: Request, target: Target) -> Request:
     # Or the model may go on to make up the result.
     stops = request.get("stop") or []
     request = request | {
-        "stop": [*([stops] if isinstance(stops, str) else stops), "<tool_response>"]
+        "stop": [*(stops if isinstance(stops, list) else [stops]), "<tool_response>"]
     }
     return turns.with_messages(tools.with_tools(request, []), messages)
 

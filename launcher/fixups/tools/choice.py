@@ -25,20 +25,25 @@ def apply(request: Request, target: Target) -> Request:
     return request | {"tools": allowed, "tool_choice": mode}
 
 
-def _meaning(choice: Json) -> tuple[str, list[Any] | None]:
+def _meaning(choice: Json) -> tuple[str, set[str] | None]:
     """The mode, and the names that it allows; None for all."""
     if choice.get("type") == "allowed_tools":
-        limits = choice.get("allowed_tools", choice)
+        limits = choice.get("allowed_tools")
+        limits = limits if isinstance(limits, dict) else {"tools": limits} | choice
         mode = "required" if limits.get("mode") == "required" else "auto"
-        return mode, [_name(tool) for tool in limits.get("tools", [])]
+        listed = limits.get("tools")
+        return mode, {*map(_name, listed if isinstance(listed, list) else [listed])} - {""}
     if name := _name(choice):
-        return "required", [name]
+        return "required", {name}
     modes = {"none": "none", "any": "required", "required": "required"}
     return modes.get(str(choice.get("type")), "auto"), None
 
 
-def _name(holder: Json) -> Any:
-    return (holder.get("function") or holder.get("custom") or holder).get("name")
+def _name(tool: Any) -> str:
+    """Where an object belongs, some clients write the name alone."""
+    if isinstance(tool, dict):
+        tool = tool.get("function") or tool.get("custom") or tool
+    return str((tool.get("name") if isinstance(tool, dict) else tool) or "")
 
 
 FIXUP = Fixup("tool-choice", apply, loses_text=True)

@@ -32,11 +32,11 @@ def _as_function_call(call: ToolCall) -> ToolCall:
 
 
 def _undo(before: Request) -> ReplyFixup:
-    names = [_custom(tool).get("name") for tool in tools.offered(before)]
+    names = {str(it.get("name")) for it in map(_custom, tools.offered(before)) if it}
 
     def as_custom_call(call: ToolCall) -> ToolCall:
         function = turns.function(call)
-        if function.get("name") not in names:
+        if "name" not in function or str(function["name"]) not in names:
             return call
         custom = {"name": function["name"], "input": tools.custom_input(function["arguments"])}
         return turns.without(call, "function") | {"type": "custom", "custom": custom}

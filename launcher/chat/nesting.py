@@ -1,0 +1,37 @@
+"""Bounds the depth of JSON, also where a string holds it, as it does a call's arguments."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from launcher.chat import codec
+from launcher.chat.types import Json
+
+DEEPEST = 128  # Python's stack has room to walk this, and to write it out again
+
+
+def levels(value: Any) -> Iterator[list[Any]]:
+    """The objects and lists at each depth, found without recursion."""
+    items = [value]
+    while holders := [it for it in items if isinstance(it, dict | list)]:
+        yield holders
+        items = [item for it in holders for item in (it.values() if isinstance(it, dict) else it)]
+
+
+def is_too_deep(value: Any) -> bool:
+    return any(depth >= DEEPEST for depth, _ in enumerate(levels(value)))
+
+
+def loads(text: str) -> Any:
+    """Raises ValueError if `text` is not JSON, or is nested too deeply."""
+    value = codec.loads(text)
+    if len(text) > 2 * DEEPEST and is_too_deep(value):
+        raise ValueError("nested too deeply")
+    return value
+
+
+def loads_object(text: str) -> Json | None:
+    try:
+        value = loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
