@@ -69,7 +69,7 @@ def extending(base):
 TOO_MUCH = {
     "128 levels": lambda: nested(64, lambda it: holding(a=it)),
     "100,000 objects": lambda: wide(100_000),
-    "5,000 choices": lambda: chain(40, lambda it: {"anyOf": [it, it]}),
+    "20,000 choices": lambda: chain(40, lambda it: {"anyOf": [it, it]}),
     "100 unions": lambda: chain(101, lambda it: it),
     "leads back to itself": lambda: defining(holding(a=extending(ref(0)))),
     "through 1,000 others": lambda: chain(501, lambda it: holding(a=it)),

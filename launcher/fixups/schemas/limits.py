@@ -18,7 +18,7 @@ from launcher.fixups.schemas import walk
 
 MOST_HOLDERS = 100_000  # objects and lists, in all of a request's schemas
 MOST_WORK = 30_000  # for a request's grammar, in units of one plain schema
-MOST_CHOICES = 5000  # for one value
+MOST_CHOICES = 20_000  # for one value
 LONGEST_CHAIN = 1000  # of schemas, each inside or referred to by the one before
 DEEPEST_UNION = 100
 _WORK_FOR_A_TOOL = 10
@@ -43,7 +43,7 @@ def check_size(request: Request, target: Target) -> Request:
             if depth >= nesting.DEEPEST:
                 raise refusal(f"it is nested more than {nesting.DEEPEST} levels deep")
             if count > MOST_HOLDERS:
-                raise refusal(f"the request's have more than {MOST_HOLDERS:,} objects and lists")
+                raise refusal(f"the request has over {MOST_HOLDERS:,} objects and lists in schemas")
     return request
 
 
