@@ -77,24 +77,17 @@ def dumps_text(value: Any) -> str:
     return dumps(value).decode()
 
 
-def is_too_deep(value: Any) -> bool:
+def is_ordinary(value: Any) -> bool:
+    """No deeper than DEEPEST, with no lone surrogate or huge integer. Much quicker than a walk."""
     try:
-        orjson.dumps(value)  # much quicker than a walk
+        orjson.dumps(value)
     except orjson.JSONEncodeError:
-        level = [value]
-        for _ in range(DEEPEST):
-            inside = (it.values() if isinstance(it, dict) else it for it in level)
-            level = [it for items in inside for it in items if isinstance(it, dict | list)]
-        return bool(level)
-    return False
+        return False
+    return True
 
 
 def has_lone_surrogate(value: Any) -> bool:
-    try:
-        orjson.dumps(value)
-    except orjson.JSONEncodeError:  # also for very deep nesting and very large integers
-        return bool(SURROGATE.search(json.dumps(value, ensure_ascii=False)))
-    return False
+    return not is_ordinary(value) and bool(SURROGATE.search(json.dumps(value, ensure_ascii=False)))
 
 
 def _refuse_constant(name: str) -> NoReturn:

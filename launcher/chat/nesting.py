@@ -17,8 +17,8 @@ def levels(value: Any) -> Iterator[list[Any]]:
         items = [item for it in holders for item in (it.values() if isinstance(it, dict) else it)]
 
 
-def is_too_deep(value: Any) -> bool:
-    return any(depth >= DEEPEST for depth, _ in enumerate(levels(value)))
+def is_too_deep(value: Any, deepest: int = DEEPEST) -> bool:
+    return any(depth >= deepest for depth, _ in enumerate(levels(value)))
 
 
 def loads(text: str) -> Any:

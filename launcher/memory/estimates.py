@@ -23,7 +23,7 @@ _SIZING_FLAGS = (
     *("-ngl", "--gpu-layers", "--n-gpu-layers", "-dev", "--device", "-sm", "--split-mode"),
     *("-ts", "--tensor-split", "-mg", "--main-gpu", "-ot", "--override-tensor"),
     *("-ncmoe", "--n-cpu-moe", "-ctk", "--cache-type-k", "-ctv", "--cache-type-v"),
-    *("-fa", "--flash-attn", "-np", "--parallel"),
+    *("-fa", "--flash-attn", "-np", "--parallel", "-ncffn", "--n-cpu-ffn"),
 )
 _SIZING_SWITCHES = ("--swa-full", "-nkvo", "--no-kv-offload", "-cmoe", "--cpu-moe", "--no-mmap")
 _FIT_ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)  # model, context, compute

@@ -83,7 +83,7 @@ class Exchange:
                 if is_express and framer.is_between_events and is_express(data):
                     await self.outlet.write(data)
                     continue
-                for event in sse.parse(reply.whole_events(framer, data)):
+                for event in sse.parse(framer.feed(data)):
                     if event.data == b"[DONE]":
                         continue
                     chunk = self._parse(event)

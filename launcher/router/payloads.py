@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote_plus
 
 from aiohttp import web
 
-from launcher.chat import codec
+from launcher.chat import codec, nesting
 from launcher.chat.types import Json
 from launcher.errors import ApiError
 from launcher.router import intake, multipart
@@ -83,7 +83,7 @@ def fields_of(request: web.Request) -> Json:
         raise ApiError(400, "bad_request", f"the body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise ApiError(400, "bad_request", "the body must be a JSON object")
-    if codec.is_too_deep(body):
+    if not codec.is_ordinary(body) and nesting.is_too_deep(body, codec.DEEPEST):
         raise ApiError(400, "bad_request", f"the body is nested over {codec.DEEPEST} levels deep")
     return body
 

@@ -43,7 +43,7 @@ async def _events(
     first = b""  # Anthropic tells the input's usage at the start
     try:
         while data := await reply.next_bytes():
-            if not (whole := reply.whole_events(framer, data)):
+            if not (whole := framer.feed(data)):
                 continue
             if not outlet.has_replied and not any(sse.parse(whole)):  # pings, during a prefill
                 if not has_fallback:

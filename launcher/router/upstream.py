@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import aiohttp
 from multidict import CIMultiDict
 
-from launcher.chat import codec, sse
+from launcher.chat import codec
 from launcher.errors import ApiError, bad_gateway
 from launcher.links import BrokenError, Link
 from launcher.router.headers import end_to_end
 from launcher.router.servers import Server
 
-LARGEST_PIECE = 256 << 20
+LARGEST_READ_WHOLE = 256 << 20
 
 
 def new_session() -> aiohttp.ClientSession:
@@ -32,7 +32,6 @@ class Reply:
     def __init__(self, link: Link, server: Server) -> None:
         self._link = link
         self._server = server
-        self._held = 0  # bytes that have come, and cannot be passed on yet
         self.status = link.status
         self.received_headers = link.headers
         is_plain = link.headers.get("Content-Encoding", "identity") == "identity"
@@ -61,24 +60,13 @@ class Reply:
             raise await self.cut_short() from error
 
     async def read(self) -> bytes:
-        pieces = []
+        pieces, size = [], 0
         while piece := await self.next_bytes():
             pieces.append(piece)
-            self._hold(piece)
+            if (size := size + len(piece)) > LARGEST_READ_WHOLE:
+                limit = f"{LARGEST_READ_WHOLE >> 20} MiB"
+                raise bad_gateway(f"{self._server.name} sent a reply of over {limit}")
         return b"".join(pieces)
-
-    def whole_events(self, framer: sse.Framer, data: bytes) -> bytes:
-        if whole := framer.feed(data):
-            self._held = 0
-        else:
-            self._hold(data)
-        return whole
-
-    def _hold(self, piece: bytes) -> None:
-        self._held += len(piece)
-        if self._held > LARGEST_PIECE:
-            limit = f"{LARGEST_PIECE >> 20} MiB"
-            raise bad_gateway(f"{self._server.name} sent a reply or an event of over {limit}")
 
     async def cut_short(self) -> ApiError:
         return await self._server.broken("broke off its reply")

@@ -16,6 +16,7 @@ from launcher.llama import arguments, gguf
 Kind = Literal["chat", "embedding", "rerank", "projector", "other"]
 _SHARD = re.compile(r"-(\d{5})-of-\d{5}$")
 _ENCODERS = re.compile(r"bert\b|encoder|embed", re.IGNORECASE)
+_DRAFTS = ("mtp-", "eagle3-", "dflash-", "dspark-")  # which -hf downloads beside a model
 _RANK_POOLING = 4
 _NOT_OF_THE_NAME = re.compile(r"mmproj|gguf|ud|i1|(b?f|fp|mxfp)\d+|[it]?q\d\w*|[kmlsx]{1,3}|[01]")
 _NEVER_OF_THE_NAME = re.compile(r"mmproj|model|b?f(16|32)")
@@ -37,7 +38,11 @@ class Found:
         if architecture == "clip":
             return "projector"
         is_a_model = architecture and self.fields.get("general.type", "model") == "model"
-        if not is_a_model or _NOT_FOR_LLAMA_SERVER.match(architecture):
+        if (
+            not is_a_model
+            or self.name.startswith(_DRAFTS)
+            or _NOT_FOR_LLAMA_SERVER.match(architecture)
+        ):
             return "other"
         pooling = self.number("pooling_type")
         if pooling == _RANK_POOLING or "rerank" in self.name.lower():

@@ -12,6 +12,7 @@ from http.client import HTTPResponse, IncompleteRead
 import psutil
 import pytest
 
+from tests.support.capped import cap
 from tests.support.harness import CHAT, HELLO, eventually, finish, free_port, standin
 
 MIB = 1 << 20
@@ -23,9 +24,7 @@ def capped(launch):
         launcher = launch(
             {"models": {"a": standin("a")}, **settings}, env={"MALLOC_ARENA_MAX": "1"}
         )
-        process = psutil.Process(launcher.process.pid)
-        process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + room,) * 2)
-        process.rlimit(psutil.RLIMIT_CPU, (30, 30))
+        cap(launcher.process.pid, room)
         return launcher
 
     return start
@@ -223,6 +222,6 @@ def test_a_server_that_floods_its_output_is_cut_short_in_the_log_and_holds_up_no
 
 def test_a_reply_that_must_be_read_whole_and_never_ends_is_a_502(capped):
     launcher = capped(models={"a": standin("a", "--endless", translate=True)})
-    for streams in (False, True):
+    for streams, words in ((False, "reply of over 256 MiB"), (True, "event of over 64 MiB")):
         answer = launcher.chat("a", stream=streams)
-        assert (answer.status, "over 256 MiB" in answer.error) == (502, True)
+        assert (answer.status, words in answer.error) == (502, True)

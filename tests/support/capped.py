@@ -10,10 +10,10 @@ MEMORY = 512 << 20  # beyond what the process already has
 CPU_SECONDS = 20
 
 
-def cap(pid=None):
+def cap(pid=None, memory=MEMORY):
     process = psutil.Process(pid)
     seconds = int(sum(process.cpu_times()[:2])) + CPU_SECONDS
-    process.rlimit(resource.RLIMIT_AS, (process.memory_info().vms + MEMORY,) * 2)
+    process.rlimit(resource.RLIMIT_AS, (process.memory_info().vms + memory,) * 2)
     process.rlimit(resource.RLIMIT_CPU, (seconds, seconds))
 
 
