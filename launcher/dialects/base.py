@@ -9,6 +9,13 @@ from launcher.chat.types import Chunk, Json, Request
 from launcher.errors import ApiError
 
 
+class UntranslatableError(ApiError):
+    """A sound request, which only a server that speaks its dialect could answer."""
+
+    def __init__(self, field: str, complaint: str, code: str = "bad_request") -> None:
+        super().__init__(400, code, f"{field}: {complaint}", param=field)
+
+
 class Encoder(Protocol):
     """Turns one chat-completions reply into the client's dialect."""
 

@@ -6,9 +6,10 @@ from typing import Any
 from launcher.chat import sse, tools
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Chunk, Json
+from launcher.dialects import sampling
 from launcher.dialects.base import Dialect, Translation
 from launcher.dialects.reading import Reader
-from launcher.errors import ApiError
+from launcher.errors import ApiError, bad_field
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -27,13 +28,27 @@ def translate(body: Json, shelf: Shelf) -> Translation:
         for tool in () if _hold_functions(body.get(field)) else request.children(field):
             tool.optional("function", dict)
     request.optional("chat_template_kwargs", dict)
-    choice = body.get("tool_choice")
-    if isinstance(choice, dict) and choice.get("type") == "function":
-        name = (request.child("tool_choice").optional("function", dict) or choice).get("name")
-        flat_names = [tool.get("name") for tool in tools.offered(body)]
-        if name not in [*tools.functions(body), *flat_names]:
-            raise request.refuse("tool_choice", f"{name!r} is not among the tools")
+    sampling.check(body)
+    if isinstance(body.get("tool_choice"), dict):
+        _check_choice(request.child("tool_choice"), tools.offered(body))
     return Translation(body, ChatEncoder())
+
+
+def _check_choice(choice: Reader, offered: list[Json]) -> None:
+    """A name is under the key that its type gives, or beside it as Responses has it."""
+    kind = choice.take("type")
+    if kind in ("function", "custom"):
+        name = (choice.optional(kind, dict) or choice.raw).get("name")
+        holders = (
+            it for tool in offered for it in (tool, tool.get("function"), tool.get("custom"))
+        )
+        if name and all(type(it) is not dict or it.get("name") != name for it in holders):
+            raise bad_field("tool_choice", f"{name!r:.200} is not among the tools")
+    elif kind == "allowed_tools":
+        limits = choice.child(kind) if kind in choice.raw else choice
+        for tool in limits.children("tools"):
+            tool.optional("function", dict)
+            tool.optional("custom", dict)
 
 
 def _are_messages(items: list[Any]) -> bool:

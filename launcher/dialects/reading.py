@@ -9,12 +9,16 @@ from launcher.errors import ApiError, bad_field
 
 T = TypeVar("T")
 _TYPE_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: "a list"}
+_INDEX = re.compile(r"\[\d+\]")
+# The record is kept with the request's row, so a client must not be able to swell it.
+_MOST_DROPPED = 100
+_LONGEST_DROPPED = 200
 
 
 class Reader:
     """One object of a request. It remembers which of its fields have been read."""
 
-    __slots__ = ("_dropped", "_path", "_read", "raw")
+    __slots__ = ("_dropped", "_opened", "_path", "_read", "raw")
 
     def __init__(self, value: Any, path: str = "", dropped: dict[str, None] | None = None) -> None:
         if not isinstance(value, dict):
@@ -22,6 +26,7 @@ class Reader:
         self.raw: Json = value
         self._path = path
         self._read: set[str] = set()
+        self._opened: dict[str, Reader] | None = None
         self._dropped = {} if dropped is None else dropped  # shared by the whole request
 
     @property
@@ -46,9 +51,25 @@ class Reader:
         self.optional(key, kind)
         raise self.refuse(key, "is required")
 
+    def number(self, key: str) -> float | None:
+        value: float | None = self.take(key)
+        if value is None or type(value) in (int, float):
+            return value
+        raise self.refuse(key, "expected a number")
+
+    def strings(self, key: str) -> list[str] | None:
+        items = self.optional(key, list)
+        if items and not all(type(item) is str for item in items):
+            raise self.refuse(key, "expected a list of strings")
+        return items
+
     def child(self, key: str) -> "Reader":
-        """Empty if the field is absent or null."""
-        return Reader(self.optional(key, dict) or {}, self._at(key), self._dropped)
+        """Empty if the field is absent or null. What stays unread in it is dropped with ours."""
+        if self._opened is None:
+            self._opened = {}
+        if key not in self._opened:
+            self._opened[key] = Reader(self.optional(key, dict) or {}, self._at(key), self._dropped)
+        return self._opened[key]
 
     def children(self, key: str) -> Iterator["Reader"]:
         """Each object of a list. What the caller leaves unread in one is dropped."""
@@ -76,30 +97,29 @@ class Reader:
         self._read.update(unread)
         return unread
 
-    def passed_on(self, mapped: Json) -> Json:
-        """The unread fields, which may be llama-server's own, short of any that `mapped` has."""
-        self.optional("chat_template_kwargs", dict)
-        self._read.discard("chat_template_kwargs")
-        return {k: v for k, v in self.rest().items() if v is not None and k not in mapped}
-
     def drop(self, *keys: str) -> None:
         for key in keys:
             if self.take(key) not in (None, "", [], {}):
                 self.record(key)
 
+    def drop_whole(self, kind: str | None) -> None:
+        """For an object of a kind that has no counterpart."""
+        self.record(f"type={kind}")
+        self._read.update(self.raw)
+
     def drop_rest(self) -> None:
         if not self._read.issuperset(self.raw):
             self.drop(*self.rest())
+        if self._opened:
+            for child in self._opened.values():
+                child.drop_rest()
 
     def record(self, what: str) -> None:
-        self._dropped[re.sub(r"\[\d+\]", "[]", self._at(what))] = None
+        if len(self._dropped) < _MOST_DROPPED:
+            self._dropped[_INDEX.sub("[]", self._at(what)[:_LONGEST_DROPPED])] = None
 
     def refuse(self, key: str, complaint: str) -> ApiError:
         return bad_field(self._at(key), complaint)
 
     def _at(self, key: str) -> str:
         return f"{self._path}.{key}" if self._path else key
-
-
-def given(**fields: Any) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
-from launcher.chat import attachments, codec, content, turns
+from launcher.chat import attachments, codec, content
 from launcher.chat.content import text_part
 from launcher.chat.types import Content, Message, Part
+from launcher.dialects import writing
+from launcher.dialects.anthropic.toolbox import Toolbox
 from launcher.dialects.reading import Reader
 
+_STATUSES: dict[str | None, str] = {"failed": "error", "running": "still running"}
 
-def messages(source: Reader) -> list[Message]:
+
+def messages(source: Reader, toolbox: Toolbox) -> list[Message]:
     if not source.required("messages", list):
         raise source.refuse("messages", "needs at least one message")
     system = _content(source.blocks("system"))
@@ -20,10 +24,25 @@ def messages(source: Reader) -> list[Message]:
         elif role == "user":
             result += _user_turn(turn)
         elif role in ("system", "developer"):
-            result.append({"role": "system", "content": _content(turn.blocks("content"))})
+            result.append(_system_turn(turn, toolbox))
         else:
             raise turn.refuse("role", "expected user, assistant or system")
     return result
+
+
+def _system_turn(turn: Reader, toolbox: Toolbox) -> Message:
+    parts: list[Part] = []
+    for block in turn.blocks("content"):
+        kind = block.required("type", str)
+        if kind not in ("tool_addition", "tool_removal"):
+            parts += _parts(block)
+        elif name := toolbox.change(block.child("tool"), kind == "tool_addition"):
+            parts.append(_availability(name, kind == "tool_addition"))
+    return {"role": "system", "content": content.simplest(parts)}
+
+
+def _availability(tool: str, is_offered: bool) -> Part:
+    return text_part(f"[tool {tool} is {'now' if is_offered else 'no longer'} available]")
 
 
 def _assistant_turn(turn: Reader) -> Message:
@@ -36,22 +55,12 @@ def _assistant_turn(turn: Reader) -> Message:
         elif kind == "redacted_thinking":
             block.drop("data")
         elif kind == "tool_use":
-            arguments = block.take("input")
-            function = {
-                "name": block.required("name", str),
-                "arguments": codec.dumps_text({} if arguments is None else arguments),
-            }
-            calls.append(
-                {"id": block.required("id", str), "type": "function", "function": function}
-            )
+            value, name = block.take("input"), block.required("name", str)
+            arguments = codec.dumps_text({} if value is None else value)
+            calls.append(writing.tool_call(block.required("id", str), name, arguments))
         else:
             parts += _parts(block)
-    message: Message = {"role": "assistant", "content": content.simplest(parts)}
-    if reasoning := content.paragraphs(*thoughts):
-        message[turns.REASONING] = reasoning
-    if calls:
-        message["tool_calls"] = calls
-    return message
+    return writing.assistant_turn(parts, thoughts, calls)
 
 
 def _user_turn(turn: Reader) -> list[Message]:
@@ -76,6 +85,8 @@ def _tool_result(block: Reader) -> Message:
     output = output if isinstance(output, str) else _content(block.blocks("content"))
     if block.optional("is_error", bool):
         output = content.labelled("error", output)
+    elif "status" in block.raw and (label := _STATUSES.get(block.optional("status", str))):
+        output = content.labelled(label, output)
     return {"role": "tool", "tool_call_id": block.required("tool_use_id", str), "content": output}
 
 
@@ -92,11 +103,12 @@ def _parts(block: Reader) -> Iterator[Part]:
         case "document":
             yield from _document(block)
         case "search_result":
-            yield text_part(f"[search result: {block.take('title')} ({block.take('source')})]")
+            title, origin = block.optional("title", str), block.optional("source", str)
+            yield text_part(f"[search result: {title or 'untitled'} ({origin or 'no source'})]")
             for inner in block.blocks("content"):
                 yield from _parts(inner)
         case "tool_reference":
-            yield text_part(f"[tool {block.required('tool_name', str)} is now available]")
+            yield _availability(block.required("tool_name", str), is_offered=True)
         case _:
             block.rest()
             yield text_part(attachments.describe(block.raw))
@@ -109,9 +121,9 @@ def _image(source: Reader) -> Part:
     elif kind == "url":
         url = source.required("url", str)
     else:
-        source.record(f"type={kind}")
+        source.drop_whole(kind)
         return text_part(attachments.omitted("image"))
-    return {"type": "image_url", "image_url": {"url": url}}
+    return writing.image_part(url)
 
 
 def _document(block: Reader) -> Iterator[Part]:
@@ -125,8 +137,9 @@ def _document(block: Reader) -> Iterator[Part]:
         for inner in source.blocks("content"):
             yield from _parts(inner)
         return
+    source.take("media_type")  # the bytes tell whether it is text
     data = source.optional("data", str)
     text = data if kind == "text" else attachments.decode_text(data)
     if text is None:
-        source.record(f"type={kind}")
+        source.drop_whole(kind)
     yield text_part(attachments.file_text(title, text))

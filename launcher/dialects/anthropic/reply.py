@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable
 
-from launcher.chat import codec, replies, sse
+from launcher.chat import replies, sse
 from launcher.chat.types import Chunk, Json
 from launcher.dialects.anthropic import errors
 from launcher.dialects.blocks import Block, Blocks, Change
@@ -14,6 +14,7 @@ _DELTAS = {
     "text": ("text_delta", "text"),
     "call": ("input_json_delta", "partial_json"),
 }
+_CUT_OFF = {"length": "max_tokens", "content_filter": "refusal"}
 
 
 class MessageEncoder:
@@ -28,7 +29,7 @@ class MessageEncoder:
 
     def finish(self) -> bytes:
         closing = self._start() + _events(self._blocks.finish())
-        delta = {"stop_reason": self._stop_reason(), "stop_sequence": None}
+        delta = {"stop_reason": self._stop_reason(self._blocks.all), "stop_sequence": None}
         closing += _event("message_delta", delta=delta, usage=self._usage())
         return closing + _event("message_stop")
 
@@ -39,11 +40,14 @@ class MessageEncoder:
         return errors.DIALECT.keep_alive
 
     def whole(self, reply: Json) -> Json:
-        self._blocks.feed(replies.as_chunk(reply))
-        # Arguments that were cut off cannot be an object, and `{}` would pass for a whole call.
-        blocks = [_block(block, block.text) for block in self._blocks.all]
-        usable = [block for block in blocks if block.get("input", {}) is not None]
-        return self._message(usable, self._stop_reason())
+        self._blocks.add(replies.as_chunk(reply))
+        usable = []
+        for block in self._blocks.all:
+            if block.kind != "call" or block.arguments is not None:
+                usable.append(block)
+            elif note := self._blocks.note_on(block):
+                usable.append(Block("text", block.index, pieces=[note]))
+        return self._message([_block(it, done=True) for it in usable], self._stop_reason(usable))
 
     def _start(self) -> bytes:
         if self._started:
@@ -63,10 +67,9 @@ class MessageEncoder:
             "usage": self._usage(),
         }
 
-    def _stop_reason(self) -> str:
-        if self._blocks.finish_reason == "length":
-            return "max_tokens"
-        return "tool_use" if any(it.kind == "call" for it in self._blocks.all) else "end_turn"
+    def _stop_reason(self, blocks: list[Block]) -> str:
+        usual = "tool_use" if any(block.kind == "call" for block in blocks) else "end_turn"
+        return _CUT_OFF.get(self._blocks.finish_reason or "", usual)
 
     def _usage(self) -> Json:
         usage = self._blocks.usage
@@ -78,12 +81,13 @@ class MessageEncoder:
         }
 
 
-def _block(block: Block, text: str) -> Json:
+def _block(block: Block, done: bool) -> Json:
+    text = block.text if done else ""
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": text, "signature": ""}
     if block.kind == "text":
         return {"type": "text", "text": text}
-    arguments = codec.loads_object(text or "{}")
+    arguments = block.arguments if done else {}
     return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
 
 
@@ -91,9 +95,8 @@ def _events(changes: Iterable[Change]) -> bytes:
     events = []
     for step, block, text in changes:
         if step == "open":
-            events.append(
-                _event("content_block_start", index=block.index, content_block=_block(block, ""))
-            )
+            empty = _block(block, done=False)
+            events.append(_event("content_block_start", index=block.index, content_block=empty))
         elif step == "grow":
             kind, field = _DELTAS[block.kind]
             delta = {"type": kind, field: text}

@@ -4,11 +4,13 @@ import math
 import re
 import time
 from datetime import UTC, datetime
+from typing import Any
 
-from launcher.chat import codec, replies, turns
-from launcher.chat.types import Chunk, Json, ToolCall
+from launcher.chat import codec, replies
+from launcher.chat.types import Chunk, Json
 from launcher.dialects.base import Dialect
-from launcher.dialects.reading import given
+from launcher.dialects.blocks import Blocks
+from launcher.dialects.writing import given
 from launcher.errors import ApiError
 
 
@@ -30,12 +32,12 @@ DIALECT = Dialect(
 
 
 class ChatLines:
-    def __init__(self, model: str) -> None:
-        self.unloads = False
+    def __init__(self, model: str, unloads: bool = False) -> None:
         self._model = model
+        self._unloads = unloads
         self._began = time.monotonic_ns()
-        self._calls = replies.CallBuilder()
-        self._counts: Json = {}
+        self._blocks = Blocks()
+        self._timings: object = None
         self._reason = "stop"
 
     def feed(self, chunk: Chunk) -> bytes:
@@ -43,10 +45,9 @@ class ChatLines:
         return _line(self._object(text, thought, [], done=False)) if text or thought else b""
 
     def finish(self) -> bytes:
-        calls = self._calls.calls()
-        return (_line(self._object("", "", calls, done=False)) if calls else b"") + _line(
-            self._last("", "", [])
-        )
+        calls, notes = self._calls()
+        held = _line(self._object(notes, "", calls, done=False)) if calls or notes else b""
+        return held + _line(self._last("", "", []))
 
     def fail(self, error: ApiError) -> bytes:
         return _stream_error(error)
@@ -57,56 +58,60 @@ class ChatLines:
     def whole(self, reply: Json) -> Json:
         """An empty `reply` answers a request that only loads or unloads the model."""
         if not reply:
-            self._reason = "unload" if self.unloads else "load"
-        return self._last(*self._read(replies.as_chunk(reply)), self._calls.calls())
+            self._reason = "unload" if self._unloads else "load"
+        text, thought = self._read(replies.as_chunk(reply))
+        calls, notes = self._calls()
+        return self._last(text + notes, thought, calls)
 
     def _read(self, chunk: Chunk) -> tuple[str, str]:
-        choice = replies.first_choice(chunk)
-        delta = choice.get("delta") or {}
-        self._calls.add(delta)
-        self._counts |= given(usage=chunk.get("usage"), timings=chunk.get("timings"))
-        if choice.get("finish_reason") == "length" or chunk.get("stop_type") == "limit":
+        text, thought = self._blocks.add(chunk)
+        self._timings = chunk.get("timings") or self._timings
+        if self._blocks.finish_reason == "length" or chunk.get("stop_type") == "limit":
             self._reason = "length"
         # As chat, completions and infill each give it.
-        text = delta.get("content") or choice.get("text") or chunk.get("content") or ""
-        return text, turns.reasoning(delta)
+        said = text or replies.first_choice(chunk).get("text") or chunk.get("content") or ""
+        if type(said) is not str:
+            raise replies.malformed("text")
+        return said, thought
 
-    def _last(self, text: str, thought: str, calls: list[ToolCall]) -> Json:
-        usage, timings = (
-            replies.Usage.of(self._counts) or replies.Usage(),
-            self._counts.get("timings", {}),
-        )
-        total = time.monotonic_ns() - self._began
-        prefill, generation = (
-            round(timings.get(key, 0) * 1e6) for key in ("prompt_ms", "predicted_ms")
-        )
+    def _calls(self) -> tuple[list[Json], str]:
+        """The whole ones, and what there is to say of the others."""
+        calls: list[Json] = []
+        notes = []
+        for block in (it for it in self._blocks.all if it.kind == "call"):
+            if (arguments := block.arguments) is None:
+                notes.append(self._blocks.note_on(block))
+            else:
+                function = {"index": len(calls), "name": block.name, "arguments": arguments}
+                calls.append({"id": block.call_id, "function": function})
+        return calls, "".join(notes)
+
+    def _last(self, text: str, thought: str, calls: list[Json]) -> Json:
+        usage, total = self._blocks.usage, time.monotonic_ns() - self._began
+        prefill = round(replies.figure(self._timings, "prompt_ms") * 1e6)
+        generation = round(replies.figure(self._timings, "predicted_ms") * 1e6)
         return self._object(text, thought, calls, done=True) | {
             "done_reason": self._reason,
             "total_duration": total,
             "load_duration": max(total - prefill - generation, 0),
             "prompt_eval_count": usage.prompt,
+            "prompt_eval_cached_count": usage.cached,
             "prompt_eval_duration": prefill,
             "eval_count": usage.generated,
             "eval_duration": generation,
         }
 
-    def _object(self, text: str, thought: str, calls: list[ToolCall], done: bool) -> Json:
+    def _object(self, text: str, thought: str, calls: list[Json], done: bool) -> Json:
         head = {"model": self._model, "created_at": timestamp()}
         return head | self._said(text, thought, calls) | {"done": done}
 
-    def _said(self, text: str, thought: str, calls: list[ToolCall]) -> Json:
-        listed = [
-            {"id": call.get("id"), "function": {"index": index, **function, "arguments": arguments}}
-            for index, call in enumerate(calls)
-            if (arguments := codec.loads_object((function := turns.function(call))["arguments"]))
-            is not None
-        ]
-        extras = given(thinking=thought or None, tool_calls=listed or None)
+    def _said(self, text: str, thought: str, calls: list[Json]) -> Json:
+        extras = given(thinking=thought or None, tool_calls=calls or None)
         return {"message": {"role": "assistant", "content": text, **extras}}
 
 
 class GenerateLines(ChatLines):
-    def _said(self, text: str, thought: str, calls: list[ToolCall]) -> Json:
+    def _said(self, text: str, thought: str, calls: list[Json]) -> Json:
         return given(response=text, thinking=thought or None)
 
 
@@ -117,7 +122,12 @@ class Embeddings(ChatLines):
         self._dimensions = dimensions
 
     def whole(self, reply: Json) -> Json:
-        rows = sorted(reply.get("data", []), key=lambda row: row.get("index", 0))
+        if not reply:  # nothing tells which of the two routes was asked to load the model
+            return {"model": self._model, "embeddings": [], "embedding": []}
+        rows = reply.get("data")
+        if type(rows) is not list or not all(map(_holds_a_vector, rows)):
+            raise replies.malformed("data")
+        rows = sorted(rows, key=lambda row: replies.figure(row, "index"))
         vectors = [self._shortened(row["embedding"]) for row in rows]
         if self._only_one:
             return {"embedding": next(iter(vectors), [])}
@@ -133,6 +143,14 @@ class Embeddings(ChatLines):
             return vector
         length = math.hypot(*vector[: self._dimensions]) or 1
         return [value / length for value in vector[: self._dimensions]]
+
+
+def _holds_a_vector(row: Any) -> bool:
+    vector = row.get("embedding") if type(row) is dict else None
+    try:
+        return type(vector) is list and math.isfinite(sum(vector, 0.0))
+    except (TypeError, OverflowError):  # llama-server writes NaN as null
+        return False
 
 
 def timestamp(seconds_from_now: float = 0) -> str:

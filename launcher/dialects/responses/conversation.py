@@ -1,27 +1,48 @@
 """The items of a Responses request as chat messages. Every item leaves a trace."""
 
+import itertools
+import operator
 from collections.abc import Iterable
 
 from launcher.chat import attachments, content, replies, tools, turns
 from launcher.chat.content import text_part
-from launcher.chat.types import Content, Json, Message, Part
+from launcher.chat.types import Content, Message, Part
+from launcher.dialects import writing
+from launcher.dialects.base import UntranslatableError
 from launcher.dialects.reading import Reader
+from launcher.dialects.responses.settings import Settings
 from launcher.dialects.responses.toolbox import Toolbox
 
 _TEXT_TYPES = ("input_text", "output_text", "text", "summary_text", "reasoning_text")
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+_AUDIO_FORMATS = {
+    "data:audio/wav;base64": "wav",
+    "data:audio/x-wav;base64": "wav",
+    "data:audio/mpeg;base64": "mp3",
+    "data:audio/mp3;base64": "mp3",
+}
 
 
-def messages(items: Iterable[Reader], toolbox: Toolbox) -> list[Message]:
-    def same_reply(first: Message, second: Message) -> bool:
-        return turns.role(first) == turns.role(second) == "assistant"
+def messages(items: Iterable[Reader], settings: Settings) -> list[Message]:
+    found = [message for item in items if (message := _message(item, settings))]
+    merged: list[Message] = []
+    for role, run in itertools.groupby(found, operator.itemgetter("role")):
+        pieces = list(run)
+        merged += [_one_reply(pieces)] if role == "assistant" and len(pieces) > 1 else pieces
+    return merged
 
-    # The reasoning, text and calls of one reply come as separate items.
-    found = [message for item in items if (message := _message(item, toolbox))]
-    return turns.merge_runs(found, same_reply)
+
+def _one_reply(pieces: list[Message]) -> Message:
+    """The reasoning, text and calls of one reply come as separate items."""
+    return writing.assistant_turn(
+        [part for it in pieces for part in content.parts(it["content"])],
+        [turns.reasoning(it) for it in pieces],
+        [call for it in pieces for call in turns.calls(it)],
+    )
 
 
-def _message(item: Reader, toolbox: Toolbox) -> Message | None:
+def _message(item: Reader, settings: Settings) -> Message | None:
+    toolbox = settings.toolbox
     item.take("id")
     item.take("status")
     kind = item.optional("type", str) or "message"
@@ -32,21 +53,23 @@ def _message(item: Reader, toolbox: Toolbox) -> Message | None:
                 raise item.refuse("role", f"expected one of {', '.join(_ROLES)}")
             return {"role": role, "content": _content(item, "content")}
         case "reasoning":
-            summary = _content(item, "summary")
-            thought = content.text(_content(item, "content") or summary)
-            return (
-                {"role": "assistant", "content": "", turns.REASONING: thought} if thought else None
-            )
+            # A summary beside the reasoning itself is dropped.
+            thought = content.text(_content(item, "content") or _content(item, "summary"))
+            return writing.assistant_turn([], [thought], []) if thought else None
         case "function_call":
             return _call(item, toolbox, replies.arguments_text(item.take("arguments")))
         case "custom_tool_call":
             return _call(item, toolbox, tools.custom_arguments(item.required("input", str)))
         case "function_call_output" | "custom_tool_call_output":
-            call_id = item.required("call_id", str)
-            return {"role": "tool", "tool_call_id": call_id, "content": _output(item)}
+            return _result(item)
+        case "configuration_update":
+            settings.update(item)
+            return None
         case "compaction":  # only the vendor can read it
             item.drop("encrypted_content")
             return None
+        case "compaction_trigger":
+            raise UntranslatableError("input", f"{kind} is not supported; ask for a summary")
     return _foreign_item(item, kind, toolbox)
 
 
@@ -58,20 +81,23 @@ def _foreign_item(item: Reader, kind: str, toolbox: Toolbox) -> Message:
             toolbox.add(tool)
         shown = shown | {"tools": [tool.get("name") for tool in item.raw.get("tools") or []]}
     item.rest()
-    role = "assistant" if kind.endswith(("_call", "_request")) else "user"
+    role = "assistant" if kind.endswith(("_call", "_request")) or kind == "program" else "user"
     return {"role": role, "content": attachments.describe(shown)}
 
 
 def _call(item: Reader, toolbox: Toolbox, arguments: str) -> Message:
     name = toolbox.flat_name(item.required("name", str), item.optional("namespace", str))
-    function = {"name": name, "arguments": arguments}
-    call = {"id": item.required("call_id", str), "type": "function", "function": function}
+    call = writing.tool_call(item.required("call_id", str), name, arguments)
     return {"role": "assistant", "content": "", "tool_calls": [call]}
 
 
-def _output(item: Reader) -> Content:
+def _result(item: Reader) -> Message:
     output = item.take("output")
-    return content.coerce(output) if isinstance(output, dict) else _content(item, "output")
+    output = content.coerce(output) if isinstance(output, dict) else _content(item, "output")
+    if (call_id := item.optional("call_id", str)) is not None:
+        return {"role": "tool", "tool_call_id": call_id, "content": output}
+    label = f"result of {item.optional('name', str) or 'a tool'}"
+    return {"role": "user", "content": content.labelled(label, output)}
 
 
 def _content(item: Reader, key: str) -> Content:
@@ -86,13 +112,26 @@ def _part(part: Reader) -> Part:
         return text_part(part.required("refusal", str))
     if kind == "input_image":
         if url := part.optional("image_url", str):
-            return {"type": "image_url", "image_url": {"url": url}}
+            return writing.image_part(url)
         return text_part(attachments.omitted("image"))
     if kind == "input_audio":
-        return {"type": kind, kind: part.required(kind, dict)}
-    fields: Json = part.rest()
+        return _audio(part)
     if kind != "input_file":
+        part.rest()
         return text_part(attachments.describe(part.raw))
-    if attachments.decode_text(fields.get("file_data")) is None:
-        part.record(f"type={kind}")
-    return text_part(attachments.openai_file(fields))
+    names = [part.optional(key, str) for key in ("filename", "file_url", "file_id")]
+    if (text := attachments.decode_text(part.optional("file_data", str))) is None:
+        part.drop_whole(kind)
+    return text_part(attachments.file_text(next(filter(None, names), None), text))
+
+
+def _audio(part: Reader) -> Part:
+    """Given as chat completions has it, or as a data URL."""
+    audio = part.optional("input_audio", dict)
+    head, _, data = (part.optional("audio_url", str) or "").partition(",")
+    if audio is None and head in _AUDIO_FORMATS:
+        audio = {"data": data, "format": _AUDIO_FORMATS[head]}
+    if audio is None:
+        part.drop_whole("input_audio")
+        return text_part(attachments.omitted("audio"))
+    return {"type": "input_audio", "input_audio": audio}

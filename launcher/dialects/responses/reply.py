@@ -11,13 +11,14 @@ from launcher.chat.types import Chunk, Json
 from launcher.dialects import openai
 from launcher.dialects.base import Dialect
 from launcher.dialects.blocks import Block, Blocks, Change, Step
-from launcher.dialects.reading import given
 from launcher.dialects.responses.toolbox import Toolbox
-from launcher.errors import ApiError
+from launcher.dialects.writing import given
+from launcher.errors import CONTEXT_OVERFLOW, ApiError
 
 # A Response repeats its request's settings; these are what it says of those left out.
 _ECHOED: Json = {
-    **dict.fromkeys(("model", "instructions", "max_output_tokens", "previous_response_id")),
+    "model": "",
+    **dict.fromkeys(("instructions", "max_output_tokens", "previous_response_id")),
     **dict.fromkeys(("reasoning", "temperature", "top_p")),
     "metadata": {},
     "tools": [],
@@ -27,6 +28,7 @@ _ECHOED: Json = {
     "store": True,
 }
 _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
+_CUT_OFF = {"length": "max_output_tokens", "content_filter": "content_filter"}
 Event = tuple[str, Json]
 
 
@@ -60,7 +62,7 @@ class ResponseEncoder:
         return started + sse.frame(event, "keepalive")
 
     def whole(self, reply: Json) -> Json:
-        self._blocks.feed(replies.as_chunk(reply))
+        self._blocks.add(replies.as_chunk(reply))
         return self._final()
 
     def _start(self) -> bytes:
@@ -71,18 +73,16 @@ class ResponseEncoder:
         return self._frame("created", fields) + self._frame("in_progress", fields)
 
     def _final(self) -> Json:
-        cut_off = self._blocks.finish_reason == "length"
+        cut_off = _CUT_OFF.get(self._blocks.finish_reason or "")
         usage = self._blocks.usage
         response = self._response("incomplete" if cut_off else "completed") | {
             "output": [self._item(block, done=True) for block in self._blocks.all],
-            "incomplete_details": {"reason": "max_output_tokens"} if cut_off else None,
+            "incomplete_details": {"reason": cut_off} if cut_off else None,
             "usage": {
                 "input_tokens": usage.prompt,
                 "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
                 "output_tokens": usage.generated,
-                "output_tokens_details": {
-                    "reasoning_tokens": 0
-                },  # llama-server does not count them
+                "output_tokens_details": {"reasoning_tokens": usage.reasoning},
                 "total_tokens": usage.prompt + usage.generated,
             },
         }
@@ -90,12 +90,10 @@ class ResponseEncoder:
         return response
 
     def _response(self, status: str) -> Json:
-        head = {"id": f"resp_{self._unique}", "object": "response", "created_at": self._created}
-        empty = dict.fromkeys(("error", "incomplete_details", "usage"))
-        return head | {"status": status, "output": []} | empty | self._settings
+        return _empty_response(self._unique, self._created, status) | self._settings
 
     def _item(self, block: Block, done: bool) -> Json:
-        cut_off = self._blocks.finish_reason == "length" and block is self._blocks.all[-1]
+        cut_off = self._blocks.was_cut_off and block is self._blocks.all[-1]
         status = "in_progress" if not done else "incomplete" if cut_off else "completed"
         item: Json = {"id": self._item_id(block), "status": status}
         text = block.text if done else ""
@@ -108,7 +106,7 @@ class ResponseEncoder:
         item |= given(call_id=block.call_id, name=origin.name, namespace=origin.namespace)
         if origin.is_custom:
             return item | {"type": "custom_tool_call", "input": tools.custom_input(text)}
-        return item | {"type": "function_call", "arguments": text or ("{}" if done else "")}
+        return item | {"type": "function_call", "arguments": _arguments(block) if done else ""}
 
     def _item_id(self, block: Block) -> str:
         return f"{_ID_PREFIXES[block.kind]}_{self._unique}{block.index}"
@@ -136,10 +134,8 @@ class ResponseEncoder:
         elif not origin.is_custom and step == "grow":
             yield "function_call_arguments.delta", {"delta": text}
         elif step == "close":
-            yield (
-                "function_call_arguments.done",
-                {"name": origin.name, "arguments": block.text or "{}"},
-            )
+            whole = {"name": origin.name, "arguments": _arguments(block)}
+            yield "function_call_arguments.done", whole
 
     def _frame(self, name: str, fields: Json) -> bytes:
         kind = f"response.{name}"
@@ -165,14 +161,31 @@ def _part(block: Block, text: str) -> Json:
     return {"type": "output_text", "text": text, "annotations": []}
 
 
+def _arguments(call: Block) -> str:
+    return text if (text := call.text).strip() else "{}"
+
+
+def _empty_response(unique: str, created: int, status: str) -> Json:
+    head = {"id": f"resp_{unique}", "object": "response", "created_at": created, "status": status}
+    return head | {"output": []} | dict.fromkeys(("error", "incomplete_details", "usage"))
+
+
 def _failure(error: ApiError) -> Json:
-    return {"code": "server_error" if error.status >= 500 else error.code, "message": error.message}
+    """The API has a closed list of codes. Codex compacts on the one for an overflow."""
+    if error.code == CONTEXT_OVERFLOW:
+        code = CONTEXT_OVERFLOW
+    elif error.status == 429:
+        code = "rate_limit_exceeded"
+    else:
+        code = "server_error" if error.status >= 500 else "invalid_prompt"
+    return {"code": code, "message": error.message}
 
 
 def _stream_error(error: ApiError) -> bytes:
-    """For a stream that is not ours, and whose id we do not know."""
-    response = {"object": "response", "status": "failed", "error": _failure(error)}
-    return sse.frame({"type": "response.failed", "response": response}, "response.failed")
+    """For a stream that is not ours, and whose id, settings and numbering we do not know."""
+    response = _empty_response("", int(time.time()), "failed") | _ECHOED
+    event = {"sequence_number": 0, "response": response | {"error": _failure(error)}}
+    return sse.frame({"type": "response.failed", **event}, "response.failed")
 
 
 DIALECT = Dialect(

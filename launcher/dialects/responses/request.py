@@ -3,18 +3,24 @@
 Fields that Responses does not define, such as `min_p`, go on to llama-server as they are.
 """
 
+import itertools
+
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Json
-from launcher.dialects.base import Translation
-from launcher.dialects.reading import Reader, given
+from launcher.dialects import writing
+from launcher.dialects.base import Translation, UntranslatableError
+from launcher.dialects.reading import Reader
 from launcher.dialects.responses import conversation, history
 from launcher.dialects.responses.reply import ResponseEncoder
+from launcher.dialects.responses.settings import Settings
 from launcher.dialects.responses.toolbox import Toolbox
+from launcher.dialects.writing import given
 
 _VENDOR_ONLY = (
     *("include", "truncation", "user", "safety_identifier", "service_tier", "max_tool_calls"),
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "top_logprobs"),
     *("stream_options", "client_metadata", "context_management", "moderation"),
+    *("access_programs", "background_options", "image", "storage_routing"),
 )
 # Ignoring one of these would answer another question than the one that was asked.
 _REFUSED = {
@@ -28,35 +34,33 @@ def translate(body: Json, shelf: Shelf) -> Translation:
     source = Reader(body)
     for field, complaint in _REFUSED.items():
         if source.take(field):
-            raise source.refuse(field, complaint)
-    toolbox = Toolbox()
-    for tool in source.children("tools"):
-        toolbox.add(tool)
-
+            raise UntranslatableError(field, complaint)
+    settings = Settings(source)
     earlier, new = history.earlier_items(source, shelf), history.new_items(source, shelf)
     readers = [source.each("previous_response_id", earlier), source.each("input", new)]
-    messages = conversation.messages((item for each in readers for item in each), toolbox)
+    messages = conversation.messages(itertools.chain(*readers), settings)
     if instructions := source.optional("instructions", str):
         messages.insert(0, {"role": "system", "content": instructions})
     if not messages:
         raise source.refuse("input", "needs at least one message")
 
-    stream = source.optional("stream", bool)
+    toolbox, offered = settings.toolbox, settings.toolbox.offered
     request = given(
         model=source.take("model"),
         messages=messages,
-        tools=toolbox.declared or None,
+        tools=list(offered.values()) or None,
         max_tokens=source.optional("max_output_tokens", int),
-        reasoning_effort=_effort(source.child("reasoning")),
-        response_format=_format(source.child("text")),
-        stream=stream,
-        stream_options={"include_usage": True} if stream else None,
+        reasoning_effort=settings.effort,
+        response_format=settings.response_format,
+        temperature=source.number("temperature"),
+        top_p=source.number("top_p"),
     )
-    request |= _tool_choice(source, toolbox)
+    request |= writing.streaming(source.optional("stream", bool))
+    request |= _tool_choice(source, toolbox, offered)
     stores = source.optional("store", bool) is not False
-    source.take("metadata")  # given back in the reply
+    source.optional("metadata", dict)  # given back in the reply
     source.drop(*_VENDOR_ONLY)
-    request |= source.passed_on(request)
+    request = writing.with_unread_fields(request, source)
 
     def keep(response: Json) -> None:
         if stores:
@@ -65,54 +69,29 @@ def translate(body: Json, shelf: Shelf) -> Translation:
     return Translation(request, ResponseEncoder(body, toolbox, keep), source.dropped)
 
 
-def _effort(reasoning: Reader) -> str | None:
-    effort = reasoning.optional("effort", str)
-    reasoning.drop_rest()
-    return effort
-
-
-def _format(text: Reader) -> Json | None:
-    shape = text.child("format")
-    text.drop_rest()
-    match shape.optional("type", str):
-        case None | "text":
-            return None
-        case "json_object":
-            return {"type": "json_object"}
-        case "json_schema":
-            shape.required("schema", dict)
-            schema = {key: value for key, value in shape.raw.items() if key != "type"}
-            return {"type": "json_schema", "json_schema": schema}
-    raise shape.refuse("type", "expected text, json_object or json_schema")
-
-
-def _tool_choice(source: Reader, toolbox: Toolbox) -> Json:
-    def function(tool: Reader) -> Json:
+def _tool_choice(source: Reader, toolbox: Toolbox, offered: dict[str, Json]) -> Json:
+    def flat_name(tool: Reader) -> str:
         kind = tool.required("type", str)
-        name = toolbox.flat_name(
-            tool.optional("name", str) or kind, tool.optional("namespace", str)
-        )
-        return {"type": "function", "function": {"name": name}}
+        name = tool.optional("name", str) or kind
+        return toolbox.flat_name(name, tool.optional("namespace", str))
 
-    def is_offered(chosen: Json) -> bool:
-        return toolbox.offers(chosen["function"]["name"])
-
-    choice = source.take("tool_choice")
-    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        allowed = [
-            *filter(is_offered, map(function, source.child("tool_choice").children("tools")))
-        ]
-        limits = {"mode": choice.get("mode", "auto"), "tools": allowed}
-        choice = {"type": "allowed_tools", "allowed_tools": limits}
+    choice = mode = source.take("tool_choice")
+    can_call = bool(offered)
+    if isinstance(choice, dict) and source.child("tool_choice").take("type") == "allowed_tools":
+        limits = source.child("tool_choice")
+        if (mode := limits.optional("mode", str) or "auto") not in ("auto", "required"):
+            raise limits.refuse("mode", "expected auto or required")
+        names = map(flat_name, limits.children("tools"))
+        allowed = [writing.function_choice(name) for name in names if name in offered]
+        choice = {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": allowed}}
+        can_call = bool(allowed)
     elif isinstance(choice, dict):
-        choice = function(source.child("tool_choice"))
-        if not is_offered(choice):
-            raise source.refuse("tool_choice", "names no tool that this model can call")
+        if (name := flat_name(source.child("tool_choice"))) not in offered:
+            raise UntranslatableError("tool_choice", "names no tool that this model can call")
+        choice = writing.function_choice(name)
     elif choice not in (None, "auto", "none", "required"):
         raise source.refuse("tool_choice", "expected auto, none, required or an object")
-    fields = given(
-        tool_choice=choice, parallel_tool_calls=source.optional("parallel_tool_calls", bool)
-    )
-    if not toolbox.declared and choice == "required":
+    if mode == "required" and not can_call:
         source.record("tool_choice")
-    return fields if toolbox.declared else {}
+    in_parallel = source.optional("parallel_tool_calls", bool)
+    return given(tool_choice=choice, parallel_tool_calls=in_parallel) if offered else {}

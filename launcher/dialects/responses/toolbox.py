@@ -1,14 +1,18 @@
 """Responses' tools as plain functions, and the way back from a function's name."""
 
-from dataclasses import dataclass
+import itertools
+from typing import NamedTuple
 
 from launcher.chat import content, tools
 from launcher.chat.types import Json
 from launcher.dialects.reading import Reader
 
+_KINDS = ("function", "custom", "namespace")
+_LONGEST_NAMESPACE = 256  # it is repeated in the name of each member
+Key = tuple[str | None, str | None]  # a namespace, and a tool's name or None for all of its tools
 
-@dataclass(frozen=True)
-class Origin:
+
+class Origin(NamedTuple):
     name: str
     namespace: str | None = None
     is_custom: bool = False
@@ -18,47 +22,83 @@ class Toolbox:
     def __init__(self) -> None:
         self._declared: dict[str, Json] = {}
         self._origins: dict[str, Origin] = {}
+        self._flat_names: dict[Key, str] = {}
+        # When each was last offered or withdrawn. Of a tool and its namespace, the later counts.
+        self._switches: dict[Key, tuple[int, bool]] = {}
+        self._clock = itertools.count()
+        self._suffixes = itertools.count(2)  # for names that would be the same when flat
+        self._introductions: list[str] = []  # of namespaces; said once, with the first member
 
     @property
-    def declared(self) -> list[Json]:
-        return list(self._declared.values())
+    def offered(self) -> dict[str, Json]:
+        return {flat: tool for flat, tool in self._declared.items() if self._is_on(flat)}
 
-    def add(self, tool: Reader, namespace: str | None = None, about: str = "") -> None:
+    def add(self, tool: Reader, namespace: str | None = None) -> None:
         kind = tool.required("type", str)
-        if kind not in ("function", "custom", "namespace"):
+        if kind not in _KINDS:
             # The vendor runs these, or keeps their schema. Offering one would invite a dead call.
-            tool.record(f"type={kind}")
-            tool.rest()
+            tool.drop_whole(kind)
             return
-        name = tool.required("name", str)
-        description = content.paragraphs(about, tool.optional("description", str) or "")
+        name, description = tool.required("name", str), tool.optional("description", str) or ""
         if kind == "namespace":
-            for member in tool.children("tools"):
-                self.add(member, name, description)
-                description = ""  # said once, with the first
+            self._add_namespace(tool, name, description)
             return
+        description = content.paragraphs(*self._introductions, description)
+        self._introductions.clear()
         flat = self.flat_name(name, namespace)
+        self._switches[namespace, name] = next(self._clock), True
         self._origins[flat] = Origin(name, namespace, kind == "custom")
         if kind == "custom":
             custom = {"description": description, "format": tool.take("format")}
             self._declared[flat] = tools.declare_custom(flat, custom)
         else:
             tool.take("strict")  # the grammar holds every call to its schema
-            self._declared[flat] = tools.declare(
-                flat, description, tool.optional("parameters", dict)
-            )
+            schema = tool.optional("parameters", dict)
+            self._declared[flat] = tools.declare(flat, description, schema)
+
+    def update(self, changes: Reader) -> None:
+        """For the `tools` of a configuration update."""
+        if changes.take("replace") is not None:
+            self._switches.clear()
+        for reference in changes.children("remove"):
+            self._switch(reference, is_on=False)
+        for entry in itertools.chain(changes.children("replace"), changes.children("add")):
+            if entry.take("reference") is None:
+                self.add(entry.child("definition"))
+            else:
+                self._switch(entry.child("reference"), is_on=True)
 
     def flat_name(self, name: str, namespace: str | None) -> str:
-        flat = f"{namespace.rstrip('_')}__{name}" if namespace else name
-        while (taken := self._origins.get(flat)) and (taken.name, taken.namespace) != (
-            name,
-            namespace,
-        ):
-            flat += "_"
+        namespace = namespace or None
+        if (flat := self._flat_names.get((namespace, name))) is None:
+            flat = plain = f"{namespace.rstrip('_')}__{name}" if namespace else name
+            while flat in self._origins:
+                flat = f"{plain}_{next(self._suffixes)}"
+            self._flat_names[namespace, name], self._origins[flat] = flat, Origin(name, namespace)
         return flat
 
-    def offers(self, flat: str) -> bool:
-        return flat in self._declared
-
     def origin(self, flat: str) -> Origin:
-        return self._origins.get(flat, Origin(flat))
+        return self._origins.get(flat) or Origin(flat)
+
+    def _add_namespace(self, tool: Reader, name: str, description: str) -> None:
+        if len(name) > _LONGEST_NAMESPACE:
+            raise tool.refuse("name", f"is longer than {_LONGEST_NAMESPACE} characters")
+        self._introductions.append(description)
+        for member in tool.children("tools"):
+            self.add(member, name or None)
+        del self._introductions[-1:]
+
+    def _switch(self, reference: Reader, is_on: bool) -> None:
+        kind = reference.required("type", str)
+        if kind not in _KINDS:
+            reference.drop_whole(kind)
+            return
+        name = reference.required("name", str)
+        key = (name, None) if kind == "namespace" else (reference.optional("namespace", str), name)
+        self._switches[key] = next(self._clock), is_on
+
+    def _is_on(self, flat: str) -> bool:
+        name, namespace, _ = self._origins[flat]
+        never = (-1, False)
+        own = self._switches.get((namespace, name), never)
+        return max(own, self._switches.get((namespace, None), never))[1]
