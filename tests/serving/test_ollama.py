@@ -101,6 +101,13 @@ def test_tags_show_ps_and_keep_alive(launch, llama):
     eventually(lambda: not client.ps().models)
 
 
+def test_ps_tells_of_a_model_that_outlives_the_calendar(launch):
+    launcher = launch({"models": {"a": standin("a", ttl=10**12)}})
+    launcher.chat("a")
+    (loaded,) = ollama.Client(launcher.url).ps().models
+    assert loaded.expires_at.year > 2100
+
+
 def test_errors_are_in_ollamas_shape(launch):
     client = ollama.Client(launch({"models": {"a": standin("a")}}).url)
     for ask, status, words in [

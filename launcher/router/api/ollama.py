@@ -52,7 +52,7 @@ async def ps(parts: Parts, request: web.Request) -> web.Response:
             continue
         left = parts.supervisor.time_to_live(launch.entry.id)
         loaded = {
-            "expires_at": timestamp(_NEVER if left is None else left),
+            "expires_at": timestamp(_NEVER if left is None else min(left, _NEVER)),
             "size_vram": 0,
             "context_length": launch.llama.context if launch.llama else 0,
         }
