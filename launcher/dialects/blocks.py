@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from launcher.chat import codec, replies, turns
+from launcher.chat import codec, nesting, replies, turns
 from launcher.chat.types import Chunk, Json, ToolCall
 
 Kind = Literal["reasoning", "text", "call"]
@@ -34,7 +34,7 @@ class Block:
     @property
     def arguments(self) -> Json | None:
         """None if the call is not whole."""
-        return codec.loads_object(self.text.strip() or "{}") if self.name else None
+        return nesting.loads_object(self.text.strip() or "{}") if self.name else None
 
 
 Change = tuple[Step, Block, str]

@@ -86,7 +86,7 @@ class Exchange:
                 for event in sse.parse(framer.feed(data)):
                     if event.data == b"[DONE]":
                         continue
-                    chunk = self._parse(event)
+                    chunk = replies.well_formed(self._parse(event))
                     has_ended |= bool(
                         replies.first_choice(chunk).get("finish_reason") or chunk.get("stop")
                     )
@@ -113,6 +113,8 @@ class Exchange:
     def _reported(self, status: int, body: bytes) -> ApiError:
         error = upstream.reported_error(status, body)
         llama, words = self.server.llama, error.message[:200]
+        if error.status == 500 and "too large to process" in words:  # which no retry would mend
+            return ApiError(400, "bad_request", error.message)
         is_full = _CONTEXT_FULL.search(words)
         if not (is_full or error.code == "exceed_context_size_error" or _OVERFLOW.search(words)):
             return error

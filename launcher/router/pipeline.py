@@ -13,7 +13,8 @@ from aiohttp import web
 
 from launcher.chat import codec
 from launcher.chat.memory import Shelf
-from launcher.dialects.base import Translation
+from launcher.dialects import sampling
+from launcher.dialects.base import Translation, UntranslatableError
 from launcher.errors import ApiError, StoppedError, is_the_servers_fault
 from launcher.router import auth, filters, loading_state, payloads, servers, tracking
 from launcher.router.conversation import Conversation
@@ -30,7 +31,6 @@ from launcher.scheduler.states import LOADING, SERVING
 from launcher.supervisor.launch import Launch
 from launcher.supervisor.warmup import Llama
 
-_OTHER_SERVERS_TAKE = ("background", "conversation", "prompt", "previous_response_id")
 log = logging.getLogger(__name__)
 
 
@@ -167,8 +167,8 @@ class _Call:
             return
         try:
             self._translate(for_llama=True)
-        except ApiError as error:
-            if error.param not in _OTHER_SERVERS_TAKE or supervisor.is_surely_llama(target.entry):
+        except UntranslatableError:
+            if supervisor.is_surely_llama(target.entry):
                 raise
 
     def _translate(self, for_llama: bool) -> None:
@@ -176,6 +176,8 @@ class _Call:
         is_asked_for = self.target.config.wants_chat and endpoint.wanted is Wanted.ANSWER
         if not (for_llama or is_asked_for or endpoint.always_translated):
             self.translation = None
+        elif fields is not None and endpoint.translate is None:
+            sampling.check(fields if for_llama else {})
         elif endpoint.translate and fields is not None and self.translation is None:
             self.translation = translation = endpoint.translate(fields, self._shelves[0])
             if endpoint.always_translated and translation.request:

@@ -160,3 +160,9 @@ def test_an_overflow_is_in_anthropics_words_even_without_its_figures():
         "prompt is too long: 9 tokens > 8 maximum",
         "prompt is too long: No room.",
     ]
+
+
+@pytest.mark.parametrize("route", [MESSAGES, OLLAMA])
+def test_arguments_too_deep_to_write_out_make_a_broken_call(route):
+    chunks = [fragment('{"a":' * 1020 + "1" + "}" * 1020, "f")]
+    assert heard(route, chunks, stream=False)[1:3] == ("[an unfinished call to f was withheld]", [])

@@ -170,3 +170,14 @@ def test_requests_that_fill_a_shared_context_together_are_asked_again_in_turn(la
     answers = [finish(link.getresponse()) for link in links]
     assert "Context size has been exceeded" in launcher.get("/logs/history/a").text
     assert [it.json["usage"]["completion_tokens"] for it in answers] == [900] * 3
+
+
+def test_what_would_abort_the_server_or_fail_every_time_is_a_400(launch, llama):
+    models = {"a": llama("Hi."), "e": llama(flags="--embeddings --pooling mean")}
+    launcher = launch({"models": models})
+    for path in ("/v1/completions", "/completion"):
+        refusal = launcher.post(path, {"model": "a", "prompt": "Hi", "mirostat": 3})
+        assert (refusal.status, "mirostat" in refusal.error) == (400, True)
+    for path in ("/v1/embeddings", "/api/embed"):
+        refusal = launcher.post(path, {"model": "e", "input": "word " * 900})
+        assert (refusal.status, "too large to process" in refusal.text) == (400, True)

@@ -110,6 +110,12 @@ def test_shards_kinds_and_projectors_are_told_from_their_headers(home, tmp_path)
         assert words in complaints
 
 
+def test_a_draft_model_is_not_listed(home, tmp_path):
+    for name in ("big", "mtp-big"):
+        header(tmp_path / f"models/{name}.gguf")
+    assert list(models_written(home, tmp_path / "models")[0]) == ["big"]
+
+
 def test_the_usual_caches_are_searched_and_equal_names_are_told_apart(home, tmp_path):
     header(tmp_path / ".cache/llama.cpp/1.10.gguf")
     header(tmp_path / ".lmstudio/models/maker/studio/same.gguf")

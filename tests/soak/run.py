@@ -68,7 +68,7 @@ def soak(rig, seed, requests):
     report.require(answered >= LEAST_ANSWERED * requests, f"only {answered} were answered")
     report.require(memory[1] < memory[0] * (1 + MOST_GROWTH), f"memory grew: {memory}")
     report.require("Traceback" not in launcher.log, launcher.log.partition("Traceback")[2][:3000])
-    report.require(not rig.marked_processes(), "processes outlived the launcher")
+    _check_no_orphans(rig, report)
     report.figures = {
         **clients.outcomes,
         "faults": faults.counts.total(),
@@ -89,6 +89,12 @@ def _check_at_rest(rig, wanted, report):
     becomes({"requests": 0, "leases": 0})  # first, since an unload would take them away
     rig.launcher.post("/api/models/unload")
     becomes(wanted)
+
+
+def _check_no_orphans(rig, report):
+    with contextlib.suppress(AssertionError):  # a spare keeper takes a moment to notice
+        eventually(lambda: not rig.marked_processes(), within=5)
+    report.require(not (left := rig.marked_processes()), f"left behind: {left}")
 
 
 def kill_and_restart(rig, seed, times):
@@ -118,7 +124,7 @@ def kill_and_restart(rig, seed, times):
         report.require((said, verdict) == (REAL_REPLY, "ok"), f"{said!r}; the database: {verdict}")
         report.require(rows > rows_before, f"{rows} rows, after {rows_before}")
         report.require(not complaints, complaints)
-        report.require(not rig.marked_processes(), f"left behind: {rig.marked_processes()}")
+        _check_no_orphans(rig, report)
         rows_before, restored = rows, restored + (": restored " in launcher.log)
     report.figures = {"kills": times, "restarts that restored a prompt cache": restored}
     return report
