@@ -18,6 +18,7 @@ from launcher.config import loader, watching
 from launcher.config.files import Source
 from launcher.config.schema import Settings
 from launcher.errors import LauncherError
+from launcher.host import heap
 from launcher.llama.verdicts import VerdictStore
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.planner import Planner
@@ -72,6 +73,7 @@ class App:
             systemd.ready(self._status())
             self._preload(may_evict=True)
             chores = [self._reload_when_asked(), self._retry_backends()]
+            chores.append(heap.keep_tidy(lambda: self._parts.intake.released))
             chores += [self._watch()] if self._options.watch else []
             tasks = [group.create_task(chore) for chore in chores]
             with self._supervisor.changes.heard_by(lambda _: systemd.status(self._status())):

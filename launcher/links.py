@@ -125,6 +125,7 @@ class Link(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._owner.open.discard(self)
+        del self._parser  # which refers back to this, and would leave both to the collector
         is_framed = "Content-Length" in self.headers or "Transfer-Encoding" in self.headers
         self._is_complete |= bool(self.status) and not (is_framed or exc or self._failure)
         self._failure = self._failure or (exc if isinstance(exc, OSError) else BrokenError())

@@ -28,6 +28,7 @@ async def defer_continue(request: web.Request) -> None:
 class Intake:
     def __init__(self) -> None:
         self._held = 0
+        self.released = 0  # bytes, since the start
 
     async def read(self, request: web.Request, patience: float) -> None:
         """Follow it with `release`. `patience` is how many seconds the client may pause for."""
@@ -50,7 +51,11 @@ class Intake:
             raise _too_much()
 
     def release(self, request: web.Request) -> None:
-        self._held -= len(body_of(request))
+        self._let_go(len(body_of(request)))
+
+    def _let_go(self, size: int) -> None:
+        self._held -= size
+        self.released += size
 
     def _hold(self, request: web.Request, body: bytes) -> None:
         self.release(request)
@@ -75,7 +80,7 @@ class Intake:
         except TimeoutError:
             raise ApiError(408, "request_timeout", "the body came too slowly") from None
         finally:
-            self._held -= body.tell()
+            self._let_go(body.tell())
         return body.getvalue()
 
 

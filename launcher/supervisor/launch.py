@@ -15,7 +15,7 @@ import aiohttp
 
 from launcher import logs
 from launcher.backends import devices
-from launcher.catalog.entries import Entry, LaunchSpec
+from launcher.catalog.entries import SLOT_FLAG, Entry, LaunchSpec
 from launcher.errors import LauncherError
 from launcher.links import Links
 from launcher.llama.slots import Slots
@@ -148,6 +148,8 @@ class Launch:
             log.warning("%s: died of its saved prompt cache, and starts without", self.entry.id)
             self.cache.discard()
             return True
+        if self.cache and not self._is_ready and SLOT_FLAG in str(error):
+            return True  # its folder went after it was prepared, and is looked at again
         return isinstance(error, readiness.PortTakenError) and self.entry.port is not None
 
     async def _attempt(self) -> None:
@@ -241,7 +243,7 @@ class Launch:
             await self._memory.loaded(self.entry, child.root_pid)
 
     async def _prepare_cache(self) -> None:
-        archive, folder = self._services.prompts, self.spec.slot_folder
+        archive, folder, self.cache = self._services.prompts, self.spec.slot_folder, None
         if folder is None:
             return
         try:

@@ -63,6 +63,16 @@ def calls(fault):
     return Path(f"{fault}.calls").read_text().split()
 
 
+def test_a_folder_that_goes_as_the_server_starts_fails_no_request(box, tmp_path, server):
+    script = tmp_path / "llama-server"
+    spoil = f'[ "$1" = --list-devices ] || {{ rm -r {box.folder}; touch {box.folder}; }}'
+    script.write_text(f'#!/bin/sh\n{spoil}\nexec {server} "$@"\n')
+    script.chmod(0o755)
+    box.binary = str(script)
+    assert box.start().chat("a").status == 200
+    assert "runs with no saved prompt cache" in box.launcher.log
+
+
 def test_a_sleeping_server_is_not_woken_to_be_saved(box):
     launcher = box.start("--sleep-idle-seconds 1")
     box.reused(LONG)

@@ -18,7 +18,8 @@ def request(route, model, text, streams):
     turns = [{"role": "user", "content": text}]
     own = {
         MESSAGES: {"messages": turns, "max_tokens": 100},
-        RESPONSES: {"input": text},
+        # Stored responses fill 64 MiB by design, which would hide a leak.
+        RESPONSES: {"input": text, "store": len(text) < 1000},
         OLLAMA_GENERATE: {"prompt": text},
     }
     return {"model": model, "stream": streams, **own.get(route, {"messages": turns})}

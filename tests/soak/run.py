@@ -12,6 +12,7 @@ from random import Random
 
 import psutil
 
+from launcher.host import heap
 from tests.soak.clients import Clients
 from tests.soak.faults import Faults
 from tests.soak.rig import REAL, REAL_REPLY
@@ -21,9 +22,7 @@ from tests.support.harness import eventually
 CLIENTS = 32
 WARM_UP = 0.2  # of the requests
 MOST_GROWTH = 0.1
-LEAST_ANSWERED = (
-    0.75  # of all that are sent, or a launcher that failed everything politely would pass
-)
+LEAST_ANSWERED = 0.75  # or a launcher that failed everything politely would pass
 _EVENTS = {
     "loads": r": ready in ",
     "hung servers replaced": r"ERROR.*stopped answering",
@@ -57,6 +56,7 @@ def soak(rig, seed, requests):
                     faults.stop()
                 faulting.result()
             _check_at_rest(rig, at_rest, report)
+            time.sleep(heap.INTERVAL + 1)
             memory.append(rig.process.memory_info().rss / (1 << 20))
         rows = launcher.get("/api/metrics/activity").json["total"]
         counted = re.findall(r"_requests_total\{.*\} (.+)", launcher.get("/metrics").text)
