@@ -64,6 +64,7 @@ class App:
 
     async def run(self) -> None:
         """Raises LauncherError if it cannot start."""
+        heap.share_among_threads()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
         for number in (signal.SIGTERM, signal.SIGINT):

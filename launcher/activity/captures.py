@@ -4,6 +4,7 @@ import base64
 from collections import deque
 
 from launcher.activity.records import Record, redacted
+from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.logs import Masker
 
@@ -28,7 +29,9 @@ class Captures:
 
     def keep(self, record: Record) -> None:
         if record.is_captured and _size(record) <= self._limit:
-            record.reply_pieces = [b"".join(record.reply_pieces)]
+            record.reply_pieces = [codec.compact(b"".join(record.reply_pieces))]
+            if record.sent_body is not record.request_body:
+                record.sent_body = codec.compact(record.sent_body)
             self._oldest_first.append(record)
             self._row_ids[record] = None
             self._size += _size(record)

@@ -46,6 +46,11 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
+def compact(data: bytes) -> bytes:
+    """A copy, for keeping. What `dumps` gives holds on to a buffer of up to ten times its size."""
+    return bytes(memoryview(data))
+
+
 def patch(original: bytes, before: Json, after: Json) -> bytes:
     """`after` as JSON, in which each field that is still `before`'s keeps its original bytes."""
     if after is before:

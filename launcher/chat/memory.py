@@ -56,8 +56,7 @@ class Shelf:
         return None if stored is None else codec.loads(stored)
 
     def put(self, name: str, value: Any) -> None:
-        # orjson's bytes keep their larger buffer; a copy takes only what is counted.
-        self._memory.put(self._key(name), bytes(memoryview(codec.dumps(value))))
+        self._memory.put(self._key(name), codec.compact(codec.dumps(value)))
 
     def _key(self, name: str) -> bytes:
         owner = hashlib.sha256(self._owner).digest()

@@ -1,5 +1,6 @@
 """The readers, on made-up driver answers. Neither has met a real card."""
 
+import asyncio
 from types import SimpleNamespace
 
 import pynvml
@@ -58,6 +59,9 @@ def test_an_nvidia_card_is_read_though_it_lacks_a_figure(monkeypatch):
     found = list(gpus.nvidia(pynvml))
     assert found == [Gpu("nvidia", 'A "card"', "GPU-1", 0, 200, 800, 7, 45, 0, 0, 70.5)]
 
-    sample = Sample(0, [], 0, 0, 0, 0, 0, (0, 0, 0), {}, found)
-    text = prometheus.exposition(sample, Meters(), lambda model: True).decode()
+    async def scrape():
+        sample = Sample(0, [], 0, 0, 0, 0, 0, (0, 0, 0), {}, found)
+        return prometheus.exposition(sample, Meters(), lambda model: True).decode()
+
+    text = asyncio.run(scrape())
     assert 'llamaswap_gpu_memory_util_percent{id="0",name="A \\"card\\"",uuid="GPU-1"} 25.0' in text

@@ -55,6 +55,7 @@ def soak(rig, seed, requests):
                 finally:
                     faults.stop()
                 faulting.result()
+            _fill_the_captures(launcher)
             _check_at_rest(rig, at_rest, report)
             time.sleep(heap.INTERVAL + 1)
             memory.append(rig.process.memory_info().rss / (1 << 20))
@@ -77,6 +78,12 @@ def soak(rig, seed, requests):
         "seconds": round(time.monotonic() - began),
     }
     return report
+
+
+def _fill_the_captures(launcher):
+    """A reload empties them, so a reading of memory would depend on when the last one came."""
+    for _ in range(110):
+        assert launcher.chat("one", messages=[user("Pay no heed. " * 4000)]).status == 200
 
 
 def _check_at_rest(rig, wanted, report):
