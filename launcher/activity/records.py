@@ -4,11 +4,11 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from launcher.activity.usage import Tally
 from launcher.chat.types import Json
 from launcher.logs import MASK, Masker
+from launcher.quantities import timestamp
 
 CLIENT_LEFT = 499
 _CREDENTIAL = re.compile(
@@ -107,7 +107,3 @@ def redacted(headers: Mapping[str, str], mask: Masker) -> dict[str, str]:
     return {
         str(name): MASK if is_credential(name) else mask(text) for name, text in headers.items()
     }
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")

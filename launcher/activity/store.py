@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from launcher.activity import usage
-from launcher.activity.records import Record, timestamp
+from launcher.activity.records import Record
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.errors import LauncherError
+from launcher.quantities import timestamp
 
 FORMAT = 1
 SORT_COLUMNS = {

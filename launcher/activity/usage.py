@@ -32,9 +32,8 @@ class Tally:
             key = f'"{name}":'.encode()
             for start in dict.fromkeys([data.find(key), data.rfind(key)]):
                 if start >= 0:
-                    text = data[start + len(key) : start + _LONGEST_SECTION].decode(
-                        errors="replace"
-                    )
+                    section = data[start + len(key) : start + _LONGEST_SECTION]
+                    text = section.decode(errors="replace")
                     with contextlib.suppress(ValueError, RecursionError):
                         self.count({name: _DECODER.raw_decode(text.lstrip())[0]})
 
@@ -70,10 +69,8 @@ class Tally:
             usage.get("output_tokens"),
         )
         # vLLM gives times instead of rates.
-        waited, gap = (
-            _first(metrics.get("time_to_first_token_ms")),
-            _first(metrics.get("mean_itl_ms")),
-        )
+        waited = _first(metrics.get("time_to_first_token_ms"))
+        gap = _first(metrics.get("mean_itl_ms"))
         prefill = 1000 * prompt / waited if waited > 0 else None
         decoding = metrics.get("tokens_per_second"), 1000 / gap if gap > 0 else None
         counts = (

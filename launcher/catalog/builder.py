@@ -68,6 +68,7 @@ class _Builder:
             spec, unavailable, backend = specs.from_cmd(model), "", ""
         spec = self._keeping_prompts(model_id, spec)
         start_timeout = model.health_check_timeout or settings.health_check_timeout
+        hang_timeout = model.hang_timeout
         entry = Entry(
             model_id,
             model,
@@ -76,9 +77,7 @@ class _Builder:
             ttl=model.ttl if model.ttl >= 0 else 0 if model.pinned else settings.global_ttl,
             start_timeout=max(start_timeout, SHORTEST_START_TIMEOUT),
             stop_timeout=model.unload_timeout or settings.unload_timeout or DEFAULT_STOP_TIMEOUT,
-            hang_timeout=settings.hang_timeout
-            if model.hang_timeout is None
-            else model.hang_timeout,
+            hang_timeout=settings.hang_timeout if hang_timeout is None else hang_timeout,
             unavailable=unavailable,
             backend=backend,
         )
@@ -93,9 +92,8 @@ class _Builder:
         model = self._settings.models[model_id]
         is_built = bool(model.model or model.hf)
         wishes = model.prompt_cache.enabled, self._settings.prompt_cache.enabled, is_built
-        if not next(it for it in wishes if it is not None) or arguments.only_embeds(
-            spec.command.argv
-        ):
+        is_wanted = next(it for it in wishes if it is not None)
+        if not is_wanted or arguments.only_embeds(spec.command.argv):
             return spec
         keeping = specs.with_slot_folder(spec, is_built, files.exchange_in(self._prompt_folder))
         if keeping is None and model.prompt_cache.enabled:

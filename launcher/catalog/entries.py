@@ -127,4 +127,9 @@ def unknown_model(name: str, known: Sequence[str] = ()) -> ApiError:
     close += [each for each in lowered if name.lower() in each or each in name.lower()]
     near = [lowered[each] for each in dict.fromkeys(close)][:3]
     mend = f"did you mean {' or '.join(near)}?" if near else "/v1/models lists the models"
-    return ApiError(404, "not_found", f"no router for requested model {name!r}; {mend}")
+    return no_router(name, mend)
+
+
+def no_router(name: str, why: str) -> ApiError:
+    """In llama-swap's words."""
+    return ApiError(404, "not_found", f"no router for requested model {name!r}; {why}")

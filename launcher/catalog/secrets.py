@@ -30,12 +30,9 @@ def _names_a_secret(name: str) -> bool:
 def in_command(command: Command) -> Iterator[str]:
     for argv in (command.argv, command.stop_argv):
         yield from arguments.secrets(argv)
-        assignments = (
-            word.partition("=") for word in (*command.env, *argv, *arguments.words(argv))
-        )
-        yield from in_variables(
-            (name, value) for name, _, value in assignments if name[:1] != "-"
-        )  # docker run -e
+        words = (*command.env, *argv, *arguments.words(argv))  # as after `docker run -e`
+        assignments = (word.partition("=") for word in words if not word.startswith("-"))
+        yield from in_variables((name, value) for name, _, value in assignments)
         yield from _WELL_KNOWN.findall(" ".join(argv))
         for found in _IN_TEXT.findall(" ".join((*command.env, *argv))):
             yield from (it for it in found if len(it) >= _SHORTEST)

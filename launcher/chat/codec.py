@@ -14,7 +14,7 @@ import orjson
 from launcher.chat.types import Json
 
 DEEPEST = 254  # levels of lists and objects; what orjson can write
-SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _COLON = re.compile(r"\s*:\s*")
 _DECODER = json.JSONDecoder()
 
@@ -92,7 +92,11 @@ def is_ordinary(value: Any) -> bool:
 
 
 def has_lone_surrogate(value: Any) -> bool:
-    return not is_ordinary(value) and bool(SURROGATE.search(json.dumps(value, ensure_ascii=False)))
+    return not is_ordinary(value) and bool(_SURROGATE.search(json.dumps(value, ensure_ascii=False)))
+
+
+def without_surrogates(value: Any) -> Any:
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -1,6 +1,6 @@
 """Bounds the depth of JSON, also where a string holds it, as it does a call's arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from launcher.chat import codec
@@ -19,6 +19,15 @@ def levels(value: Any) -> Iterator[list[Any]]:
 
 def is_too_deep(value: Any, deepest: int = DEEPEST) -> bool:
     return any(depth >= deepest for depth, _ in enumerate(levels(value)))
+
+
+def map_scalars(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy, with `change` made to each key and to each value that holds no others."""
+    if isinstance(value, dict):
+        return {change(key): map_scalars(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_scalars(item, change) for item in value]
+    return change(value)
 
 
 def loads(text: str) -> Any:

@@ -1,7 +1,6 @@
 """Lets the same code serve streamed and whole replies: a whole one is a stream of one chunk."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from launcher.chat import codec, content, turns
@@ -9,8 +8,6 @@ from launcher.chat.types import Chunk, Json, ToolCall
 from launcher.errors import ApiError, bad_gateway
 
 TEXTS = ("content", turns.REASONING)  # the fields of a delta that add up as text
-_OTHER_SERVERS_TEXTS = ("refusal", "reasoning")
-_LARGEST_FIGURE = 2**40
 
 
 def well_formed(chunk: Chunk) -> Chunk:
@@ -110,94 +107,11 @@ def texts(delta: Json) -> tuple[str, str]:
     return said if type(said) is str else "", thought if type(thought) is str else ""
 
 
-@dataclass(frozen=True)
-class Usage:
-    prompt: int = 0  # the cached tokens included
-    cached: int = 0
-    generated: int = 0  # the reasoning included
-    reasoning: int = 0  # which llama-server does not count
-
-    @classmethod
-    def of(cls, chunk: Chunk) -> "Usage | None":
-        """Older builds count cached tokens in `timings` only."""
-        if not chunk.get("usage") and not chunk.get("timings"):
-            return None
-
-        def count(*paths: str) -> int:
-            return int(next(filter(None, (figure(chunk, path) for path in paths)), 0))
-
-        cached = count("usage.prompt_tokens_details.cached_tokens", "timings.cache_n")
-        prompt = count("usage.prompt_tokens", "usage.input_tokens")
-        return cls(
-            max(prompt, cached) if prompt else cached + count("timings.prompt_n"),
-            cached,
-            count("usage.completion_tokens", "usage.output_tokens", "timings.predicted_n"),
-            count("usage.completion_tokens_details.reasoning_tokens"),
-        )
-
-
-def figure(holder: Any, path: str) -> float:
-    """The count or time at a dotted path. 0 if it is absent or absurd, which spoils no answer."""
-    for key in path.split("."):
-        holder = holder.get(key) if type(holder) is dict else None
-    return holder if type(holder) in (int, float) and 0 < holder < _LARGEST_FIGURE else 0
-
-
-def as_whole(chunk: Chunk) -> Json:
-    """The inverse of `as_chunk`."""
-    choices = []
-    for choice in chunk["choices"]:
-        message = {"role": "assistant", "content": ""} | (choice.get("delta") or {})
-        if calls := turns.calls(message):
-            message["tool_calls"] = [turns.without(call, "index") for call in calls]
-        choices.append({**turns.without(choice, "delta"), "message": message})
-    return {**chunk, "choices": choices}
-
-
 def join_deltas(first: Json, second: Json) -> Json:
     if not second:
         return first
     both = {key for key in (*TEXTS, "tool_calls") if first.get(key)}
     return first | {key: first[key] + it if key in both else it for key, it in second.items()}
-
-
-def begins_another_call(fragment: ToolCall, latest_id: str | None) -> bool:
-    """Than the latest under its index. Some servers give every call the same index, or none."""
-    is_new = fragment.get("id") not in (None, "", latest_id)
-    return bool(is_new and latest_id and turns.function(fragment).get("name"))
-
-
-class CallBuilder:
-    """Puts the fragments of streamed calls together."""
-
-    def __init__(self) -> None:
-        self._calls: list[tuple[ToolCall, list[str]]] = []
-        self._latest: dict[int, tuple[ToolCall, list[str]]] = {}
-
-    def add(self, delta: Json) -> None:
-        for fragment in turns.calls(delta):
-            index = fragment.get("index", 0)
-            latest = self._latest.get(index)
-            if latest is None or begins_another_call(fragment, latest[0].get("id")):
-                latest = self._latest[index] = ({"function": {}}, [])
-                self._calls.append(latest)
-            (call, pieces), function = latest, turns.function(fragment)
-            for key, value in fragment.items():
-                if key != "function" and value is not None and (value or key not in call):
-                    call[key] = value
-            call["function"].update({k: v for k, v in function.items() if v})
-            pieces.append(arguments_text(function.get("arguments")))
-
-    def calls(self) -> list[ToolCall]:
-        calls = [
-            turns.with_arguments(call, "".join(pieces))
-            if call["function"]
-            else turns.without(call, "function")
-            for call, pieces in self._calls
-        ]
-        if len(self._latest) < len(calls):
-            return [call | {"index": index} for index, call in enumerate(calls)]
-        return calls
 
 
 def arguments_text(arguments: object) -> str:
@@ -213,39 +127,6 @@ def with_texts(delta: Json, said: str, thought: str) -> Json:
         if text != (delta.get(key) or ""):
             delta = delta | {key: text} if text else turns.without(delta, key)
     return delta
-
-
-class Assembler:
-    """Puts a stream of chunks together into a whole reply."""
-
-    def __init__(self) -> None:
-        self._fields: Json = {}
-        self._choices: dict[int, list[Json]] = {}
-
-    def add(self, chunk: Chunk) -> None:
-        self._fields |= chunk
-        for choice in chunk.get("choices") or []:
-            self._choices.setdefault(choice.get("index", 0), []).append(choice)
-
-    def reply(self) -> Json:
-        return as_whole(self._fields | {"choices": [_joined(it) for it in self._choices.values()]})
-
-
-def _joined(fragments: list[Json]) -> Json:
-    if len(fragments) == 1:
-        return fragments[0]
-    deltas = [fragment.get("delta") or {} for fragment in fragments]
-    delta = {key: value for each in deltas for key, value in each.items()}
-    for key in (*TEXTS, *_OTHER_SERVERS_TEXTS):
-        if text := "".join(it for each in deltas if type(it := each.get(key)) is str):
-            delta[key] = text
-    builder = CallBuilder()
-    for each in deltas:
-        builder.add(each)
-    if calls := builder.calls():
-        delta["tool_calls"] = calls
-    choice = {key: value for each in fragments for key, value in each.items() if value is not None}
-    return choice | {"delta": delta}
 
 
 def is_single(request: Json) -> bool:

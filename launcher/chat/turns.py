@@ -76,11 +76,9 @@ def template_settings(request: Request) -> Json:
 
 def with_template_settings(request: Request, settings: Json) -> Request:
     merged = template_settings(request) | settings
-    return (
-        request
-        if merged == template_settings(request)
-        else request | {"chat_template_kwargs": merged}
-    )
+    if merged == template_settings(request):
+        return request
+    return request | {"chat_template_kwargs": merged}
 
 
 def map_messages(request: Request, change: Callable[[Message], Message]) -> Request:

@@ -21,10 +21,8 @@ def ask(arguments: Namespace, route: str, body: bytes | None = None, query: str 
         from launcher.router.listening import Door
 
         source = Source(arguments.config, arguments.config_dir)
-        async with App(Options(source, [Door("127.0.0.1", 0)], quiet=True)).listening() as (
-            url,
-            key,
-        ):
+        app = App(Options(source, [Door("127.0.0.1", 0)], quiet=True))
+        async with app.listening() as (url, key):
             return await asyncio.to_thread(call, Remote(url, key))
 
     if arguments.config or arguments.config_dir:

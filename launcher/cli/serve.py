@@ -22,9 +22,6 @@ def run(arguments: Namespace) -> int:
         doors.append(Door(host, port, as_ollama=True))
     files = arguments.tls_cert_file, arguments.tls_key_file
     certificate = Certificate(*files) if all(files) else None
-    uvloop.run(
-        App(
-            Options(source, listening.activated_or(doors), arguments.watch_config, certificate)
-        ).run()
-    )
+    options = Options(source, listening.activated_or(doors), arguments.watch_config, certificate)
+    uvloop.run(App(options).run())
     return 0

@@ -38,9 +38,6 @@ def _doubts(arguments: Namespace) -> Iterator[str]:
         return
     if not paths:
         yield "there is no config yet; run 'llama-launcher init', and print this again"
-    if names := {*re.findall(r"\$\{env\.(\w+)\}", re.sub(r"(?m)(^|\s)#.*", "", text))} - {
-        "HOME",
-        "USER",
-        "PATH",
-    }:
+    used = re.findall(r"\$\{env\.(\w+)\}", re.sub(r"(?m)(^|\s)#.*", "", text))
+    if names := {*used} - {"HOME", "USER", "PATH"}:
         yield f"the config needs {', '.join(sorted(names))}; give the unit an EnvironmentFile="

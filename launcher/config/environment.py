@@ -11,9 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from launcher.config import parsing
-from launcher.config.limits import MAX_TEXT, MIB, Tally
+from launcher.config.limits import MAX_TEXT, Tally
 from launcher.config.problems import KeyPath, Place, fail
 from launcher.config.tree import Node
+from launcher.quantities import MIB
 
 _REFERENCE = re.compile(r"\$\{env\.([A-Za-z_][A-Za-z0-9_]*)\}")
 _HARMLESS = re.compile(r"[\w ,./+=\[\]-]*")

@@ -1,5 +1,6 @@
 """The types of the config's values. Each is as lenient as llama-swap, and no more surprising."""
 
+import math
 import re
 import warnings
 from collections.abc import Callable
@@ -8,11 +9,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
+from launcher.chat import nesting
 from launcher.config import flags, scalars
 from launcher.config.macros import PORT
+from launcher.quantities import seconds_in
 
-_SECONDS_IN = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "\xb5s": 1e-6, "ns": 1e-9}
-_DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?)(h|ms|m|s|us|\xb5s|ns)"
 _SHORTEST_PERIOD = 5
 HTTP_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 _SIZE = re.compile(
@@ -69,10 +70,9 @@ def _url(value: str) -> str:
 
 def _duration(value: Any) -> float:
     seconds = scalars.as_number(value)
-    if isinstance(value, str) and re.fullmatch(f"(?:{_DURATION_PART})+", value):
-        parts = re.findall(_DURATION_PART, value)
-        seconds = sum(float(amount) * _SECONDS_IN[unit] for amount, unit in parts)
-    if seconds is None or seconds < _SHORTEST_PERIOD:
+    if seconds is None and isinstance(value, str):
+        seconds = seconds_in(value)
+    if seconds is None or not _SHORTEST_PERIOD <= seconds < math.inf:
         raise ValueError(f"expected a time of at least {_SHORTEST_PERIOD}s, such as 15s or 1m30s")
     return seconds
 
@@ -112,14 +112,13 @@ def _written_as(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": ["string", *types]})
 
 
-def _without_spellings(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_spellings(child) for key, child in value.items()}
-    if isinstance(value, list):
-        return [_without_spellings(child) for child in value]
-    if isinstance(value, scalars.SpelledInt):
-        return int(value)
-    return float(value) if isinstance(value, scalars.SpelledFloat) else value
+def _without_spellings(given: Any) -> Any:
+    def plain(value: Any) -> Any:
+        if isinstance(value, scalars.SpelledInt):
+            return int(value)
+        return float(value) if isinstance(value, scalars.SpelledFloat) else value
+
+    return nesting.map_scalars(given, plain)
 
 
 Text = Annotated[str, BeforeValidator(_text), _written_as("number", "boolean", "null")]

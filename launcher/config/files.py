@@ -6,8 +6,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher.config.limits import MAX_BYTES, MAX_FILES, MIB
+from launcher.config.limits import MAX_BYTES, MAX_FILES
 from launcher.config.problems import ConfigError, Place, fail
+from launcher.quantities import MIB
 
 Stamp = tuple[tuple[Path, int, int, int, int], ...]
 

@@ -1,8 +1,8 @@
-"""How large a config may be. Each figure is far above real use; docs/configuration.md has them."""
+"""How large a config may be. Each figure is far above real use; docs/limits.md has them."""
 
 from launcher.config.problems import KeyPath, Place, fail
+from launcher.quantities import MIB
 
-MIB = 1 << 20
 MAX_FILES = 10_000
 MAX_BYTES = 4 * MIB  # of all files together
 MAX_DEPTH = 64

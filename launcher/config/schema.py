@@ -268,9 +268,9 @@ class Key(Section):
 
 
 def _plain_key_is_admin(given: Any) -> Any:
-    return (
-        given if isinstance(given, dict) else {"key": "" if given is None else given, "admin": True}
-    )
+    if isinstance(given, dict):
+        return given
+    return {"key": "" if given is None else given, "admin": True}
 
 
 class Settings(Section):

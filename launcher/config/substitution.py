@@ -5,10 +5,11 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
 from launcher.config import scalars
-from launcher.config.limits import MAX_MACROS_IN_VALUE, MAX_VALUE_LENGTH, MIB, Tally
+from launcher.config.limits import MAX_MACROS_IN_VALUE, MAX_VALUE_LENGTH, Tally
 from launcher.config.problems import KeyPath, fail
 from launcher.config.scalars import Scalar
 from launcher.config.tree import Node
+from launcher.quantities import MIB
 
 REFERENCE = re.compile(r"\$\{([A-Za-z0-9_-]+)\}")
 

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from launcher.chat import codec, nesting, replies, turns
+from launcher.chat.assembly import begins_another_call
 from launcher.chat.types import Chunk, Json, ToolCall
+from launcher.chat.usage import Usage
 
 Kind = Literal["reasoning", "text", "call"]
 Step = Literal["open", "grow", "close"]
@@ -44,7 +46,7 @@ class Blocks:
     def __init__(self) -> None:
         self.all: list[Block] = []
         self.finish_reason: str | None = None
-        self.usage = replies.Usage()
+        self.usage = Usage()
         self._calls: dict[int, Block] = {}  # the latest under each of the server's indexes
         self._head = 0
         self._sent: int | None = None  # pieces of the head block; None until it is opened
@@ -66,7 +68,7 @@ class Blocks:
         for call in turns.calls(delta):
             self._add_call(call)
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
-        self.usage = replies.Usage.of(chunk) or self.usage
+        self.usage = Usage.of(chunk) or self.usage
         return said, thought
 
     def feed(self, chunk: Chunk) -> list[Change]:
@@ -90,7 +92,7 @@ class Blocks:
     def _add_call(self, call: ToolCall) -> None:
         index, function = call.get("index", 0), turns.function(call)
         block = self._calls.get(index)
-        if block is None or replies.begins_another_call(call, block.call_id):
+        if block is None or begins_another_call(call, block.call_id):
             call_id = call.get("id") or f"call_{uuid.uuid4().hex[:24]}"
             block = self._calls[index] = Block("call", len(self.all), call_id)
             self.all.append(block)

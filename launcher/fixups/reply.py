@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from launcher.chat import replies, turns
+from launcher.chat.assembly import CallBuilder
 from launcher.chat.types import Chunk, Json, ToolCall
 
 
@@ -74,7 +75,7 @@ class WholeCalls:
 
     def __init__(self, change: Callable[[ToolCall], ToolCall]) -> None:
         self._change = change
-        self._calls = replies.CallBuilder()
+        self._calls = CallBuilder()
 
     def feed(self, delta: Json) -> Json:
         self._calls.add(delta)

@@ -42,7 +42,8 @@ class Shortcuts:
         if request.keys().isdisjoint(SCHEMA_FIELDS):
             return {}
         if self._looked_up[0] is not request:
-            self._looked_up = request, self._results_for(codec.dumps(_schemas(request)))
+            key = codec.compact(codec.dumps(_schemas(request)))
+            self._looked_up = request, self._results_for(key)
         results = self._looked_up[1]
         if name not in results:
             before: Request = _schemas(request) | {"messages": []}
@@ -91,11 +92,8 @@ def _ids(calls: Any) -> list[str]:
     ids = []
     for call in reversed(calls) if type(calls) is list else ():
         function, call_id = call["function"], call["id"]
-        if not (
-            call["type"] == "function"
-            and call_id
-            and type(call_id) is type(function["name"]) is str
-        ):
+        is_named = call_id and type(call_id) is type(function["name"]) is str
+        if not (is_named and call["type"] == "function"):
             return []
         arguments = function["arguments"]
         if type(arguments) is not str or type(orjson.loads(arguments)) is not dict:

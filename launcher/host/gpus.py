@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-MIB = 1 << 20
 _AMD = "0x1002"
 _ONLY_WITH_OWN_MEMORY = ("mem_info_vram_vendor", "mem_busy_percent")
 

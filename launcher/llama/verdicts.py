@@ -5,11 +5,10 @@ A verdict is only ever a saving: one that cannot be read or written is worked ou
 
 import dataclasses
 import hashlib
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from launcher import paths
+from launcher import stored
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.fixups import probe
@@ -19,7 +18,6 @@ _DECIDING_PROPS = (
     *("chat_template", "chat_template_tool_use", "chat_template_caps", "build_info"),
     *("modalities", "bos_token", "eos_token"),
 )
-log = logging.getLogger(__name__)
 
 
 def key_for(props: Json, settings: Sequence[str]) -> str:
@@ -29,33 +27,22 @@ def key_for(props: Json, settings: Sequence[str]) -> str:
 
 class VerdictStore:
     def __init__(self, directory: Path) -> None:
-        self._directory = directory
+        self._folder = stored.Folder(directory, FORMAT)
         self._known: dict[str, probe.Verdict] = {}
 
     def get(self, key: str) -> probe.Verdict | None:
-        if key not in self._known and (stored := self._read(key)):
-            self._known[key] = stored
+        if key not in self._known and (found := self._folder.get(key, _decoded)):
+            self._known[key] = found
         return self._known.get(key)
 
     def put(self, key: str, verdict: probe.Verdict) -> None:
         self._known[key] = verdict
-        record = {"format": FORMAT, **dataclasses.asdict(verdict)}
-        try:
-            paths.write_private(self._directory / f"{key}.json", codec.dumps(record))
-        except OSError as error:
-            log.warning("cannot keep the probe's verdict in %s: %s", self._directory, error)
+        self._folder.put(key, dataclasses.asdict(verdict))
 
-    def _read(self, key: str) -> probe.Verdict | None:
-        try:
-            record = codec.loads((self._directory / f"{key}.json").read_bytes())
-            if record["format"] != FORMAT:
-                return None
-            findings = (
-                probe.Finding(it["sample"], it["fault"], tuple(it["remedy"]), it["mended"])
-                for it in record["findings"]
-            )
-            return probe.Verdict(
-                tuple(record["fixups"]), tuple(findings), tuple(record["refused_efforts"])
-            )
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
+
+def _decoded(record: Json) -> probe.Verdict:
+    findings = tuple(
+        probe.Finding(it["sample"], it["fault"], tuple(it["remedy"]), it["mended"])
+        for it in record["findings"]
+    )
+    return probe.Verdict(tuple(record["fixups"]), findings, tuple(record["refused_efforts"]))

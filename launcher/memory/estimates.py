@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.host.gpus import MIB
 from launcher.llama import arguments, gguf
 from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
+from launcher.quantities import MIB
 
 FIT_TIMEOUT = 30
 PROCESS_OVERHEAD = 64 * MIB
@@ -32,8 +32,7 @@ _CACHE_BYTES = {"f32": 4, "q8": 1.07, "q5": 0.75, "q4": 0.63, "iq4": 0.63}
 
 def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     """Bytes by pool. None if the command names no weights that can be read here."""
-    own = arguments.own_part(command.argv)
-    binary = command.find(own[0]) if own else None
+    own, binary = arguments.own_part(command.argv), binary_of(command)
     pool_of = pools_of(command, pools)
     weights = [path for path in arguments.weights(command.argv) if path.is_file()]
     if not weights or any(arguments.values(own, "-hf", "-hfr", "--hf-repo")):
@@ -61,9 +60,14 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
 
 def pools_of(command: Command, pools: Pools) -> dict[str, str]:
     """By device, if the command plainly runs llama-server."""
-    own = arguments.own_part(command.argv)
-    binary = command.find(own[0]) if own else None
+    binary = binary_of(command)
     return pools.of_devices(binary, command.environment()) if binary else {}
+
+
+def binary_of(command: Command) -> str | None:
+    """Its llama-server, if it plainly runs one."""
+    own = arguments.own_part(command.argv)
+    return command.find(own[0]) if own else None
 
 
 def _pools_in_use(words: Sequence[str], pool_of: Mapping[str, str]) -> list[str]:

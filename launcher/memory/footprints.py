@@ -1,18 +1,17 @@
 """Remembers what each command was measured to take. One that is lost is only measured again."""
 
 import hashlib
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher import paths
+from launcher import paths, stored
 from launcher.chat import codec
+from launcher.chat.types import Json
 from launcher.llama import arguments
 from launcher.process.command import Command
 
 FORMAT = 1
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,22 +27,17 @@ def key_for(command: Command) -> str:
     return hashlib.sha256(codec.dumps(deciding)).hexdigest()
 
 
-@dataclass(frozen=True)
 class FootprintStore:
-    directory: Path
+    def __init__(self, directory: Path) -> None:
+        self._folder = stored.Folder(directory, FORMAT)
 
     def get(self, key: str) -> Footprint | None:
-        try:
-            record = codec.loads((self.directory / f"{key}.json").read_bytes())
-            amounts = {pool: int(size) for pool, size in record["amounts"].items()}
-            footprint = Footprint(amounts, float(record["load_seconds"]))
-            return footprint if record["format"] == FORMAT else None
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            return None
+        return self._folder.get(key, _decoded)
 
     def put(self, key: str, footprint: Footprint) -> None:
-        record = {"format": FORMAT, **vars(footprint)}
-        try:
-            paths.write_private(self.directory / f"{key}.json", codec.dumps(record))
-        except OSError as error:
-            log.warning("cannot keep a measurement in %s: %s", self.directory, error)
+        self._folder.put(key, vars(footprint))
+
+
+def _decoded(record: Json) -> Footprint:
+    amounts = {pool: int(size) for pool, size in record["amounts"].items()}
+    return Footprint(amounts, float(record["load_seconds"]))

@@ -15,12 +15,12 @@ from dataclasses import dataclass, field, replace
 
 from launcher.catalog.entries import Catalog, Entry
 from launcher.host import ram
-from launcher.host.gpus import MIB
 from launcher.host.ram import Pool
 from launcher.memory import estimates, footprints
 from launcher.memory.footprints import Footprint, FootprintStore
 from launcher.memory.pools import HOST, Pools
 from launcher.process import ports
+from launcher.quantities import MIB
 from launcher.scheduler.policies.capacity import Tenant
 from launcher.scheduler.policies.memory import Memory, eviction_cost
 

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from launcher.backends import devices
 from launcher.backends.devices import Device, Listing
 from launcher.host import gpus, ram
-from launcher.host.gpus import MIB, Gpu
+from launcher.host.gpus import Gpu
 from launcher.host.ram import Pool
+from launcher.quantities import MIB
 
 HOST = "host"
 _VENDORS = {"nvidia": r"^cuda|nvidia", "amd": r"^(rocm|hip)|\bamd\b|radeon"}

@@ -56,10 +56,8 @@ class Directory:
     def guess(self, name: str) -> list[tuple[Peer, str]]:
         """A peer with `discover` may have gained a model since it was asked, or been down then."""
         for peer in self.peers.values():
-            if peer.config.discover and (model := name.removeprefix(f"{peer.id}/")) not in (
-                name,
-                "",
-            ):
+            model = name.removeprefix(f"{peer.id}/")
+            if peer.config.discover and model not in (name, ""):
                 return [(peer, model)]
         return []
 

@@ -142,11 +142,8 @@ def _described(paths: Iterable[Path]) -> list[Saved]:
         with contextlib.suppress(FileNotFoundError):
             if name := _NAME.fullmatch(path.name):
                 stat = path.stat()
-                found.append(
-                    Saved(
-                        path, name[1], int(name[2]), int(name[3], 16), stat.st_size, stat.st_mtime
-                    )
-                )
+                key, number, checksum = name[1], int(name[2]), int(name[3], 16)
+                found.append(Saved(path, key, number, checksum, stat.st_size, stat.st_mtime))
     return sorted(found, key=lambda it: it.time, reverse=True)
 
 

@@ -5,13 +5,15 @@ import re
 from dataclasses import dataclass, field
 
 from launcher.chat import content, replies, turns
+from launcher.chat.assembly import Assembler
 from launcher.chat.replies import TEXTS
 from launcher.chat.types import Chunk, Json, Message
 from launcher.errors import ApiError
 from launcher.fixups.replies import held_calls
 from launcher.fixups.reply import Report
+from launcher.router.delivery import Delivery
 from launcher.router.endpoints import CHAT_COMPLETIONS
-from launcher.router.exchange import Delivery, Exchange
+from launcher.router.exchange import Exchange
 from launcher.router.express import Express
 from launcher.router.repairs import Repaired
 
@@ -25,7 +27,7 @@ _PARSER_FAILED = re.compile(
 @dataclass
 class Attempt:
     report: Report = field(default_factory=Report)
-    reply: replies.Assembler = field(default_factory=replies.Assembler)  # after the fixups
+    reply: Assembler = field(default_factory=Assembler)  # after the fixups
     ending: list[Chunk] = field(default_factory=list)  # from the finish reason on
     delivered: dict[str, list[str]] = field(default_factory=lambda: {key: [] for key in TEXTS})
     parser_error: ApiError | None = None

@@ -14,13 +14,15 @@ from aiohttp import web
 from launcher.chat import codec, replies, tools, turns
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Chunk, Request
+from launcher.chat.usage import Usage
 from launcher.dialects.base import Translation
 from launcher.errors import ApiError, bad_gateway
 from launcher.fixups import registry
 from launcher.fixups.replies import held_calls, review
 from launcher.router import attempt, repairs
 from launcher.router.attempt import Attempt
-from launcher.router.exchange import CROWDED, Delivery, Exchange
+from launcher.router.delivery import Delivery
+from launcher.router.exchange import CROWDED, Exchange
 from launcher.router.payloads import Payload
 from launcher.router.repairs import Repaired
 
@@ -166,7 +168,7 @@ class Conversation:
             return False
         if "<|channel|>" not in self._llama.target.template or not replies.is_single(chat):
             return False
-        usage = replies.Usage.of(latest.reply.reply()) or replies.Usage()
+        usage = Usage.of(latest.reply.reply()) or Usage()
         return usage.generated > 1 and latest.is_silent and not latest.was_cut_off
 
     async def _count_afterwards(self, chat: Request, latest: Attempt) -> None:

@@ -7,7 +7,7 @@ name that one peer has. Only then `:latest`, wildcards and `defaultModel`.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from launcher.catalog.entries import LATEST, unknown_model
+from launcher.catalog.entries import LATEST, no_router, unknown_model
 from launcher.errors import ApiError
 from launcher.notices import Notices
 from launcher.peers.directory import Directory
@@ -45,12 +45,8 @@ class Names:
         default = self._supervisor.catalog.settings.default_model
         if route := self._find(name):
             return route
-        if (
-            may_default
-            and default
-            and not self._peers.find(name)
-            and (route := self._find(default))
-        ):
+        stands_in = may_default and default and not self._peers.find(name)
+        if stands_in and (route := self._find(default)):
             return route
         if not name:
             message = "no model id could be identified; set 'model' to a name from /v1/models"
@@ -79,10 +75,7 @@ class Names:
         if pin is None:
             return self._unpinned(name)
         if not pin:
-            message = (
-                f"no router for requested model {name!r}; the profile {self.profile} disables it"
-            )
-            raise ApiError(404, "not_found", message)
+            raise no_router(name, f"the profile {self.profile} disables it")
         route = self._unpinned(pin)
         return route and replace(route, targets=[*map(_renamed, route.targets)])
 
@@ -106,10 +99,7 @@ class Names:
         catalog = self._supervisor.catalog
         if hosts := self._peers.find(name):
             spelled = " or ".join(f"{peer.id}/{model}" for peer, model in hosts)
-            message = (
-                f"no router for requested model {name!r}; several peers have it: use {spelled}"
-            )
-            return ApiError(404, "not_found", message)
+            return no_router(name, f"several peers have it: use {spelled}")
         others: Iterable[str] = (
             *(name for name, it in catalog.settings.selectors.items() if not it.unlisted),
             *(f"{peer.id}/{model}" for peer, model in self._peers.models()),

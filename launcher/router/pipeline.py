@@ -18,8 +18,9 @@ from launcher.dialects.base import Translation, UntranslatableError
 from launcher.errors import ApiError, StoppedError, is_the_servers_fault
 from launcher.router import auth, filters, loading_state, payloads, servers, tracking
 from launcher.router.conversation import Conversation
+from launcher.router.delivery import Delivery
 from launcher.router.endpoints import CHAT_COMPLETIONS, ENDPOINTS, Endpoint, Wanted
-from launcher.router.exchange import Delivery, Exchange
+from launcher.router.exchange import Exchange
 from launcher.router.naming import Route
 from launcher.router.outlet import Outlet
 from launcher.router.parts import Parts

@@ -20,7 +20,6 @@ from launcher.router.targets import Remote
 from launcher.supervisor.launch import Launch
 from launcher.supervisor.warmup import Llama
 
-_EXIT_NOTICE = 1.0  # how long after a broken connection we wait to learn of an exit
 _NOT_FOR_PEERS = ("host", "referer")  # a page's address may hold a key
 _SHORT_KEY = 8  # such as "none", which any header may contain by chance
 _VIA = f"1.1 llama-launcher-{secrets.token_hex(8)}"
@@ -78,7 +77,7 @@ class LocalServer:
 
     async def broken(self, symptom: str) -> ApiError:
         # The wait also means that a client which retries at once finds the scheduler informed.
-        ended = await self.launch.has_ended(within=_EXIT_NOTICE)
+        ended = await self.launch.has_ended()
         kind = StoppedError if ended and not self.launch.crashed else ApiError
         return kind(502, "bad_gateway", f"{self.name} {self.launch.ending if ended else symptom}")
 

@@ -44,10 +44,8 @@ async def run(
         if record.is_inference and _is_over_a_limit(parts, outlet):
             raise too_many_requests()
         response = await _served(parts, record, serve)
-        record.status, record.error = (
-            response.status,
-            record.error and parts.journal.mask(record.error),
-        )
+        record.status = response.status
+        record.error = record.error and parts.journal.mask(record.error)
     except ClientGoneError:
         pass
     except ApiError as unmasked:

@@ -15,20 +15,17 @@ from launcher.catalog.entries import Catalog
 from launcher.config.loader import Config
 from launcher.process import ports
 from launcher.prompts import files
+from launcher.quantities import GIB
 from launcher.setup.findings import Finding
 
 _DEVICE_NODES = ("dri/renderD*", "kfd", "nvidiactl", "nvidia[0-9]*", "nvidia-uvm")
-_GIB = 1 << 30
 
 
 def of_builds(config: Config, inspector: builds.Inspector) -> Iterator[Finding]:
     for build in builds.discover(config):
         if not build.exists:
-            text, mend = (
-                f"{build.binary} is missing or not executable",
-                f"Mend backends.{build.name}.binary",
-            )
-            yield Finding("error", "builds", text, mend)
+            text = f"{build.binary} is missing or not executable"
+            yield Finding("error", "builds", text, f"Mend backends.{build.name}.binary")
         elif (listing := inspector.listing(build.binary, build.env)).failure:
             mend = (
                 "Run it by hand to see what it lacks, or 'llama-launcher backend install' another"
@@ -95,10 +92,10 @@ def of_space(catalog: Catalog) -> Iterator[Finding]:
         return
     folder, wanted = catalog.prompt_folder, catalog.settings.prompt_cache.max_size
     room = files.Files(folder, wanted).room()
-    text = f"{folder} has room for {max(room, 0) / _GIB:.1f} GiB of prompts"
+    text = f"{folder} has room for {max(room, 0) / GIB:.1f} GiB of prompts"
     if room < wanted:
         mend = "Free some space, lower promptCache.maxSize, or set promptCache.path"
-        yield Finding("warning", "space", f"{text}, and maxSize is {wanted / _GIB:.1f} GiB", mend)
+        yield Finding("warning", "space", f"{text}, and maxSize is {wanted / GIB:.1f} GiB", mend)
     else:
         yield Finding("ok", "space", text)
 

@@ -38,21 +38,15 @@ class Found:
         if architecture == "clip":
             return "projector"
         is_a_model = architecture and self.fields.get("general.type", "model") == "model"
-        if (
-            not is_a_model
-            or self.name.startswith(_DRAFTS)
-            or _NOT_FOR_LLAMA_SERVER.match(architecture)
-        ):
+        is_a_draft = self.name.startswith(_DRAFTS)
+        if not is_a_model or is_a_draft or _NOT_FOR_LLAMA_SERVER.match(architecture):
             return "other"
         pooling = self.number("pooling_type")
         if pooling == _RANK_POOLING or "rerank" in self.name.lower():
             return "rerank"
         looks_both_ways = self.fields.get(f"{architecture}.attention.causal") is False
-        return (
-            "embedding"
-            if pooling or looks_both_ways or _ENCODERS.search(f"{architecture} {self.name}")
-            else "chat"
-        )
+        embeds = pooling or looks_both_ways or _ENCODERS.search(f"{architecture} {self.name}")
+        return "embedding" if embeds else "chat"
 
     @cached_property
     def family(self) -> str:

@@ -17,6 +17,7 @@ from launcher.memory import estimates, footprints
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
+from launcher.quantities import GIB
 from launcher.setup.findings import Finding
 
 _FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
@@ -31,7 +32,6 @@ _NOW_LOAD_MODES = {
     "--mlock": "mmap+mlock",
     **dict.fromkeys(("-dio", "--direct-io"), "dio"),
 }
-_GIB = 1 << 30
 
 
 def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[Finding]:
@@ -60,8 +60,7 @@ def _of_files(entry: Entry, topic: str) -> Iterator[Finding]:
 
 
 def _of_flags(command: Command, topic: str) -> Iterator[Finding]:
-    own = arguments.own_part(command.argv)
-    binary = command.find(own[0]) if own else None
+    own, binary = arguments.own_part(command.argv), estimates.binary_of(command)
     if not (binary and (known := _flags_in_help(binary, command.env))):
         return
     for word, following in itertools.pairwise([*own[1:], "--end"]):
@@ -111,7 +110,7 @@ def _of_memory(
     totals = {name: pool.total for name, pool in pools.read().items()}
     too_small = [pool for pool, size in amounts.items() if size > totals.get(pool, size)]
     for pool in too_small:
-        needed, there = amounts[pool] / _GIB, totals[pool] / _GIB
+        needed, there = amounts[pool] / GIB, totals[pool] / GIB
         text = f"needs about {needed:.1f} GiB of {pool}, which has {there:.1f}"
         mend = "Lower -c, quantise the cache with -ctk q8_0 -ctv q8_0, or take a smaller file"
         yield Finding("warning", topic, text, mend)
@@ -121,6 +120,6 @@ def _of_memory(
         yield Finding("warning", topic, f"--mlock may lock only {lockable >> 20} MiB", mend)
     elif not too_small:
         sizes = ", ".join(
-            f"{size / _GIB:.1f} GiB of {pool}" for pool, size in sorted(amounts.items())
+            f"{size / GIB:.1f} GiB of {pool}" for pool, size in sorted(amounts.items())
         )
         yield Finding("ok", topic, f"fits, in about {sizes}" if sizes else "its size is not known")

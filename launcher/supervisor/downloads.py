@@ -30,11 +30,9 @@ async def watch(model: str, root_pid: int, on_progress: Callable[[int], None]) -
         on_progress(total)
         if reported is None or now >= reported_at + REPORT_EVERY:
             # The first figure may include what an earlier try left.
-            speed = (
-                ""
-                if reported is None
-                else f", {(total - reported) / (now - reported_at) / 1e6:.1f} MB/s"
-            )
+            speed = ""
+            if reported is not None:
+                speed = f", {(total - reported) / (now - reported_at) / 1e6:.1f} MB/s"
             log.info("%s: downloading: %.1f MB so far%s", model, total / 1e6, speed)
             reported_at, reported = now, total
 

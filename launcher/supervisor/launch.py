@@ -31,7 +31,7 @@ from launcher.scheduler import events
 from launcher.supervisor import downloads, readiness, warmup
 from launcher.supervisor.pulse import Pulse
 
-_EXIT_NOTICE = 1.0
+_EXIT_NOTICE = 1.0  # how long after a broken connection an exit may take to show
 log = logging.getLogger(__name__)
 upstream_log = logging.getLogger(logs.UPSTREAM)
 
@@ -104,10 +104,10 @@ class Launch:
         if self._saving:
             self._saving.cancel()
 
-    async def has_ended(self, within: float) -> bool:
+    async def has_ended(self) -> bool:
         """A connection breaks a moment before the exit behind it is known, hence the wait."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._stop_asked.wait(), within)
+            await asyncio.wait_for(self._stop_asked.wait(), _EXIT_NOTICE)
         return self._stop_asked.is_set()
 
     async def _run(self) -> None:

@@ -12,24 +12,21 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import assert_never
 
-from launcher.catalog import preflight
-from launcher.catalog.entries import Catalog, Entry, LaunchSpec, unknown_model
-from launcher.config.schema import COMFYUI
-from launcher.errors import ApiError, StoppedError, too_many_requests
+from launcher.catalog import preflight, rules
+from launcher.catalog.entries import Catalog, Entry, LaunchSpec
+from launcher.errors import ApiError
 from launcher.notices import Notices
 from launcher.scheduler import effects, events
 from launcher.scheduler.effects import Refusal
 from launcher.scheduler.eviction import Policy
 from launcher.scheduler.machine import Scheduler
-from launcher.scheduler.rules import ModelRules, Rules
 from launcher.scheduler.states import LOADING, State
-from launcher.supervisor import readiness
+from launcher.supervisor import readiness, refusals
 from launcher.supervisor.chronicle import Chronicle
 from launcher.supervisor.launch import Launch, Services
 from launcher.supervisor.readahead import Readahead
 from launcher.supervisor.warmup import Llama
 
-COMFYUI_CONCURRENCY = 50  # its page alone makes dozens of requests at once
 log = logging.getLogger(__name__)
 
 
@@ -56,10 +53,10 @@ class Supervisor:
         self._services.prompts.configure(catalog.settings.prompt_cache, catalog.prompt_folder)
         for launch in self._launches.values():
             launch.hang_timeout = self.current_entry(launch).hang_timeout
-        rules = _rules(self.catalog)
+        given = rules.of(self.catalog)
         if self._goes_by_memory:
-            rules = replace(rules, policy=self._memory_policy())
-        self._handle(events.Configured(rules))
+            given = replace(given, policy=self._memory_policy())
+        self._handle(events.Configured(given))
         self._refuse_hopeless_waiters()
 
     @contextlib.asynccontextmanager
@@ -91,13 +88,7 @@ class Supervisor:
     async def preload(self, may_evict: bool) -> None:
         for name in self.catalog.settings.hooks.on_startup.preload:
             entry = self.catalog.names.get(name)
-            if entry and not may_evict:
-                await self._size_up(entry.id)
-            if (
-                entry
-                and entry.id in self.catalog.entries
-                and (may_evict or not self.would_evict(entry.id))
-            ):
+            if entry and (may_evict or await self._fits_beside_the_others(entry.id)):
                 try:
                     await self.load(entry.id)
                 except ApiError as error:
@@ -168,6 +159,10 @@ class Supervisor:
             launch.hurry()
         self._handle(events.ShutdownAsked(grace))
         await _gone(self._launches.values())
+
+    async def _fits_beside_the_others(self, model: str) -> bool:
+        await self._size_up(model)  # during which a reload may remove it
+        return model in self.catalog.entries and not self.would_evict(model)
 
     def _irreplaceable(self, catalog: Catalog) -> Iterator[Entry]:
         """The running models whose new command could not start."""
@@ -306,38 +301,8 @@ class Supervisor:
             self._waiting[ticket].set_result(outcome)
 
     def _explain(self, model: str, refusal: Refusal, cause: str) -> ApiError:
-        match refusal:
-            case Refusal.UNKNOWN_MODEL:
-                return unknown_model(model)
-            case Refusal.CONCURRENCY_LIMIT:
-                return too_many_requests()
-            case Refusal.QUEUE_FULL:
-                held = self.catalog.settings.max_queue
-                return ApiError(503, "queue_full", f"{held} requests are already held (maxQueue)")
-            case Refusal.START_FAILED:
-                message = self._services.mask(f"{model} could not start: {cause}")
-                return ApiError(500, "internal_error", message)
-            case Refusal.UNLOADED:
-                return StoppedError(503, "service_unavailable", f"{model}: model unloaded")
-            case Refusal.SHUTTING_DOWN:
-                return StoppedError(503, "service_unavailable", "the launcher is shutting down")
-
-
-def _rules(catalog: Catalog) -> Rules:
-    settings, models = catalog.settings, {}
-    ranked = settings.routing.scheduler.settings.fifo.priority
-    priorities = {settings.owners[name]: priority for name, priority in ranked.items()} | ranked
-    for entry in catalog.entries.values():
-        limit = max(entry.config.concurrency_limit, 0)
-        if limit and entry.id == COMFYUI:
-            limit = max(limit, COMFYUI_CONCURRENCY)
-        priority = priorities.get(entry.id, 0)
-        models[entry.id] = ModelRules(
-            entry.spec, entry.ttl, limit, entry.config.serialize, priority
-        )
-    is_grouped = settings.router.use == "group"
-    limits = settings.max_wait, settings.max_queue
-    return Rules(models, *limits, catalog.policy, settings.linger, loaded_models_evict=is_grouped)
+        cause = self._services.mask(cause)
+        return refusals.as_error(refusal, model, cause, self.catalog.settings.max_queue)
 
 
 async def _gone(launches: Iterable[Launch]) -> None:

@@ -8,6 +8,7 @@ import openai
 from pydantic import TypeAdapter
 
 from launcher.chat import replies, sse
+from launcher.chat.assembly import Assembler
 from tests.dialects.samples import FUNCTION, translate
 from tests.support.harness import HELLO
 
@@ -64,7 +65,7 @@ def streamed(route, chunks):
 
 
 def whole(route, chunks):
-    assembler = replies.Assembler()
+    assembler = Assembler()
     for it in chunks:
         assembler.add(replies.well_formed(it))
     answer = encoder(route).whole(assembler.reply())

@@ -5,6 +5,7 @@ import ollama
 import pytest
 
 from launcher.chat import replies
+from launcher.chat.assembly import CallBuilder
 from launcher.errors import CONTEXT_OVERFLOW, ApiError, context_overflow
 from launcher.router.endpoints import ENDPOINTS
 from tests.dialects import checking
@@ -61,7 +62,7 @@ def test_nothing_that_another_server_says_is_lost(route, stream, case):
 
 def test_calls_that_share_an_index_get_their_own_for_chat_clients_too():
     calls = [{"index": 0, "id": it, "function": {"name": "f", "arguments": "{}"}} for it in "ab"]
-    builder = replies.CallBuilder()
+    builder = CallBuilder()
     builder.add({"tool_calls": calls})
     (choice,) = replies.as_chunk({"choices": [{"message": {"tool_calls": calls}}]})["choices"]
     assert builder.calls() == choice["delta"]["tool_calls"] == [calls[0], calls[1] | {"index": 1}]

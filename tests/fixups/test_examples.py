@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.chat import replies, tools
+from launcher.chat.assembly import as_whole
 from launcher.fixups import registry
 from launcher.fixups.base import Fixup, Target, repair
 from launcher.fixups.replies import registry as reply_registry
@@ -218,9 +219,7 @@ def reply_to(repaired, name, arguments):
         "function": {"name": name, "arguments": json.dumps(arguments)},
     }
     reply = {"choices": [{"finish_reason": "tool_calls", "message": answer("", tool_calls=[made])}]}
-    return replies.as_whole(ReplyChain(repaired.undoers).feed(replies.as_chunk(reply)))["choices"][
-        0
-    ]
+    return as_whole(ReplyChain(repaired.undoers).feed(replies.as_chunk(reply)))["choices"][0]
 
 
 def test_a_renamed_property_is_renamed_in_earlier_calls_and_gets_its_name_back():

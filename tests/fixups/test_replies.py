@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.chat import replies, sse, tools
+from launcher.chat.assembly import Assembler
 from launcher.fixups.replies import registry
 from launcher.fixups.replies.call_syntax import Offer
 from launcher.fixups.reply import ReplyChain, Report
@@ -31,7 +32,7 @@ def new_chain():
 
 
 def run(deltas, reason="stop"):
-    chain, whole = new_chain(), replies.Assembler()
+    chain, whole = new_chain(), Assembler()
     for delta in deltas:
         whole.add(chain.feed({"choices": [{"delta": delta}]}))
     whole.add(chain.feed({"choices": [{"delta": {}, "finish_reason": reason}]}))
@@ -45,7 +46,7 @@ def run(deltas, reason="stop"):
 
 def run_express(deltas):
     """What the client gets, and whether any of it went past the fixups."""
-    chain, whole, took = new_chain(), replies.Assembler(), False
+    chain, whole, took = new_chain(), Assembler(), False
     express = Express(chain)
     for delta, reason in [*((it, None) for it in deltas), ({}, "stop")]:
         chunk = {"choices": [{"finish_reason": reason, "index": 0, "delta": delta}], "id": "1"}

@@ -3,15 +3,16 @@
 import math
 import re
 import time
-from datetime import UTC, datetime
 from typing import Any
 
 from launcher.chat import codec, replies
 from launcher.chat.types import Chunk, Json
+from launcher.chat.usage import Usage, figure
 from launcher.dialects.base import Dialect
 from launcher.dialects.blocks import Blocks
 from launcher.dialects.writing import given
 from launcher.errors import ApiError
+from launcher.quantities import timestamp
 
 
 def _error_body(error: ApiError) -> Json:
@@ -88,8 +89,8 @@ class ChatLines:
 
     def _last(self, text: str, thought: str, calls: list[Json]) -> Json:
         usage, total = self._blocks.usage, time.monotonic_ns() - self._began
-        prefill = round(replies.figure(self._timings, "prompt_ms") * 1e6)
-        generation = round(replies.figure(self._timings, "predicted_ms") * 1e6)
+        prefill = round(figure(self._timings, "prompt_ms") * 1e6)
+        generation = round(figure(self._timings, "predicted_ms") * 1e6)
         return self._object(text, thought, calls, done=True) | {
             "done_reason": self._reason,
             "total_duration": total,
@@ -102,7 +103,7 @@ class ChatLines:
         }
 
     def _object(self, text: str, thought: str, calls: list[Json], done: bool) -> Json:
-        head = {"model": self._model, "created_at": timestamp()}
+        head = {"model": self._model, "created_at": timestamp(time.time())}
         return head | self._said(text, thought, calls) | {"done": done}
 
     def _said(self, text: str, thought: str, calls: list[Json]) -> Json:
@@ -127,7 +128,7 @@ class Embeddings(ChatLines):
         rows = reply.get("data")
         if type(rows) is not list or not all(map(_holds_a_vector, rows)):
             raise replies.malformed("data")
-        rows = sorted(rows, key=lambda row: replies.figure(row, "index"))
+        rows = sorted(rows, key=lambda row: figure(row, "index"))
         vectors = [self._shortened(row["embedding"]) for row in rows]
         if self._only_one:
             return {"embedding": next(iter(vectors), [])}
@@ -135,7 +136,7 @@ class Embeddings(ChatLines):
             "model": self._model,
             "embeddings": vectors,
             "total_duration": time.monotonic_ns() - self._began,
-            "prompt_eval_count": (replies.Usage.of(reply) or replies.Usage()).prompt,
+            "prompt_eval_count": (Usage.of(reply) or Usage()).prompt,
         }
 
     def _shortened(self, vector: list[float]) -> list[float]:
@@ -151,8 +152,3 @@ def _holds_a_vector(row: Any) -> bool:
         return type(vector) is list and math.isfinite(sum(vector, 0.0))
     except (TypeError, OverflowError):  # llama-server writes NaN as null
         return False
-
-
-def timestamp(seconds_from_now: float = 0) -> str:
-    moment = datetime.fromtimestamp(time.time() + seconds_from_now, UTC)
-    return moment.isoformat().replace("+00:00", "Z")

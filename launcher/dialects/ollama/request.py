@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from launcher.chat import codec
+from launcher.chat import codec, nesting
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Json
 from launcher.dialects import writing
@@ -91,14 +91,12 @@ def _texts_to_embed(source: Reader) -> Any:
     return [text_of(item) for item in texts] if type(texts) is list else text_of(texts)
 
 
-def _parsable(value: Any) -> Any:
+def _parsable(request: Json) -> Json:
     """For a request that passes no fixups. llama-server answers 500 to JSON that it cannot read."""
-    if isinstance(value, str):
-        return codec.SURROGATE.sub("\ufffd", value)
-    if isinstance(value, dict):
-        return {_parsable(key): _parsable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_parsable(item) for item in value]
-    if isinstance(value, int) and abs(value) > sys.float_info.max:
-        raise ApiError(400, "bad_request", "a number in the request is too large")
-    return value
+
+    def mend(value: Any) -> Any:
+        if isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise ApiError(400, "bad_request", "a number in the request is too large")
+        return codec.without_surrogates(value)
+
+    return dict(nesting.map_scalars(request, mend))

@@ -1,12 +1,12 @@
 """The fields of Ollama's requests that say how to answer."""
 
 import math
-import re
 
 from launcher.chat.types import Json
 from launcher.dialects import sampling, writing
 from launcher.dialects.reading import Reader
 from launcher.dialects.writing import given
+from launcher.quantities import seconds_in
 
 # Other options, such as num_ctx, are settled by the model's command line.
 _SAMPLING = (
@@ -14,10 +14,6 @@ _SAMPLING = (
     *("repeat_last_n", "presence_penalty", "frequency_penalty", "mirostat", "mirostat_tau"),
     "mirostat_eta",
 )
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_NUMBER = r"(?:[0-9]++\.?[0-9]*+|\.[0-9]++)"
-_TERM = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)}|$)")
-_DURATION = re.compile(rf"[+-]?(?:{_NUMBER}|(?:{_NUMBER}(?:{'|'.join(_SECONDS)}))++)")
 _FOR_EVER = 1e9  # seconds
 
 
@@ -59,12 +55,9 @@ def reply_format(source: Reader, is_chat: bool) -> Json:
 
 def keep_alive(source: Reader) -> float | None:
     """Seconds, from a number or a duration as Go spells it. A negative time is for ever."""
-    value = source.take("keep_alive")
-    if isinstance(value, str) and _DURATION.fullmatch(value):
-        seconds = sum(float(n) * _SECONDS.get(unit, 1) for n, unit in _TERM.findall(value))
-        value = -seconds if value.startswith("-") else seconds
-    if value is None:
+    if (value := source.take("keep_alive")) is None:
         return None
-    if type(value) not in (int, float):
+    value = seconds_in(value) if isinstance(value, str) else value
+    if value is None or type(value) not in (int, float):
         raise source.refuse("keep_alive", 'expected seconds, or a duration such as "10m"')
     return float(value) if 0 <= value < _FOR_EVER else math.inf

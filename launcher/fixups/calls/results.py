@@ -42,9 +42,8 @@ def recast_orphans(request: Request, target: Target) -> Request:
             open_calls = {str(call.get("id")) for call in turns.calls(message)}
         elif str(message.get("tool_call_id")) not in open_calls:
             said = content.labelled("tool result", content.of(message))
-            message = content.replace(turns.without(message, "tool_call_id"), said) | {
-                "role": "user"
-            }
+            message = turns.without(message, "tool_call_id") | {"role": "user"}
+            message = content.replace(message, said)
             open_calls = set()
         recast.append(message)
     return turns.with_messages(request, recast)

@@ -3,9 +3,8 @@ refuses the whole body. The half becomes U+FFFD, also where it is escaped inside
 """
 
 import re
-from typing import Any
 
-from launcher.chat import codec, turns
+from launcher.chat import codec, nesting, turns
 from launcher.chat.types import Request, ToolCall
 from launcher.fixups.base import Fixup, Scope, Target
 
@@ -15,7 +14,7 @@ _ESCAPES = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w)|.
 
 def apply(request: Request, target: Target) -> Request:
     if codec.has_lone_surrogate(request):
-        request = _mend(request)
+        request = nesting.map_scalars(request, codec.without_surrogates)
     return turns.map_calls(request, _mend_arguments)
 
 
@@ -26,14 +25,6 @@ def _mend_arguments(call: ToolCall) -> ToolCall:
     return turns.with_arguments(
         call, _ESCAPES.sub(lambda it: "\ufffd" if it["lone"] else it[0], text)
     )
-
-
-def _mend(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_mend(key): _mend(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mend(item) for item in value]
-    return codec.SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 FIXUP = Fixup("lone-surrogates", apply, scope=Scope.IRREGULAR_TURNS_OR_FIELDS)

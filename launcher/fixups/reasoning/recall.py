@@ -6,6 +6,7 @@
 import re
 
 from launcher.chat import codec, content, nesting, replies, turns
+from launcher.chat.assembly import CallBuilder
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Json, Message, Request, ToolCall
 from launcher.fixups.base import Fixup, Target
@@ -43,7 +44,7 @@ class Remember:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         self._thoughts: list[str] = []
-        self._calls = replies.CallBuilder()
+        self._calls = CallBuilder()
 
     def feed(self, delta: Json) -> Json:
         self._thoughts.append(turns.reasoning(delta))

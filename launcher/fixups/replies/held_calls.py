@@ -8,6 +8,7 @@ import bisect
 from dataclasses import replace
 
 from launcher.chat import codec, replies, turns
+from launcher.chat.assembly import CallBuilder
 from launcher.chat.types import Json, ToolCall
 from launcher.fixups.replies.call_syntax import Offer, Parser
 from launcher.fixups.reply import Report
@@ -21,7 +22,7 @@ class HeldCalls:
     def __init__(self, offer: Offer, report: Report) -> None:
         self._offer = offer
         self._report = report
-        self._builder = replies.CallBuilder()
+        self._builder = CallBuilder()
         self._salvaged: list[ToolCall] | None = None
         self._sent: list[str] = []
 

@@ -4,12 +4,12 @@ import asyncio
 
 from aiohttp import web
 
-from launcher.activity.records import timestamp
 from launcher.chat.types import Json
 from launcher.errors import ApiError
 from launcher.host import hardware as host_hardware
-from launcher.host.gpus import MIB, Gpu
+from launcher.host.gpus import Gpu
 from launcher.host.monitor import Sample
+from launcher.quantities import MIB, timestamp
 from launcher.router import auth
 from launcher.router.api import parameters
 from launcher.router.parts import Parts

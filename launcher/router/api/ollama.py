@@ -1,12 +1,13 @@
 """The routes on which Ollama's clients learn about models. None of them loads one."""
 
 import hashlib
+import time
 
 from aiohttp import web
 
 from launcher.catalog.entries import LATEST, Entry
 from launcher.chat.types import Json
-from launcher.dialects.ollama.reply import timestamp
+from launcher.quantities import timestamp
 from launcher.router import auth, payloads
 from launcher.router.api import facts, listing
 from launcher.router.parts import Parts
@@ -15,7 +16,7 @@ from launcher.router.targets import Local
 
 # Clients turn features on by version, and this is one that has all that we translate.
 VERSION = "0.12.6"
-_STARTED = timestamp()
+_STARTED = timestamp(time.time())
 _NEVER = 100 * 365 * 86400
 _DETAILS = {
     "parent_model": "",
@@ -52,7 +53,7 @@ async def ps(parts: Parts, request: web.Request) -> web.Response:
             continue
         left = parts.supervisor.time_to_live(launch.entry.id)
         loaded = {
-            "expires_at": timestamp(_NEVER if left is None else min(left, _NEVER)),
+            "expires_at": timestamp(time.time() + (_NEVER if left is None else min(left, _NEVER))),
             "size_vram": 0,
             "context_length": launch.llama.context if launch.llama else 0,
         }

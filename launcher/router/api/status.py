@@ -48,6 +48,7 @@ def _describe(parts: Parts, model: str) -> Json:
     launch, (running, waiting) = supervisor.launch_of(model), supervisor.requests_for(model)
     entry = launch.entry if launch else parts.catalog.entries[model]
     state, llama = supervisor.states().get(model), supervisor.last_seen(entry)
+    findings = llama.verdict.findings if llama and llama.probed else None
     return {
         "id": model,
         **_of_its_config(entry),
@@ -61,9 +62,7 @@ def _describe(parts: Parts, model: str) -> Json:
         "measured_bytes": supervisor.measured(model),
         "failure": chronicle.failures.get(model) or parts.journal.mask(entry.unavailable),
         "context": llama.context if llama else 0,
-        "findings": [*map(dataclasses.asdict, llama.verdict.findings)]
-        if llama and llama.probed
-        else None,
+        "findings": None if findings is None else [*map(dataclasses.asdict, findings)],
     }
 
 

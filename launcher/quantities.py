@@ -1,0 +1,24 @@
+"""Sizes, durations and moments, as configs and the APIs spell them."""
+
+import re
+from datetime import UTC, datetime
+
+MIB = 1 << 20
+GIB = 1 << 30
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_NUMBER = r"(?:[0-9]++\.?[0-9]*+|\.[0-9]++)"
+_TERM = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)}|$)")
+_DURATION = re.compile(rf"[+-]?(?:{_NUMBER}|(?:{_NUMBER}(?:{'|'.join(_SECONDS)}))++)")
+
+
+def seconds_in(text: str) -> float | None:
+    """Of a duration as Go spells it, such as `1m30s`, or of a bare number. It may be infinite."""
+    if not _DURATION.fullmatch(text):
+        return None
+    seconds = sum(float(amount) * _SECONDS.get(unit, 1) for amount, unit in _TERM.findall(text))
+    return -seconds if text.startswith("-") else seconds
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339, in UTC."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
