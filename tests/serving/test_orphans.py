@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from launcher.process import ports
 from tests.support.harness import STANDIN, Client, eventually, finish, free_port, is_alive, standin
 
 
@@ -94,8 +95,11 @@ def test_a_killed_keeper_takes_its_tree_along_and_the_model_restarts(launch, tmp
 def test_a_server_that_dies_behind_a_living_wrapper_is_restarted(launch):
     launcher = launch({"models": {"a": {"cmd": f"sh -c '{standin('a')['cmd']} & sleep 600'"}}})
     pid = launcher.chat("a").json["pid"]
-    psutil.Process(pid).kill()
-    eventually(lambda: not is_alive(pid))
+    server = psutil.Process(pid)
+    port = server.net_connections()[0].laddr.port
+    server.kill()
+    # Its last thread closes the sockets, which may be after it has begun to look dead.
+    eventually(lambda: not ports.is_answering("127.0.0.1", port))
     assert launcher.chat("a").json["pid"] != pid
 
 

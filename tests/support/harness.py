@@ -29,10 +29,19 @@ OFFLINE_BROWSER = [
     "--disable-sync",
 ]
 
-# Below the kernel's own range, and apart for each worker, so that nothing takes one in between.
-_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
-_FIRST = 20000 + _WORKER % 8 * 1500
-_PORTS = (_FIRST + step * 5 % 1500 for step in itertools.count(os.getpid() * 97))
+
+def _own_ports():
+    """Below the kernel's own range, and apart for each test process, so that none can clash."""
+    for first in range(20000, 32000, 1000):
+        with socket.socket() as claim:  # held for as long as this process gives ports out
+            try:
+                claim.bind(("127.0.0.1", first))
+            except OSError:
+                continue
+            yield from (first + 5 + step * 5 % 990 for step in itertools.count(os.getpid() * 97))
+
+
+_PORTS = _own_ports()
 
 
 def installed_build(number):
@@ -46,7 +55,7 @@ def free_port():
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
-    raise AssertionError
+    raise AssertionError("there are ports for 12 test processes at once")
 
 
 def eventually(condition, within=20):
