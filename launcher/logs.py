@@ -4,11 +4,8 @@ Lines go to stdout, to a bounded history, and to whoever follows them over HTTP.
 """
 
 import asyncio
-import contextlib
 import logging
 import re
-import sys
-import threading
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from datetime import datetime
@@ -16,6 +13,7 @@ from typing import NamedTuple
 
 from launcher import systemd
 from launcher.notices import Notices
+from launcher.stdout import Printer
 
 UPSTREAM = "launcher.upstream"  # the logger of the servers' output; its records have a `model`
 HISTORY = 100 << 10  # characters, for each source and each model
@@ -102,8 +100,7 @@ class Journal(logging.Handler):
         self.shown: Collection[str] = ()  # the sources that logToStdout selects
         self._prints = False
         self._marks = systemd.stdout_is_the_journal()
-        self._unprinted: deque[str] = deque()
-        self._printing = threading.Lock()
+        self._printer = Printer()
         self._time_format = ""
         self._of_sources = {name: _History() for name in ("proxy", "upstream", "shown")}
         self._of_models: defaultdict[str, _History] = defaultdict(_History)
@@ -135,17 +132,13 @@ class Journal(logging.Handler):
 
     def add_routine(self, text: str) -> None:
         """For the line that each request leaves. It skips `logging`, and is printed a bit later."""
-        is_first = not self._unprinted
+        is_first = self._printer.is_idle
         self._add("INFO", self._harmless(text), None)
-        if is_first and self._unprinted:
+        if is_first and not self._printer.is_idle:
             asyncio.get_running_loop().call_later(_PRINT_WITHIN, self.flush)
 
     def flush(self) -> None:
-        # A closed stdout must not stop the service.
-        with self._printing, contextlib.suppress(OSError, ValueError):
-            if lines := [self._unprinted.popleft() for _ in range(len(self._unprinted))]:
-                sys.stdout.buffer.write("".join(lines).encode(errors="replace"))
-                sys.stdout.buffer.flush()
+        self._printer.flush()
 
     def _add(self, level: str, text: str, model: str | None) -> None:
         stamp = _stamp(self._time_format) if self._time_format else ""
@@ -161,7 +154,7 @@ class Journal(logging.Handler):
         if source in self.shown:
             self._of_sources["shown"].add(line.text)
             if self._prints:
-                self._unprinted.append(_with_priority(printed, level) if self._marks else printed)
+                self._printer.add(_with_priority(printed, level) if self._marks else printed)
         self.lines.send(line)
 
     def _harmless(self, text: str) -> str:
