@@ -1,5 +1,5 @@
-# An AMD box with its own builds of llama.cpp. `llama-launcher backend list -config rocm-box.yaml`
-# shows the devices that each build sees.
+# An AMD box with its own builds of llama.cpp. To see the devices of each:
+#   llama-launcher backend list -config configs/rocm-box.yaml
 
 backend: rocm # for every model that names no other; with no ROCm device, they refuse to start
 backends:

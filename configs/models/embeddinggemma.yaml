@@ -5,4 +5,3 @@ backend: cpu
 flags: --embeddings -c 2048 -b 2048 -ub 2048
 aliases: [embed]
 ttl: 600
-healthCheckTimeout: 600 # room for the first download

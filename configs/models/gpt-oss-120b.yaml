@@ -7,5 +7,5 @@ flags: |
   -c 131072
   # Larger batches speed up the long prompts of coding agents.
   -b 2048 -ub 2048
-healthCheckTimeout: 14400 # room for the first download
-unloadTimeout: 30 # freeing this much memory takes a while
+healthCheckTimeout: 600 # reading this much from disk takes a while
+unloadTimeout: 30 # and so does freeing it

@@ -7,4 +7,3 @@ flags: |
   --temp 1.0 --top-p 1.0
   -c 65536
 aliases: [gpt-oss]
-healthCheckTimeout: 3600 # room for the first download

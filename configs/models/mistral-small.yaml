@@ -7,4 +7,3 @@ flags:
   - -c 32768
   - --temp 0.15
 aliases: [mistral]
-healthCheckTimeout: 3600 # room for the first download

@@ -10,4 +10,3 @@ flags:
   top-k: 20
   repeat-penalty: 1.05
 aliases: [qwen]
-healthCheckTimeout: 3600 # room for the first download
