@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from launcher import paths
 from launcher.backends import builds
@@ -81,9 +82,10 @@ class _Builder:
             unavailable=unavailable,
             backend=backend,
         )
-        key = ("models", model_id, "model" if model.model else "cmd" if model.cmd else "flags")
         self._warnings += first_few(
-            self._config.problem(key, it, is_of_the_box=True)
+            self._config.problem(
+                ("models", model_id, _key_naming(it, entry)), it, is_of_the_box=True
+            )
             for it in preflight.missing_files(entry)
         )
         return entry
@@ -133,6 +135,15 @@ class _Builder:
         if text not in self._said_of_backends:
             self._said_of_backends.add(text)
             self._warnings.append(self._config.problem(key, text, is_of_the_box))
+
+
+def _key_naming(complaint: str, entry: Entry) -> str:
+    """A complaint begins with its file's path."""
+    model = entry.config
+    if not (model.model or model.hf):
+        return "cmd"
+    weights = arguments.shards(Path(arguments.last(entry.spec.command.argv, "-m")))
+    return "model" if complaint.startswith(tuple(f"{it} " for it in weights)) else "flags"
 
 
 def _unknown_fixups(settings: Settings) -> Iterator[Finding]:

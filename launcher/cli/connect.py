@@ -51,8 +51,7 @@ def _from_config(arguments: Namespace) -> tuple[str, int | None]:
     name = arguments.model or catalog.settings.default_model or _only(list(catalog.entries))
     if name not in catalog.names and name in _other_names(catalog.settings):
         return name, None
-    size = llama_arguments.last(catalog.resolve(name).spec.command.argv, "-c", "--ctx-size")
-    return name, int(size) if size.isdecimal() else None
+    return name, llama_arguments.context_for_a_request(catalog.resolve(name).spec.command.argv)
 
 
 def _other_names(settings: Settings) -> Iterator[str]:
@@ -64,8 +63,9 @@ def _other_names(settings: Settings) -> Iterator[str]:
 
 
 def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
+    launcher = remote.Remote(arguments.url)
     try:
-        listed = remote.Remote(arguments.url).get("/v1/models").get("data", [])
+        listed = launcher.get("/v1/models").get("data", [])
     except remote.NoLauncherError as error:
         if not arguments.model:
             raise LauncherError(f"{error}, or name a MODEL") from None
@@ -73,9 +73,14 @@ def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
     name = arguments.model or _only([it["id"] for it in listed])
     for model in listed:
         if name in (model["id"], *model.get("meta", {}).get("llamaswap", {}).get("aliases", [])):
-            return name, model.get("context_length")
+            return name, model.get("context_length") or _by_its_flags(launcher, model["id"])
     _note(f"{name} is not among the listed models: {', '.join(it['id'] for it in listed)}")
     return name, None
+
+
+def _by_its_flags(launcher: remote.Remote, model_id: str) -> int | None:
+    rows = launcher.get("/api/status?all")["models"]
+    return next((row["context"] for row in rows if row["id"] == model_id), None)
 
 
 def _only(names: list[str]) -> str:

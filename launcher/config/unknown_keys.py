@@ -39,6 +39,8 @@ def _in_section(key: KeyPath, node: Node, section: type[Section]) -> Iterator[tu
             continue
         if reason := section.inert_keys.get(name):
             text, close = f"a llama-swap key that has no effect here: {reason}", None
+        elif section is Settings and name in Model.known_keys():
+            text, close = "has no effect here; put it under each model that needs it", None
         else:
             close = nearest(name, [*types, *section.inert_keys])
             text = f"unknown key, ignored{f'; did you mean {close}?' if close else ''}"

@@ -74,6 +74,17 @@ def shards(path: Path) -> list[Path]:
     return [path.with_name(f"{first[1]}-{number:05}-of-{first[2]}.gguf") for number in numbers]
 
 
+def context_for_a_request(argv: Sequence[str]) -> int:
+    """In tokens; 0 if the flags do not say. Slots that were asked for each get a share."""
+
+    def number(*flags: str) -> int:
+        text = last(argv, *flags)
+        return int(text) if text.isdecimal() and len(text) < 12 else 0
+
+    is_shared = not {"-kvu", "--kv-unified"}.isdisjoint(argv)
+    return number("-c", "--ctx-size") // (1 if is_shared else number("-np", "--parallel") or 1)
+
+
 def only_embeds(argv: Sequence[str]) -> bool:
     return bool({"--embedding", "--embeddings", "--rerank", "--reranking"} & {*argv})
 

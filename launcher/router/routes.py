@@ -59,6 +59,7 @@ def table(as_ollama: bool) -> Iterator[Route]:
         ("*", "/comfyui/{rest:(?s:.*)}", passthrough.to_comfyui),
         ("GET", "/api/version", ollama.version if as_ollama else service.version),
         ("GET", "/v1/models", listing.models),
+        ("GET", "/v1/models/{name:.+}", listing.one_model),
         ("GET", "/models", listing.models),
         ("GET", "/running", listing.running),
         ("GET", "/api/status", status.status),

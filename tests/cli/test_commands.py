@@ -83,6 +83,7 @@ def test_check_prints_each_exact_command_line(tmp_path, server):
     ]
     assert done.returncode == 0
     assert f"c.yaml:5: models.a.model: {tmp_path}/my model.gguf does not exist" in done.stderr
+    assert "models.a.flags: /home/u/p.gguf does not exist" in done.stderr
 
 
 def test_the_shipped_configs_are_valid_and_use_only_real_flags(server, tmp_path):

@@ -94,9 +94,11 @@ def test_keys_that_do_nothing_are_warned_of(read):
             cmd: server ${PORT}
             flags: -c 1
             timeouts: {idleConn: 5}
+        retries: 1
     """)
     assert [str(warning).partition("c.yaml:")[2] for warning in config.warnings()] == [
         "1: globalTtl: unknown key, ignored; did you mean globalTTL?",
+        "7: retries: has no effect here; put it under each model that needs it",
         "6: models.a.timeouts.idleConn: a llama-swap key that has no effect here: "
         "a connection is closed once it has been idle for a second",
         "5: models.a.flags: has no effect beside cmd; put it in the command",

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import tomllib
 
+import openai
 import pytest
 
 from launcher.process import ports
@@ -40,9 +41,12 @@ def test_wildcards_and_the_default_model(launch):
 
 
 def test_the_list_and_connect_give_the_real_context_size_once_it_is_known(launch, llama):
-    launcher = launch({"models": {"a": llama(flags="-c 2048 -np 2")}})
-    assert "context_length" not in launcher.get("/v1/models").json["data"][0]
+    launcher = launch({"models": {"a": standin("a")}})
     assert "32768 is assumed" in run("connect", "codex", "-url", launcher.url).stderr
+
+    launcher.reload({"models": {"a": llama(flags="-c 2048 -np 2")}})
+    assert "context_length" not in launcher.get("/v1/models").json["data"][0]
+    assert "model_context_window = 1024" in run("connect", "codex", "-url", launcher.url).stdout
 
     launcher.chat("a")
     launcher.get("/unload")
@@ -56,6 +60,16 @@ def test_the_list_and_connect_give_the_real_context_size_once_it_is_known(launch
         "files"
     ].values()
     assert tomllib.loads(text)["model_context_window"] == 1024
+
+
+def test_an_sdk_can_look_one_model_up(launch):
+    launcher = launch({"models": NAMED | {"org/model": standin("a")}})
+    with openai.OpenAI(base_url=f"{launcher.url}/v1", api_key="none") as client:
+        assert client.models.retrieve("org/model").id == "org/model"
+        assert client.models.retrieve("exact-haiku").id == "qwen3-coder"
+        with pytest.raises(openai.NotFoundError, match="did you mean small"):
+            client.models.retrieve("smal")
+    assert launcher.running() == {}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from aiohttp import web
 
-from launcher.catalog.entries import WILDCARD, Entry
+from launcher.catalog.entries import WILDCARD, Entry, unknown_model
 from launcher.chat.types import Json
 from launcher.router import auth
 from launcher.router.api import facts
@@ -25,6 +25,13 @@ def public_state(state: State) -> str:
 
 async def models(parts: Parts, request: web.Request) -> web.Response:
     return json_response({"object": "list", "data": listed(parts, request)})
+
+
+async def one_model(parts: Parts, request: web.Request) -> web.Response:
+    name, items = request.match_info["name"], {it["id"]: it for it in listed(parts, request)}
+    if item := items.get(name) or items.get(parts.settings.owners.get(name)):
+        return json_response(item)
+    raise unknown_model(name, [*items])
 
 
 async def running(parts: Parts, request: web.Request) -> web.Response:

@@ -48,6 +48,7 @@ def _describe(parts: Parts, model: str) -> Json:
     launch, (running, waiting) = supervisor.launch_of(model), supervisor.requests_for(model)
     entry = launch.entry if launch else parts.catalog.entries[model]
     state, llama = supervisor.states().get(model), supervisor.last_seen(entry)
+    argv = entry.spec.command.argv
     findings = llama.verdict.findings if llama and llama.probed else None
     return {
         "id": model,
@@ -61,7 +62,7 @@ def _describe(parts: Parts, model: str) -> Json:
         "downloaded_bytes": launch.downloaded if launch else 0,
         "measured_bytes": supervisor.measured(model),
         "failure": chronicle.failures.get(model) or parts.journal.mask(entry.unavailable),
-        "context": llama.context if llama else 0,
+        "context": llama.context if llama else arguments.context_for_a_request(argv),
         "findings": None if findings is None else [*map(dataclasses.asdict, findings)],
     }
 
