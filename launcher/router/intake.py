@@ -1,7 +1,6 @@
 """Reads requests' bodies, within limits on their size, their pace and their sum."""
 
 import asyncio
-import gzip
 import io
 import zlib
 
@@ -12,6 +11,8 @@ from launcher.errors import ApiError
 LARGEST_BODY = 128 << 20
 MOST_HELD = 1 << 30  # by all the requests that are arriving, waiting or running
 SLOWEST_PACE = 1 << 10  # bytes a second
+_MOST_MEMBERS = 10_000  # of a gzip body, which may be several joined end to end
+_PIECE = 64 << 10  # zlib copies whatever it was given beyond a member's end
 _BODY = web.RequestKey("body", bytes)
 
 
@@ -41,17 +42,16 @@ class Intake:
             request.content.feed_eof()  # or aiohttp would try to read the rest, and log a traceback
             raise ApiError(400, "bad_request", "the body does not match its headers") from None
         self._hold(request, body)
-        if (encoding := request.headers.get("Content-Encoding", "").lower()) not in (
-            "",
-            "identity",
-        ):
+        encoding = request.headers.get("Content-Encoding", "").lower()
+        if encoding not in ("", "identity"):
             # Not on a thread, where many small bodies could each grow to the limit at once.
             self._hold(request, _inflated(body, encoding))
         if self._held > MOST_HELD:
             raise _too_much()
 
     def release(self, request: web.Request) -> None:
-        self._let_go(len(body_of(request)))
+        # aiohttp keeps a connection's last request for as long as the connection is idle.
+        self._let_go(len(request.pop(_BODY, b"")))
 
     def _let_go(self, size: int) -> None:
         self._held -= size
@@ -85,23 +85,36 @@ class Intake:
 
 
 def _inflated(body: bytes, encoding: str) -> bytes:
-    try:
-        if encoding in ("gzip", "x-gzip"):
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(LARGEST_BODY + 1)
-        elif encoding == "deflate":
-            has_header = body[:1] and body[0] & 0xF == zlib.DEFLATED  # some clients leave it out
-            inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
-            body = inflater.decompress(body, LARGEST_BODY + 1)
-            if not inflater.eof and len(body) <= LARGEST_BODY:
-                raise EOFError
-        else:
-            message = f"cannot read Content-Encoding {encoding[:40]!r}; use gzip, deflate or none"
-            raise ApiError(415, "unsupported_media_type", message)
-    except (OSError, EOFError, zlib.error):
-        raise ApiError(400, "bad_request", f"the body is not valid {encoding}") from None
-    if len(body) > LARGEST_BODY:
-        raise _too_large()
-    return body
+    if encoding in ("gzip", "x-gzip"):  # the gzip module would read some parts a byte at a time
+        bits = 16 + zlib.MAX_WBITS
+    elif encoding == "deflate":
+        has_header = body[:1] and body[0] & 0xF == zlib.DEFLATED  # some clients leave it out
+        bits = zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS
+    else:
+        message = f"cannot read Content-Encoding {encoding[:40]!r}; use gzip, deflate or none"
+        raise ApiError(415, "unsupported_media_type", message)
+    inflated, place = io.BytesIO(), 0
+    for _ in range(_MOST_MEMBERS):
+        try:
+            place = _inflate_member(body, place, bits, inflated)
+        except (EOFError, zlib.error):
+            raise ApiError(400, "bad_request", f"the body is not valid {encoding}") from None
+        if place == len(body):
+            return inflated.getvalue()
+    raise ApiError(400, "bad_request", f"the body has over {_MOST_MEMBERS:,} {encoding} members")
+
+
+def _inflate_member(body: bytes, place: int, bits: int, inflated: io.BytesIO) -> int:
+    """Returns where it ends."""
+    inflater = zlib.decompressobj(bits)
+    while not inflater.eof:
+        if not (piece := body[place : place + _PIECE]):
+            raise EOFError
+        inflated.write(inflater.decompress(piece, LARGEST_BODY + 1 - inflated.tell()))
+        if inflated.tell() > LARGEST_BODY:
+            raise _too_large()
+        place += len(piece) - len(inflater.unused_data)
+    return place
 
 
 def _too_large() -> ApiError:

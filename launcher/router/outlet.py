@@ -7,6 +7,8 @@ reply and costs no memory.
 
 import asyncio
 import contextlib
+import fcntl
+import termios
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -17,6 +19,7 @@ from multidict import CIMultiDict
 from launcher.activity.records import Record
 
 KEEP_ALIVE_INTERVAL = 10
+_LOOKS = 4  # at a client that holds up a write, in each time-out
 _SMALL = 8192  # well below what a transport buffers before it makes a writer wait
 UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
@@ -87,20 +90,37 @@ class Outlet:
                 await self.response.write(data)  # which cannot wait, and so needs no timer
             else:
                 await self._write_patiently(data)
-        except (ConnectionError, TimeoutError) as error:
+        except ConnectionError as error:
             self._abort()
             raise ClientGoneError from error
         self._last_write = time.monotonic()
         self.record.sent(data)
 
     async def _write_patiently(self, data: bytes) -> None:
-        async with self._turn, asyncio.timeout(self._patience):
-            if not self.is_open:
-                self.is_open = True
-                await self.response.prepare(self.request)
-                self.record.reply_headers = self.response.headers
-                self._transport = self.request.transport
-            await self.response.write(data)
+        async with self._turn:
+            self._look_later()
+            try:
+                if not self.is_open:
+                    self.is_open = True
+                    await self.response.prepare(self.request)
+                    self.record.reply_headers = self.response.headers
+                    self._transport = self.request.transport
+                await self.response.write(data)
+            finally:
+                self._next_look.cancel()
+
+    def _look_later(self, backlog: object = None, looks_left: int = _LOOKS) -> None:
+        """How long a write waits says nothing: megabytes may have to be read before it ends."""
+
+        def look() -> None:
+            if (now := _backlog(self.request)) != backlog:
+                self._look_later(now)
+            elif looks_left > 1:
+                self._look_later(now, looks_left - 1)
+            else:
+                self._abort()
+
+        self._next_look = asyncio.get_running_loop().call_later(self._patience / _LOOKS, look)
 
     def _abort(self) -> None:
         if self.request.transport:
@@ -125,3 +145,14 @@ class Outlet:
                     await asyncio.sleep(min(left, interval) if left > 0 else interval)
                 else:
                     await self.fill(sign_of_life())
+
+
+def _backlog(request: web.Request) -> tuple[int, bytes]:
+    """What the client has yet to take, from our buffer and from the kernel's."""
+    transport, in_kernel = request.transport, b""
+    if transport is None:
+        return 0, in_kernel
+    if connection := transport.get_extra_info("socket"):
+        with contextlib.suppress(OSError, ValueError):  # only Linux tells, and only while open
+            in_kernel = fcntl.ioctl(connection.fileno(), termios.TIOCOUTQ, bytes(4))
+    return transport.get_write_buffer_size(), in_kernel

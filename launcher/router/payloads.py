@@ -4,7 +4,7 @@ Whatever is not changed keeps the client's own bytes.
 """
 
 from dataclasses import dataclass, replace
-from urllib.parse import parse_qsl, quote_plus
+from urllib.parse import quote_plus, unquote_plus
 
 from aiohttp import web
 
@@ -14,6 +14,7 @@ from launcher.errors import ApiError
 from launcher.router import intake, multipart
 
 MOST_VALUES = 2_000_000  # each takes tens of times its text's size once it is parsed
+_LONGEST_NAME = 8192  # escaped, which takes a hundred times its size to undo
 _FORM = "application/x-www-form-urlencoded"
 
 
@@ -53,17 +54,15 @@ def of(request: web.Request, must_be_json: bool) -> Payload:
     """JSON counts as JSON whatever its Content-Type says, since `curl -d` calls it a form."""
     raw, query = intake.body_of(request), request.rel_url.raw_query_string
     content_type = request.headers.get("Content-Type", "")
-    kind, in_query = (
-        content_type.partition(";")[0].lower(),
-        request.query.get("model") if query else None,
-    )
+    kind = content_type.partition(";")[0].lower()
+    in_query = request.query.get("model") if query else None
     model: object = None
     is_json = must_be_json or (raw and "json" in kind) or raw[:64].lstrip().startswith(b"{")
     if not is_json and kind.startswith("multipart/"):
         place = multipart.find_field(raw, content_type, "model")
         model = raw[place].decode(errors="replace") if place else None
     elif not is_json and kind.startswith(_FORM) and b"=" in raw:
-        model = dict(parse_qsl(raw.decode(errors="replace"))).get("model")
+        model = _named_in(raw)
     elif is_json or (raw and not in_query):
         fields = fields_of(request)
         model = fields.get("model") or in_query
@@ -86,6 +85,12 @@ def fields_of(request: web.Request) -> Json:
     if not codec.is_ordinary(body) and nesting.is_too_deep(body, codec.DEEPEST):
         raise ApiError(400, "bad_request", f"the body is nested over {codec.DEEPEST} levels deep")
     return body
+
+
+def _named_in(form: bytes) -> str:
+    multipart.check_parts(form.count(b"&") + 1)
+    pair = next((it for it in reversed(form.split(b"&")) if it.startswith(b"model=")), b"")
+    return unquote_plus(pair[:_LONGEST_NAME].decode(errors="replace").removeprefix("model="))
 
 
 def _renamed(pairs: str, model: str) -> str:

@@ -50,6 +50,8 @@ async def bridge(
                     await (sink.send_str if is_text else sink.send_bytes)(message.data)
                 if message.type is WSMsgType.CLOSE:
                     return message.data or WSCloseCode.OK, message.extra or ""
+                if isinstance(message.data, aiohttp.WebSocketError):  # such as one too large
+                    return message.data.code, ""
             return WSCloseCode.GOING_AWAY, ""
 
         async def yield_when_needed() -> tuple[int, str]:

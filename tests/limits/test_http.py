@@ -3,7 +3,9 @@
 import contextlib
 import gzip
 import json
+import random
 import socket
+import ssl
 import sys
 import time
 import zlib
@@ -12,10 +14,13 @@ from http.client import HTTPResponse, IncompleteRead
 import psutil
 import pytest
 
+from tests.support import certificates
 from tests.support.capped import cap
 from tests.support.harness import CHAT, HELLO, eventually, finish, free_port, standin
 
 MIB = 1 << 20
+AUDIO = "/v1/audio/transcriptions"
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 @pytest.fixture
@@ -89,6 +94,13 @@ def test_the_bodies_in_hand_are_limited_in_sum_and_their_room_comes_back(capped)
         assert launcher.post("/upstream/nobody/x", nearly_all).status == 404
 
 
+def test_an_idle_connection_does_not_keep_its_last_body(capped):
+    launcher, idle = capped(), []
+    for _ in range(8):
+        idle.append(launcher.send("POST", "/upstream/nobody/x", bytes(100 * MIB)))
+        assert finish(idle[-1].getresponse()).status == 404
+
+
 @pytest.mark.parametrize(("encoding", "bits"), [("gzip", 31), ("deflate", 15), ("deflate", -15)])
 def test_a_compressed_body_is_inflated_no_further_than_the_limit(capped, encoding, bits):
     def send(data):
@@ -101,6 +113,19 @@ def test_a_compressed_body_is_inflated_no_further_than_the_limit(capped, encodin
     assert f"not valid {encoding}" in send(sound[:-9]).error
     assert "starting" not in launcher.log
     assert send(sound).json["raw"].encode() == nested(2)
+
+
+def test_gzip_members_are_joined_and_filler_among_them_takes_no_time(capped):
+    def send(data):
+        return launcher.post(CHAT, data, {"Content-Encoding": "gzip"})
+
+    launcher, empty = capped(), gzip.compress(b"")
+    assert "over 10,000 gzip members" in send(empty * 6_000_000).error
+    assert "not valid gzip" in send(empty + bytes(120 * MIB)).error
+    assert "not valid gzip" in send(b"\x1f\x8b\x08\x08" + b"an endless name" * 8 * MIB).error
+    body = nested(2, f'"{random.Random(1).randbytes(200_000).hex()}"')
+    members = gzip.compress(body[:-9]) + empty * 9998 + gzip.compress(body[-9:])
+    assert send(members).json["raw"].encode() == body
 
 
 def test_an_encoding_that_cannot_be_read_is_named(capped):
@@ -122,6 +147,40 @@ def test_json_that_would_swell_in_memory_is_refused_unparsed(capped):
     launcher = capped(room=1000 * MIB)  # orjson reserves far more than it touches
     assert "2,000,000" in launcher.post(CHAT, nested(2, "{}," * 40_000_000 + "1")).error
     assert launcher.post(CHAT, nested(2, "1," * 1_990_000 + "1")).status == 200
+
+
+def multipart(*names, boundary="boundary=x"):
+    head = '--x\r\nContent-Disposition: form-data; name="{}"\r\n\r\na\r\n'
+    body = "".join(map(head.format, names)) + "--x--\r\n"
+    return body.encode(), {"Content-Type": f"multipart/form-data; {boundary}"}
+
+
+def urlencoded(*names):
+    return "&".join(f"{name}=a" for name in names).encode(), FORM
+
+
+@pytest.mark.parametrize("form", [multipart, urlencoded])
+def test_a_form_may_have_parts_up_to_the_limit(capped, form):
+    launcher, others = capped(), ["other"] * 10_000
+    for names in (["model", *others], [*others, "model"]):
+        answer = launcher.post(AUDIO, *form(*names))
+        assert (answer.status, "over 10,000 parts" in answer.text) == (400, True)
+    assert "starting" not in launcher.log
+    assert launcher.post(AUDIO, *form(*others[1:], "model")).status == 200
+
+
+def test_the_escapes_in_a_large_form_are_not_undone(capped):
+    launcher, escapes = capped(), b"%41" * 20 * MIB
+    assert launcher.post(AUDIO, b"model=" + escapes, FORM).status == 404
+    assert "'b c'" in launcher.post(AUDIO, b"model=%62+c&file=" + escapes, FORM).error
+
+
+def test_a_boundary_is_read_as_clients_write_it_and_an_odd_one_is_no_500(capped):
+    launcher = capped()
+    for boundary in ('charset=utf-8; Boundary="x"', "boundary=x ; charset=utf-8"):
+        assert launcher.post(AUDIO, *multipart("model", boundary=boundary)).status == 200
+    for boundary in ("boundary*=idna''x", "boundary*=x; boundary*1=y", "boundary=\xff", ""):
+        assert launcher.post(AUDIO, *multipart("model", boundary=boundary)).status == 404
 
 
 def test_broken_json_is_a_400_for_every_kind_of_server_and_loads_none(capped, llama):
@@ -182,6 +241,22 @@ def test_a_slow_upload_and_a_slow_model_outlast_the_client_timeout(capped):
             link.sendall(body[start : start + 2000])
             time.sleep(0.15)
         assert answer_on(link).status == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs TIOCOUTQ")
+@pytest.mark.parametrize("over_tls", [False, True])
+def test_a_client_that_reads_slowly_gets_all_of_a_large_reply(launch, tmp_path, over_tls):
+    options = {}
+    if over_tls:
+        cert, key = certificates.issue(tmp_path)
+        flags = ["-tls-cert-file", cert, "-tls-key-file", key]
+        options = {"flags": flags, "tls": ssl.create_default_context(cafile=cert)}
+    launcher = launch({"models": {"a": standin("a")}, "clientTimeout": 2}, **options)
+    reply = launcher.begin_chat("a", stream=True, chunks=2, size=12 * MIB).getresponse()
+    for _ in range(100):
+        reply.read(MIB // 16)
+        time.sleep(0.05)
+    assert reply.read().endswith(b"data: [DONE]\n\n")
 
 
 def test_a_client_that_stops_reading_gives_up_its_model(capped):

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import sys
 
 import aiohttp
@@ -38,6 +39,22 @@ def test_messages_protocols_and_the_close_code_pass_through(launch):
     closing = talk(launcher, "/upstream/a/ws?id=%26", dialogue, protocols=["first", "second"])
     assert (closing.data, closing.extra) == (4000, "as you wish")
     assert refusal(launcher, "/upstream/a/forbidden") == 403
+
+
+@pytest.mark.parametrize("from_the_server", [False, True])
+def test_a_message_that_is_too_large_closes_the_socket_and_says_so(launch, from_the_server):
+    async def dialogue(socket):
+        await socket.receive_str()
+        with contextlib.suppress(ConnectionError):
+            await (
+                socket.send_str("flood")
+                if from_the_server
+                else socket.send_bytes(bytes((128 << 20) + 1))
+            )
+        return (await socket.receive()).data
+
+    launcher = launch({"models": {"a": SOCKETS}})
+    assert talk(launcher, "/upstream/a/ws", dialogue) == aiohttp.WSCloseCode.MESSAGE_TOO_BIG
 
 
 def test_a_socket_holds_its_model_until_it_must_yield_and_is_silent(launch):

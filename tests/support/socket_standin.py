@@ -1,5 +1,7 @@
-"""A stand-in with a websocket. It echoes, and closes with code 4000 when it is told `bye`."""
+"""A stand-in with a websocket. It echoes, but `bye` closes it with code 4000, and `flood` gets a
+message of over 128 MiB."""
 
+import contextlib
 import sys
 
 from aiohttp import web
@@ -16,6 +18,9 @@ async def handle(request):
     async for message in socket:
         if message.data == "bye":
             await socket.close(code=4000, message=b"as you wish")
+        elif message.data == "flood":
+            with contextlib.suppress(ConnectionError):
+                await socket.send_bytes(bytes((128 << 20) + 1))
         else:
             await (socket.send_str if isinstance(message.data, str) else socket.send_bytes)(
                 message.data
