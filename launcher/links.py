@@ -18,8 +18,8 @@ IDLE_FOR = 1.0  # seconds; an idle connection holds one of llama-server's few th
 _STALE_WITHIN = 0.25  # a close that crosses our request on the wire shows by then
 _LEFT_WAITING = 0.1  # a new connection with no answer by then may be waiting for a thread
 _LONGEST_HEAD = 256 << 10
-_PING = 16  # bytes, with its chunk's framing
 _MOST_BUFFERED = 256 << 10
+_PING = b":\r\n"  # all that one is made of
 
 
 class BrokenError(Exception):
@@ -37,7 +37,7 @@ class Link(asyncio.Protocol):
         )
         self._waiter: asyncio.Future[None] | None = None
         self._failure: Exception | None = None
-        self._is_paused = False
+        self.is_paused = False  # until a slow client has taken what came
         self._begin(wants_body=True)
 
     def _begin(self, wants_body: bool) -> None:
@@ -68,8 +68,8 @@ class Link(asyncio.Protocol):
         data = b"".join(self._pieces)
         self._pieces.clear()
         self._buffered = 0
-        if self._is_paused and not self._failure:
-            self._is_paused = False
+        if self.is_paused and not self._failure:
+            self.is_paused = False
             self._transport.resume_reading()
         return data
 
@@ -109,7 +109,6 @@ class Link(asyncio.Protocol):
         self._owner.open.add(self)
 
     def data_received(self, data: bytes) -> None:
-        self._owner.heard += len(data) > _PING
         if not self.status:
             self.received += len(data)
         try:
@@ -118,8 +117,8 @@ class Link(asyncio.Protocol):
             self.close()
         if not self.status and self.received > _LONGEST_HEAD:
             self.close()
-        if self._buffered > _MOST_BUFFERED and not (self._is_paused or self._failure):
-            self._is_paused = True
+        if self._buffered > _MOST_BUFFERED and not (self.is_paused or self._failure):
+            self.is_paused = True
             self._transport.pause_reading()
         self._wake()
 
@@ -146,10 +145,12 @@ class Link(asyncio.Protocol):
             self.headers.clear()
         else:
             self.status, self._is_complete = status, not self._wants_body
+            self._owner.heard += 1
 
     def on_body(self, data: bytes) -> None:
         self._pieces.append(data)
         self._buffered += len(data)
+        self._owner.heard += bool(data.lstrip(_PING))
 
     def on_message_complete(self) -> None:
         if self.status:
@@ -177,6 +178,11 @@ class Links:
     @property
     def awaits_a_reply(self) -> bool:
         return any(link.awaits_a_reply for link in self.open)
+
+    @property
+    def waits_for_a_client(self) -> bool:
+        """If so, the server may be silent only because it is not being read."""
+        return any(link.is_paused for link in self.open)
 
     async def request(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes, connect: float

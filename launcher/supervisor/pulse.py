@@ -7,7 +7,7 @@ question unanswered while its processes do no work. Where that may be innocent, 
 import asyncio
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import aiohttp
@@ -20,6 +20,7 @@ from launcher.process import ports
 
 ONE_THING_AT_A_TIME = 10  # times the time-out, for a server that may be waiting on its GPU
 ONE_BATCH = 60  # times the time-out, for llama-server's main loop however hard it works
+_SLOTS = "/slots"
 _LOOKS = 4  # in each time-out
 _AT_WORK = 0.005  # of one core
 _NO_TIMEOUT = aiohttp.ClientTimeout()
@@ -39,37 +40,48 @@ class Pulse:
     llama: LlamaClient | None
     root_pid: int
     timeout: Callable[[], float]  # seconds, or 0 for never. A reload may change it
+    _overdue: set[str] = field(default_factory=set)  # the paths that have kept us waiting
 
     async def until_hung(self) -> str:
         """Returns how that showed."""
-        is_visible = not (self.spec.external_server or ports.delegates(self.spec.command))
-        questions = [self.spec.check_endpoint or "/"] if is_visible or self.llama else []
-        # /health is answered by a thread of its own; only /slots tells of the main loop.
-        questions += ["/slots"] if self.llama else []
-        if self.spec.external_server or not questions:  # a restart would not reach it
+        is_visible = await asyncio.to_thread(self._is_its_work_visible)
+        # A restart would not reach the one, and the other cannot be told from a slow server.
+        if self.spec.external_server or not (is_visible or self.llama):
             await asyncio.Event().wait()
-        watchers = [asyncio.create_task(self._keep_asking(path)) for path in questions]
+        # /health is answered by a thread of its own; only /slots tells of the main loop.
+        questions = [self.spec.check_endpoint or "/", *([_SLOTS] if self.llama else [])]
+        watchers = [asyncio.create_task(self._keep_asking(it, is_visible)) for it in questions]
         try:
             return await next(asyncio.as_completed(watchers))
         finally:
             for watcher in watchers:
                 watcher.cancel()
 
+    def _is_its_work_visible(self) -> bool:
+        url = self.links.url("/")
+        listener = ports.find_listener(self.root_pid, url.port or 0)
+        is_here = bool(listener.address) or ports.is_local(url.host or "")
+        return is_here and not (listener.may_be_elsewhere or ports.delegates(self.spec.command))
+
     @property
     def _step(self) -> float:
         return self.timeout() / _LOOKS or 10
 
-    async def _keep_asking(self, path: str) -> str:
+    async def _keep_asking(self, path: str, is_visible: bool) -> str:
         # Any other question to an idle server might wake it, or fill its log.
-        is_free = self.llama and path != "/slots"
+        is_free = self.llama and path != _SLOTS
         while True:
             heard = self.links.heard
             await asyncio.sleep(self._step)
             is_due = self.links.heard == heard and (is_free or self.links.awaits_a_reply)
-            if is_due and self.timeout() and (seconds := await self._unanswered_for(path)):
+            if (
+                is_due
+                and self.timeout()
+                and (seconds := await self._unanswered_for(path, is_visible))
+            ):
                 return f"its server stopped answering: {path} had no reply for {seconds:g} s"
 
-    async def _unanswered_for(self, path: str) -> float:
+    async def _unanswered_for(self, path: str, is_visible: bool) -> float:
         """0 once it has answered. One question at a time, as each holds one of its threads."""
         asking, quiet = asyncio.create_task(self._ask(path)), 0.0
         try:
@@ -78,21 +90,30 @@ class Pulse:
                 heard, before, step = self.links.heard, work, self._step
                 if (await asyncio.wait([asking], timeout=step))[0]:
                     break
+                self._overdue.add(path)
                 work = await asyncio.to_thread(_work_under, self.root_pid)
                 has_worked = (
                     work.cpu_seconds - before.cpu_seconds > _AT_WORK * step
                     or work.bytes_read > before.bytes_read
                 )
-                if path == "/slots":
-                    has_worked, timeout = False, timeout * ONE_BATCH
-                elif not (self.llama or work.is_suspended):
+                if path == _SLOTS:
+                    # Work excuses it only if older builds' few threads may all be taken.
+                    has_worked &= self._overdue != {_SLOTS}
+                    timeout *= ONE_BATCH
+                elif not work.is_suspended and self._may_be_busy(is_visible):
                     timeout *= ONE_THING_AT_A_TIME
-                quiet = 0 if has_worked or self.links.heard != heard else quiet + step
+                is_excused = has_worked or self.links.waits_for_a_client
+                quiet = 0 if is_excused or self.links.heard != heard else quiet + step
                 if quiet >= timeout:
                     return quiet
             return 0
         finally:
+            self._overdue.discard(path)
             asking.cancel()
+
+    def _may_be_busy(self, is_visible: bool) -> bool:
+        """With no work to show for it."""
+        return not self.llama or (not is_visible and self.links.awaits_a_reply)
 
     async def _ask(self, path: str) -> None:
         """Any status is an answer. So is a refused connection, which requests deal with."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import shutil
 import time
 
 import aiohttp
@@ -14,7 +15,7 @@ from launcher.catalog.entries import LaunchSpec
 from launcher.links import Links
 from launcher.llama.client import LlamaClient
 from launcher.process.command import Command
-from launcher.supervisor.pulse import Pulse
+from launcher.supervisor import pulse
 from tests.support import taps
 from tests.support.conversations import user
 from tests.support.harness import eventually, finish, is_alive, standin
@@ -61,6 +62,22 @@ def test_a_slow_server_is_left_alone(launch, entry, slow):
     assert launcher.chat("a", **slow).status == 200
 
 
+def test_a_server_that_waits_for_a_slow_client_is_left_alone(launch):
+    launcher = launch({"models": {"a": standin("a", "--one-at-a-time", hangTimeout=0.2)}})
+    stream = launcher.begin_chat("a", stream=True, chunks=600, size=50_000).getresponse()
+    time.sleep(4)
+    assert "error" not in finish(stream).text
+
+
+def test_a_container_that_a_shell_script_starts_is_left_alone(launch, tmp_path):
+    docker, script = tmp_path / "docker", tmp_path / "start.sh"
+    docker.symlink_to(shutil.which("sleep"))
+    server = standin("a", "--one-at-a-time", port="$1")["cmd"]
+    script.write_text(f"{docker} 600 & exec {server}")
+    launcher = launch({"models": {"a": {"cmd": f"sh {script} ${{PORT}}", "hangTimeout": 0.2}}})
+    assert launcher.chat("a", pause=4).status == 200
+
+
 def test_a_real_prefill_that_outlasts_the_timeout_is_left_alone(launch, llama):
     launcher = launch({"models": {"a": llama("Hi.")}, "hangTimeout": 0.5})
     answer = launcher.chat("a", messages=[user("word " * 3200)])
@@ -86,23 +103,60 @@ class LaterBuild(taps.Tap):
             self.wfile.write(json.dumps([slot], separators=(",", ":")).encode())
 
 
-@pytest.mark.parametrize(("pace", "is_hung"), [(0, True), (1, False)])
-def test_a_main_loop_is_judged_by_its_progress_where_the_build_tells_it(monkeypatch, pace, is_hung):
-    monkeypatch.setattr("launcher.supervisor.pulse.ONE_BATCH", 2)
+class NoThreadLeft(taps.Tap):
+    """An older build, whose every thread is taken. It streams `word` meanwhile."""
 
-    async def verdict(url):
-        spec, links = LaunchSpec(Command(("docker",)), url, "/health"), Links(url)
+    def do_POST(self):  # noqa: N802
+        self.begin(200, "text/plain")
+        with contextlib.suppress(OSError):
+            while self.wfile.write(self.server.word):
+                time.sleep(0.005)
+
+    def do_GET(self):  # noqa: N802
+        self.rfile.read()
+
+
+def verdict(handler, command, timeout, within, **attributes):
+    """On a llama-server with one request running. Empty if there is none `within` seconds."""
+
+    async def judge(url):
+        spec, links = LaunchSpec(Command((command,)), url, "/health"), Links(url)
         async with aiohttp.ClientSession() as session:
-            pulse = Pulse(
-                session, spec, links, LlamaClient(session, url, None), os.getpid(), lambda: 1
-            )
+            client = LlamaClient(session, url, None)
+            watch = pulse.Pulse(session, spec, links, client, os.getpid(), lambda: timeout)
             reply = await links.request("POST", "/", {}, b"{}", 0)
             try:
-                return await asyncio.wait_for(pulse.until_hung(), 30 if is_hung else 4)
+                return await asyncio.wait_for(watch.until_hung(), within)
             except TimeoutError:
                 return ""
             finally:
                 reply.close()
 
-    with taps.serving(LaterBuild, 0, processed=0, pace=pace) as server:
-        assert ("/slots" in asyncio.run(verdict(server.url))) == is_hung
+    with taps.serving(handler, 0, **attributes) as server:
+        return asyncio.run(judge(server.url))
+
+
+@pytest.fixture
+def hard_at_work(monkeypatch):
+    monkeypatch.setattr(pulse, "ONE_BATCH", 2)
+    monkeypatch.setattr(pulse, "_work_under", lambda _: pulse._Work(time.monotonic()))
+
+
+@pytest.mark.usefixtures("hard_at_work")
+def test_a_main_loop_is_judged_by_its_progress_where_the_build_tells_it():
+    assert "/slots" in verdict(LaterBuild, "docker", 1, within=30, processed=0, pace=0)
+    assert not verdict(LaterBuild, "docker", 1, within=4, processed=0, pace=1)
+
+
+@pytest.mark.usefixtures("hard_at_work")
+def test_a_main_loop_is_not_judged_while_no_thread_is_free_to_tell_of_it():
+    assert not verdict(NoThreadLeft, "llama-server", 0.5, within=3, word=b":\n\n")
+
+
+def test_a_busy_llama_server_whose_work_cannot_be_seen_gets_longer():
+    said = verdict(NoThreadLeft, "docker", 0.25, within=30, word=b":\n\n")
+    assert "/health had no reply for 2.5 s" in said
+
+
+def test_the_shortest_words_are_a_sign_of_life():
+    assert not verdict(NoThreadLeft, "docker", 0.1, within=3, word=b"a")
