@@ -1,20 +1,28 @@
 """What goes wrong during the soak. Every kind comes once in each round, in a seeded order."""
 
 import contextlib
+import itertools
 import sqlite3
 import threading
 import time
 from collections import Counter
+from random import Random
 
 import psutil
 
-from tests.soak.rig import MODELS
+from tests.soak.rig import MODELS, UNTOUCHED
+from tests.support.conversations import user
+from tests.support.standin_replies import FLOOD
+
+_REPLACED_WITHIN = 60
 
 
 class Faults:
     def __init__(self, rig, random):
         self.counts = Counter()
+        self.problems = []
         self._rig, self._random = rig, random
+        self._order = Random(random.random())  # the other's draws depend on what is running
         self._revisions = {}
         self._done = threading.Event()
         self._round = []
@@ -22,7 +30,7 @@ class Faults:
     def run(self):
         """Until `stop`, but it ends the round that it is in."""
         while self._round or not self._done.is_set():
-            self._round = self._round or self._random.sample(KINDS, len(KINDS))
+            self._round = self._round or self._order.sample(KINDS, len(KINDS))
             fault = self._round.pop()
             self._pause(0.3, 1.5)
             with contextlib.suppress(psutil.NoSuchProcess, _NoVictimError):
@@ -42,6 +50,22 @@ class Faults:
     def freeze_a_server(self):
         self._server().suspend()
         self._pause(4, 5)  # so that no other fault ends it before the launcher does
+
+    def freeze_a_server_in_mid_reply(self):
+        """Any other frozen server may be swapped out, and so prove nothing about hangTimeout."""
+        link = self._rig.launcher.begin_chat(UNTOUCHED, messages=[user(FLOOD)], stream=True)
+        with contextlib.closing(link):
+            lines = link.getresponse()
+            if not any(b'"content"' in line for line in lines):
+                raise _NoVictimError
+            for process in self._rig.process.children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if UNTOUCHED in process.cmdline():
+                        process.suspend()
+            deadline = time.monotonic() + _REPLACED_WITHIN  # its pings would go on for ever
+            in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, lines)
+            if not any(b"stopped answering" in line for line in in_time):
+                self.problems.append("a frozen server's reply was not ended for that reason")
 
     def freeze_a_server_briefly(self):
         server = self._server()
@@ -102,8 +126,8 @@ class _NoVictimError(Exception):
 
 
 KINDS = (
-    *(Faults.kill_a_server, Faults.kill_a_keeper),
-    *(Faults.freeze_a_server, Faults.freeze_a_server_briefly, Faults.unload_a_model),
+    *(Faults.kill_a_server, Faults.kill_a_keeper, Faults.unload_a_model),
+    *(Faults.freeze_a_server, Faults.freeze_a_server_briefly, Faults.freeze_a_server_in_mid_reply),
     *(Faults.reload_a_good_config, Faults.reload_a_bad_config),
     *(Faults.take_the_cache_away, Faults.lock_the_database, Faults.fill_the_disk),
 )

@@ -65,7 +65,7 @@ def soak(rig, seed, requests):
     finally:
         launcher.stop()
     answered = clients.outcomes["whole answers"]
-    report.problems += clients.problems
+    report.problems += clients.problems + faults.problems
     report.require(answered >= LEAST_ANSWERED * requests, f"only {answered} were answered")
     report.require(memory[1] < memory[0] * (1 + MOST_GROWTH), f"memory grew: {memory}")
     report.require("Traceback" not in launcher.log, launcher.log.partition("Traceback")[2][:3000])
@@ -77,6 +77,7 @@ def soak(rig, seed, requests):
         "MiB after warm-up and at the end": [round(it, 1) for it in memory],
         "seconds": round(time.monotonic() - began),
     }
+    report.require(report.figures["hung servers replaced"], "no server was found to be hung")
     return report
 
 
