@@ -65,7 +65,7 @@ async def _relay(
     parts: Parts, request: web.Request, target: Target, path: str, query: str
 ) -> web.StreamResponse:
     body, endpoint = intake.body_of(request), served_at(path) if request.method == "POST" else None
-    if endpoint and body and (endpoint.translate or "json" in request.content_type):
+    if endpoint and body and (endpoint.translate or payloads.is_meant_as_json(request)):
         payloads.fields_of(request)  # broken JSON must not evict a model
     outlet = tracking.new_outlet(parts, request, target.id, path, body, endpoint is not None)
     outlet.record.dialect = endpoint.dialect.name if endpoint else ""

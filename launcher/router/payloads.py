@@ -51,13 +51,12 @@ class Payload:
 
 
 def of(request: web.Request, must_be_json: bool) -> Payload:
-    """JSON counts as JSON whatever its Content-Type says, since `curl -d` calls it a form."""
     raw, query = intake.body_of(request), request.rel_url.raw_query_string
     content_type = request.headers.get("Content-Type", "")
     kind = content_type.partition(";")[0].lower()
     in_query = request.query.get("model") if query else None
     model: object = None
-    is_json = must_be_json or (raw and "json" in kind) or raw[:64].lstrip().startswith(b"{")
+    is_json = must_be_json or is_meant_as_json(request)
     if not is_json and kind.startswith("multipart/"):
         place = multipart.find_field(raw, content_type, "model")
         model = raw[place].decode(errors="replace") if place else None
@@ -68,6 +67,12 @@ def of(request: web.Request, must_be_json: bool) -> Payload:
         model = fields.get("model") or in_query
         return Payload(model, query, "application/json", raw, fields, fields)
     return Payload(model or in_query, query, content_type, raw)
+
+
+def is_meant_as_json(request: web.Request) -> bool:
+    """Whatever its Content-Type says, since `curl -d` calls it a form."""
+    raw, kind = intake.body_of(request), request.headers.get("Content-Type", "").partition(";")[0]
+    return raw[:64].lstrip().startswith(b"{") or (bool(raw) and "json" in kind.lower())
 
 
 def fields_of(request: web.Request) -> Json:

@@ -74,11 +74,9 @@ class Pulse:
             heard = self.links.heard
             await asyncio.sleep(self._step)
             is_due = self.links.heard == heard and (is_free or self.links.awaits_a_reply)
-            if (
-                is_due
-                and self.timeout()
-                and (seconds := await self._unanswered_for(path, is_visible))
-            ):
+            if not (is_due and self.timeout()):
+                continue
+            if seconds := await self._unanswered_for(path, is_visible):
                 return f"its server stopped answering: {path} had no reply for {seconds:g} s"
 
     async def _unanswered_for(self, path: str, is_visible: bool) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import itertools
 import json
 import random
 import socket
@@ -189,8 +190,9 @@ def test_broken_json_is_a_400_for_every_kind_of_server_and_loads_none(capped, ll
     routes = (CHAT, "/v1/messages", "/v1/responses", "/v1/embeddings", "/completion")
     for model in ("a", "real", "p/m"):
         paths = [*routes, "/api/chat", *(f"/upstream/{model}{route}" for route in routes)]
-        for path in paths:
-            body, kind = f'{{"model": "{model}", "a": '.encode(), "application/json"
+        kinds = "application/json", "application/x-www-form-urlencoded"  # as `curl -d` has it
+        for path, kind in itertools.product(paths, kinds):
+            body = f'{{"model": "{model}", "a": '.encode()
             answer = launcher.post(f"{path}?model={model}", body, {"Content-Type": kind})
             assert (path, answer.status, "not valid JSON" in answer.text) == (path, 400, True)
     assert "starting" not in launcher.log

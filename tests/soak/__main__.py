@@ -12,7 +12,7 @@ from tests.support.harness import installed_build
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("seed", type=int, nargs="?", default=1)
-parser.add_argument("--requests", type=int, default=10_000)
+parser.add_argument("--requests", type=int, default=run.FULL)
 parser.add_argument("--kills", type=int, default=20)
 options = parser.parse_args()
 

@@ -19,6 +19,7 @@ from tests.soak.rig import REAL, REAL_REPLY
 from tests.support.conversations import user
 from tests.support.harness import eventually
 
+FULL = 10_000  # requests
 CLIENTS = 32
 WARM_UP = 0.2  # of the requests
 MOST_GROWTH = 0.1
@@ -77,7 +78,9 @@ def soak(rig, seed, requests):
         "MiB after warm-up and at the end": [round(it, 1) for it in memory],
         "seconds": round(time.monotonic() - began),
     }
-    report.require(report.figures["hung servers replaced"], "no server was found to be hung")
+    # Or a fault has stopped biting. A short run may miss the others by chance.
+    for event in _EVENTS if requests >= FULL else ["hung servers replaced"]:
+        report.require(report.figures[event], f"there were no {event}")
     return report
 
 
