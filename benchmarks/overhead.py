@@ -15,7 +15,7 @@ from benchmarks.rig import Program, Rig
 
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
 CLIENTS = 4
-ROUNDS = 3
+ROUNDS = 21
 CHUNKS = 500
 PARAMETER = {"type": "string", "description": "Says what it is for. " * 5}
 SCHEMA = {"type": "object", "properties": dict.fromkeys("abcdef", PARAMETER), "required": ["a"]}
@@ -92,9 +92,9 @@ class Load:
         return (program.cpu_seconds() - before) / units * 1e6
 
 
-SMALL, STREAM = Load(small(), 1500), Load(small(stream=True), 12)
-LARGE = Load(agents_chat(90), 240)
-TRANSLATED = Load(agents_messages(90), 160, MESSAGES)
+SMALL, STREAM = Load(small(), 600), Load(small(stream=True), 4)
+LARGE = Load(agents_chat(90), 80)
+TRANSLATED = Load(agents_messages(90), 60, MESSAGES)
 ROWS = (
     ("1 KB request, another server", SMALL, "other"),
     ("1 KB request, llama-server", SMALL, "lenient"),
@@ -115,10 +115,10 @@ def compare_cpu(launcher: Program, baseline: Program, wanted: str) -> None:
             for _ in range(ROUNDS)
         ]
         ours, theirs = (statistics.median(column) for column in zip(*pairs, strict=True))
-        ratios = sorted(a / b for a, b in pairs)
+        low, median, high = statistics.quantiles(a / b for a, b in pairs)
         print(
             f"{label}: {ours:.0f} us of CPU against {theirs:.0f}, "
-            f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            f"{median:.2f}x (quartiles {low:.2f} and {high:.2f})"
         )
 
 

@@ -34,8 +34,8 @@ class Program:
         return str(self.client.url)
 
     def cpu_seconds(self) -> float:
-        times = psutil.Process(self.process.pid).cpu_times()
-        return times.user + times.system
+        """From Linux's clock for that process, since psutil counts in steps of 10 ms."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)
 
     def resident_mib(self) -> float:
         return psutil.Process(self.process.pid).memory_info().rss / (1 << 20)

@@ -102,7 +102,8 @@ class App:
             prompts = Archive(catalog.settings.prompt_cache, catalog.prompt_folder)
             stack.push_async_callback(prompts.close)
             memory = Planner(Pools(), FootprintStore(paths.cache_dir() / "footprints"))
-            services = Services(session, verdicts, ledger_dir, self._journal.mask, prompts, memory)
+            mask, meters = self._journal.mask, self._history.meters
+            services = Services(session, verdicts, ledger_dir, mask, prompts, memory, meters)
             self._supervisor = Supervisor(catalog, services)
             self._parts = Parts(
                 self._supervisor, session, self._history, self._journal, self._ask_for_reload

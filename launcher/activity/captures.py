@@ -3,12 +3,10 @@
 import base64
 from collections import deque
 
-from launcher.activity.records import Record, redacted
+from launcher.activity.records import OVERHEAD, Record, redacted
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.logs import Masker
-
-_OVERHEAD = 2048  # headers and bookkeeping
 
 
 class Captures:
@@ -25,16 +23,16 @@ class Captures:
 
     def room_beside(self, request_body: bytes) -> int:
         """For the reply. Negative if the request alone is too large."""
-        return self._limit - len(request_body) - _OVERHEAD
+        return self._limit - len(request_body) - OVERHEAD
 
     def keep(self, record: Record) -> None:
-        if record.is_captured and _size(record) <= self._limit:
+        if record.is_captured and record.size <= self._limit:
             record.reply_pieces = [codec.compact(b"".join(record.reply_pieces))]
             if record.sent_body is not record.request_body:
                 record.sent_body = codec.compact(record.sent_body)
             self._oldest_first.append(record)
             self._row_ids[record] = None
-            self._size += _size(record)
+            self._size += record.size
             self._shrink_to(self._limit)
 
     def number(self, record: Record, row_id: int) -> None:
@@ -61,11 +59,6 @@ class Captures:
     def _shrink_to(self, size: int) -> None:
         while self._oldest_first and self._size > size:
             record = self._oldest_first.popleft()
-            self._size -= _size(record)
+            self._size -= record.size
             if (row_id := self._row_ids.pop(record)) is not None:
                 del self._by_row[row_id]
-
-
-def _size(record: Record) -> int:
-    sent = 0 if record.sent_body is record.request_body else len(record.sent_body)
-    return len(record.request_body) + sent + record.reply_size + _OVERHEAD

@@ -1,12 +1,14 @@
 """The finished requests. No request waits for the disk: rows are written in batches, on a thread.
 
-A reader first has the batch written, so it sees every request that has ended.
+They are worked out in batches too, which takes a fraction of the CPU that one at a time does. A
+reader first has the batch dealt with, so it sees every request that has ended.
 """
 
 import asyncio
 import contextlib
 import logging
 import sqlite3
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -15,6 +17,7 @@ from typing import TypeVar
 
 from launcher.activity import store
 from launcher.activity.captures import Captures
+from launcher.activity.meters import Meters
 from launcher.activity.records import Record
 from launcher.config.schema import Settings
 from launcher.errors import ApiError
@@ -24,6 +27,7 @@ BATCH_WAIT = 0.25
 RETRY_WAIT = 2
 MOST_UNWRITTEN = 20_000  # while the file cannot be written; then the oldest are lost
 DEFAULT_ROWS_IN_MEMORY = 1000
+_LARGEST_BATCH = 1 << 20  # bytes that its records may hold on to
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -31,10 +35,13 @@ log = logging.getLogger(__name__)
 class History:
     def __init__(self) -> None:
         self.captures = Captures()
+        self.meters = Meters()
         self.written: Notices[int] = Notices()  # a new row's id
         self._thread = ThreadPoolExecutor(1, "activity")
         self._store: store.Store | None = None
         self._rows_in_memory = DEFAULT_ROWS_IN_MEMORY
+        self._ended: list[Record] = []
+        self._ended_size = 0
         # Weak, so that only the captures decide how long a request's body stays in memory.
         self._unwritten: deque[tuple[store.Row, weakref.ref[Record]]] = deque(maxlen=MOST_UNWRITTEN)
         self._writer: asyncio.Task[None] | None = None
@@ -53,12 +60,24 @@ class History:
                 await self._on_thread(previous.close)
         wanted = settings.metrics_max_in_memory
         self._rows_in_memory = min(wanted, 1 << 62) if wanted > 0 else DEFAULT_ROWS_IN_MEMORY
+        self.digest()
         self.captures.reset(int(settings.capture_buffer * (1 << 20)))
 
     def add(self, record: Record) -> None:
-        self._unwritten.append((store.as_row(record), weakref.ref(record)))
-        self.captures.keep(record)
+        record.ended = time.monotonic()
+        self._ended.append(record)
+        self._ended_size += record.size
+        if self._ended_size > _LARGEST_BATCH:
+            self.digest()
         self._write_soon()
+
+    def digest(self) -> None:
+        """Brings the meters and the captures up to date."""
+        ended, self._ended, self._ended_size = self._ended, [], 0
+        for record in ended:
+            self._unwritten.append((store.as_row(record), weakref.ref(record)))
+            self.meters.count(record)
+            self.captures.keep(record)
 
     async def read(self, question: Callable[[store.Store], T]) -> T:
         await self.settle()
@@ -86,11 +105,12 @@ class History:
             self._writer = asyncio.create_task(self._keep_writing())
 
     async def _keep_writing(self) -> None:
-        while self._unwritten:
+        while self._unwritten or self._ended:
             await asyncio.sleep(RETRY_WAIT if self._is_failing else BATCH_WAIT)
             await self._write()
 
     async def _write(self) -> None:
+        self.digest()
         async with self._writing:
             table, batch = self._store, list(self._unwritten)
             if not (table and batch):

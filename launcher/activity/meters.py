@@ -28,7 +28,8 @@ class Meters:
         self.queue: defaultdict[str, Histogram] = defaultdict(Histogram)
         self.loads: defaultdict[str, Histogram] = defaultdict(Histogram)
 
-    def count(self, record: Record, model: str) -> None:
+    def count(self, record: Record) -> None:
+        model = record.model if record.is_listed else "(unlisted)"
         self.requests[model, str(record.status)] += 1
         cached, _, _, read, generated, *_ = record.tally.figures()
         if record.tally.counts_cached_as_input():

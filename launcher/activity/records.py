@@ -11,6 +11,7 @@ from launcher.logs import MASK, Masker
 from launcher.quantities import timestamp
 
 CLIENT_LEFT = 499
+OVERHEAD = 2048  # bytes, for headers and bookkeeping
 _CREDENTIAL = re.compile(
     r"authorization|(?<![a-z])auth(?![a-z])|cookie|(?<!idempotency-)(?<!websocket-)key(?![a-z])"
     r"|secret|password|token(?![a-z])|jwt|assertion",
@@ -32,6 +33,7 @@ class Record:
     id: int = 0  # among the requests in flight; its row gets another
     caller: bytes = b""  # tells one API key from another
     dialect: str = ""
+    is_listed: bool = True  # its model's name is one of ours, not one that the client made up
     is_waiting: bool = False  # for a model of this box
     queued: float = 0  # seconds, as are the next two
     loading: float = 0
@@ -48,6 +50,7 @@ class Record:
     notes: dict[str, list[str]] = field(default_factory=dict)  # fixups, and what was dropped
     arrived: float = field(default_factory=time.time)
     began: float = field(default_factory=time.monotonic)
+    ended: float | None = None
 
     def sent(self, data: bytes) -> None:
         self.reply_size += len(data)
@@ -60,7 +63,13 @@ class Record:
 
     @property
     def elapsed_ms(self) -> int:
-        return round((time.monotonic() - self.began) * 1000)
+        return round(((self.ended or time.monotonic()) - self.began) * 1000)
+
+    @property
+    def size(self) -> int:
+        """At most what it holds in memory."""
+        sent = 0 if self.sent_body is self.request_body else len(self.sent_body)
+        return len(self.request_body) + sent + self.reply_size + OVERHEAD
 
     def waited_for(self, launch_began: float, launch_ready: float) -> None:
         """Its model has just been given to it. Splits the time so far between the two."""

@@ -8,7 +8,6 @@ which is 0 in a file that only llama-swap has written.
 import contextlib
 import os
 import sqlite3
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -113,7 +112,7 @@ class Query:
 def as_row(record: Record) -> Row:
     metadata = record.metadata() | {_DETAILS: record.details()}
     return (
-        int(time.time()),
+        int(record.arrived + record.elapsed_ms / 1000),
         _storable(record.model),
         _storable(record.path),
         _storable(record.reply_headers.get("Content-Type", "")),

@@ -18,16 +18,28 @@ COLUMNS = (
 
 class Tally:
     def __init__(self) -> None:
-        self._found: dict[str, Json] = {}
+        self._sections: dict[str, Json] = {}
+        self._unscanned = b""
 
     def count(self, reply: Json) -> None:
         """A reply, or one chunk of it. Later figures replace earlier ones."""
         for name in _SECTIONS:
             if isinstance(section := reply.get(name), dict):
-                self._found[name] = self._found.get(name, {}) | section
+                self._sections[name] = self._found.get(name, {}) | section
 
     def scan(self, data: bytes) -> None:
-        """For part of a reply that nothing else needs parsed. Quotes in text are escaped."""
+        """For part of a reply that nothing else parses. It is read when a figure is wanted."""
+        self._unscanned += data
+
+    @property
+    def _found(self) -> dict[str, Json]:
+        if self._unscanned:
+            data, self._unscanned = self._unscanned, b""
+            self._count_in(data)
+        return self._sections
+
+    def _count_in(self, data: bytes) -> None:
+        """Quotes in text are escaped, so no text can pass for a section."""
         for name in _SECTIONS:
             key = f'"{name}":'.encode()
             for start in dict.fromkeys([data.find(key), data.rfind(key)]):

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
-from launcher.chat import codec
+from launcher.chat import codec, nesting
 
 _ENTRY_OVERHEAD = 200  # bytes, so that many tiny entries are bounded too
 
@@ -56,6 +56,8 @@ class Shelf:
         return None if stored is None else codec.loads(stored)
 
     def put(self, name: str, value: Any) -> None:
+        if not codec.is_ordinary(value):  # it will join a request that is taken for ordinary
+            value = nesting.map_scalars(value, codec.without_surrogates)
         self._memory.put(self._key(name), codec.compact(codec.dumps(value)))
 
     def _key(self, name: str) -> bytes:

@@ -78,8 +78,12 @@ class Repair:
         return [step.fixup.undo(step.before) for step in reversed(self.steps) if step.fixup.undo]
 
 
-def repair(request: Request, chain: Iterable[Fixup], target: Target) -> Repair:
-    steps, failed, shortcuts = [], [], Shortcuts(target.memo)
+def repair(
+    request: Request, chain: Iterable[Fixup], target: Target, is_ordinary: bool = False
+) -> Repair:
+    """`is_ordinary` says that `codec.is_ordinary` is already known to hold."""
+    shortcuts = Shortcuts(target.memo, request["messages"] if is_ordinary else None)
+    steps, failed = [], []
     for fixup in chain:
         try:
             repaired = _applied(fixup, request, target, shortcuts)

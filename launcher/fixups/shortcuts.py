@@ -27,14 +27,15 @@ Memo = dict[bytes, dict[str, Json]]  # by the schemas, then by fixup: what it ch
 class Shortcuts:
     """For one request, as it passes along the chain."""
 
-    def __init__(self, memo: Memo) -> None:
+    def __init__(self, memo: Memo, ordinary_turns: list[Message] | None) -> None:
+        self._ordinary_turns = ordinary_turns
         self._memo = memo
         self._checked: tuple[object, bool] = None, False
         self._looked_up: tuple[object, dict[str, Json]] = None, {}
 
     def has_regular_turns(self, request: Request) -> bool:
-        if self._checked[0] is not request["messages"]:
-            self._checked = request["messages"], are_regular(request["messages"])
+        if self._checked[0] is not (messages := request["messages"]):
+            self._checked = messages, are_regular(messages, messages is self._ordinary_turns)
         return self._checked[1]
 
     def of_schemas(self, request: Request, name: str, apply: Callable[[Request], Request]) -> Json:
@@ -63,10 +64,11 @@ def _schemas(request: Request) -> Json:
     return {field: request[field] for field in SCHEMA_FIELDS if field in request}
 
 
-def are_regular(messages: list[Message]) -> bool:
+def are_regular(messages: list[Message], are_ordinary: bool = False) -> bool:
     """Only text and the usual fields, and each call whole and followed by its result, in order."""
+    if not (are_ordinary or codec.is_ordinary(messages)):
+        return False
     try:
-        orjson.dumps(messages)  # which refuses a lone surrogate
         awaited: list[str] = []  # the next one last
         for message in messages:
             role, said = message["role"], message.get("content")

@@ -156,7 +156,8 @@ class Conversation:
 
     def _repair(self, request: Request, on_trial: Set[str] = frozenset()) -> Repaired:
         names = repairs.names_for(self._config, self._llama, on_trial)
-        repaired = repairs.apply(request, names, self._llama, self.thoughts)
+        is_ordinary = self.payload.is_ordinary and request is self.translation.request
+        repaired = repairs.apply(request, names, self._llama, self.thoughts, is_ordinary)
         notes = {"fixups": repaired.repair.applied, "failed": list(repaired.repair.failed)}
         self.exchange.record.notes |= notes
         return repaired

@@ -26,6 +26,7 @@ class Payload:
     original: bytes
     original_fields: Json | None = None  # None unless it is JSON
     fields: Json | None = None
+    is_ordinary: bool = False  # by `codec.is_ordinary`, which no translation or filter undoes
 
     @property
     def data(self) -> bytes:
@@ -63,9 +64,9 @@ def of(request: web.Request, must_be_json: bool) -> Payload:
     elif not is_json and kind.startswith(_FORM) and b"=" in raw:
         model = _named_in(raw)
     elif is_json or (raw and not in_query):
-        fields = fields_of(request)
+        fields, is_ordinary = _parsed(raw)
         model = fields.get("model") or in_query
-        return Payload(model, query, "application/json", raw, fields, fields)
+        return Payload(model, query, "application/json", raw, fields, fields, is_ordinary)
     return Payload(model or in_query, query, content_type, raw)
 
 
@@ -77,7 +78,11 @@ def is_meant_as_json(request: web.Request) -> bool:
 
 def fields_of(request: web.Request) -> Json:
     """Of a body that must be a JSON object."""
-    raw = intake.body_of(request)
+    return _parsed(intake.body_of(request))[0]
+
+
+def _parsed(raw: bytes) -> tuple[Json, bool]:
+    """And whether it is ordinary."""
     if len(raw) > MOST_VALUES and sum(map(raw.count, b",[{")) > MOST_VALUES:
         message = f"the body has over {MOST_VALUES:,} commas, lists and objects"
         raise ApiError(413, "request_too_large", message)
@@ -87,9 +92,10 @@ def fields_of(request: web.Request) -> Json:
         raise ApiError(400, "bad_request", f"the body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise ApiError(400, "bad_request", "the body must be a JSON object")
-    if not codec.is_ordinary(body) and nesting.is_too_deep(body, codec.DEEPEST):
+    is_ordinary = codec.is_ordinary(body)
+    if not is_ordinary and nesting.is_too_deep(body, codec.DEEPEST):
         raise ApiError(400, "bad_request", f"the body is nested over {codec.DEEPEST} levels deep")
-    return body
+    return body, is_ordinary
 
 
 def _named_in(form: bytes) -> str:

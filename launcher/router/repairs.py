@@ -61,8 +61,14 @@ class Repaired:
         return ReplyChain(new_fixups)
 
 
-def apply(request: Request, names: Set[str], llama: Llama | None, thoughts: Shelf) -> Repaired:
+def apply(
+    request: Request,
+    names: Set[str],
+    llama: Llama | None,
+    thoughts: Shelf,
+    is_ordinary: bool = False,
+) -> Repaired:
     target = llama.target if llama else Target()
     if thoughts.may_hold_something:
         target = replace(target, recall=lambda call: thoughts.get(recall.key(call)))
-    return Repaired(repair(request, _chain(frozenset(names)), target), names, thoughts)
+    return Repaired(repair(request, _chain(frozenset(names)), target, is_ordinary), names, thoughts)

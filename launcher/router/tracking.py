@@ -65,14 +65,11 @@ async def run(
             record.queued = record.elapsed_ms / 1000
         parts.in_flight.leave(record)
         if record.is_inference and record.method == "POST":
+            # A peer with `discover` takes any name.
+            is_local = record.model in parts.catalog.entries
+            record.is_listed = is_local or bool(parts.peers.find(record.model))
             parts.history.add(record)
-            parts.supervisor.chronicle.meters.count(record, _label(parts, record.model))
     return outlet.response if response is None else response
-
-
-def _label(parts: Parts, model: str) -> str:
-    """A peer with `discover` takes any name, and a client must not be able to make up labels."""
-    return model if model in parts.catalog.entries or parts.peers.find(model) else "(unlisted)"
 
 
 def _is_over_a_limit(parts: Parts, outlet: Outlet) -> bool:

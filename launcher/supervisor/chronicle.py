@@ -12,8 +12,8 @@ KEPT_CHANGES = 5000
 
 @dataclass
 class Chronicle:
+    meters: Meters
     started: float = field(default_factory=time.time)
-    meters: Meters = field(default_factory=Meters)
     changes: deque[tuple[float, str, State]] = field(
         default_factory=lambda: deque(maxlen=KEPT_CHANGES)
     )

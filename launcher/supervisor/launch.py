@@ -14,6 +14,7 @@ from pathlib import Path
 import aiohttp
 
 from launcher import logs
+from launcher.activity.meters import Meters
 from launcher.backends import devices
 from launcher.catalog.entries import SLOT_FLAG, Entry, LaunchSpec
 from launcher.errors import LauncherError
@@ -44,6 +45,7 @@ class Services:
     mask: logs.Masker
     prompts: Archive
     memory: Planner
+    meters: Meters
     spare: Spare = field(default_factory=Spare)
 
 

@@ -42,7 +42,7 @@ class Supervisor:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
         self._readahead = Readahead()
-        self.chronicle = Chronicle()
+        self.chronicle = Chronicle(services.meters)
         self.changes: Notices[str] = Notices()  # a model whose state has changed
         self.configure(catalog)
 

@@ -42,7 +42,8 @@ async def metrics(parts: Parts, request: web.Request) -> web.Response:
     samples = await parts.monitor.samples()
     if samples is None:
         raise ApiError(503, "service_unavailable", "metrics are off (performance.disabled)")
-    latest, meters = samples[-1] if samples else None, parts.supervisor.chronicle.meters
+    parts.history.digest()
+    latest, meters = samples[-1] if samples else None, parts.history.meters
     body = prometheus.exposition(latest, meters, lambda model: auth.may_see(request, model))
     return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
