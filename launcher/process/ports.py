@@ -1,10 +1,13 @@
 """Finds a port for a server, and tells whether the one who answers on it is ours."""
 
+import contextlib
 import errno
 import ipaddress
+import itertools
 import socket
+import sys
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import psutil
 
@@ -16,6 +19,7 @@ _DELEGATORS = {
     *("distrobox", "distrobox-enter", "toolbox", "flatpak-spawn", "machinectl", "ssh", "sudo"),
     *("systemctl", "systemd-run", "launchctl", "doas"),
 }
+_LISTEN, _ONE_ROW = "0A", 150  # a state, and the bytes of a row, in /proc/net/tcp
 _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
 
@@ -83,12 +87,29 @@ def find_listener(root_pid: int, port: int) -> Listener:
     for process in tree:
         try:
             may_be_elsewhere |= process.name() in _DELEGATORS
-            for connection in process.net_connections("tcp"):
-                if connection.status == psutil.CONN_LISTEN and connection.laddr.port == port:
-                    addresses.append(connection.laddr.ip)
+            addresses += _ipv4_listeners(process.pid, port) or _listeners(process, port)
         except psutil.AccessDenied:
             may_be_elsewhere = True
         except psutil.NoSuchProcess:
             continue
     reachable = ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(each, each) for each in addresses)
     return Listener(min(reachable, default=None), may_be_elsewhere)
+
+
+def _listeners(process: psutil.Process, port: int) -> list[str]:
+    listening = (it for it in process.net_connections("tcp") if it.status == psutil.CONN_LISTEN)
+    return [it.laddr.ip for it in listening if it.laddr.port == port]
+
+
+def _ipv4_listeners(pid: int, port: int) -> list[str]:
+    """A shortcut, as Linux lists listeners first. Its whole table would add 20 ms to a swap."""
+    found = []
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        held = {str(it.readlink()) for it in Path(f"/proc/{pid}/fd").iterdir()}
+        with Path(f"/proc/{pid}/net/tcp").open("rb", buffering=_ONE_ROW) as table:
+            rows = (line.decode().split() for line in itertools.islice(table, 1, None))
+            for row in itertools.takewhile(lambda row: row[3] == _LISTEN, rows):
+                address, its_port = (int(it, 16) for it in row[1].split(":"))
+                if its_port == port and f"socket:[{row[9]}]" in held:
+                    found.append(socket.inet_ntoa(address.to_bytes(4, sys.byteorder)))
+    return found
