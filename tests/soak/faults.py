@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import os
 import sqlite3
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 from random import Random
 
 import psutil
@@ -98,12 +100,15 @@ class Faults:
     def fill_the_disk(self):
         """Every write to a file fails, as it does for the servers that start meanwhile."""
         process = self._rig.process
-        limits = process.rlimit(psutil.RLIMIT_FSIZE)
+        limits, before = process.rlimit(psutil.RLIMIT_FSIZE), _empty_openmp_files()
         process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
         self._pause(1, 2)
         for each in (process, *process.children(recursive=True)):
             with contextlib.suppress(psutil.NoSuchProcess):
                 each.rlimit(psutil.RLIMIT_FSIZE, limits)
+        self._pause(0.2, 0.3)
+        for file in _empty_openmp_files() - before:
+            file.unlink(missing_ok=True)
 
     def _reload(self, config):
         self._rig.launcher.write_config(config)
@@ -119,6 +124,15 @@ class Faults:
 
     def _pause(self, least, most):
         time.sleep(self._random.uniform(least, most))
+
+
+def _empty_openmp_files():
+    """A server that cannot write leaves one, and a later one with its pid dies of SIGBUS."""
+    found = set()
+    for file in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_*_{os.getuid()}"):
+        with contextlib.suppress(FileNotFoundError):
+            found |= set() if file.stat().st_size else {file}
+    return found
 
 
 class _NoVictimError(Exception):
