@@ -84,9 +84,9 @@ class _Builder:
         )
         self._warnings += first_few(
             self._config.problem(
-                ("models", model_id, _key_naming(it, entry)), it, is_of_the_box=True
+                ("models", model_id, _key_naming(path, entry)), complaint, is_of_the_box=True
             )
-            for it in preflight.missing_files(entry)
+            for path, complaint in preflight.missing_files(entry)
         )
         return entry
 
@@ -137,13 +137,12 @@ class _Builder:
             self._warnings.append(self._config.problem(key, text, is_of_the_box))
 
 
-def _key_naming(complaint: str, entry: Entry) -> str:
-    """A complaint begins with its file's path."""
+def _key_naming(path: str, entry: Entry) -> str:
     model = entry.config
     if not (model.model or model.hf):
         return "cmd"
     weights = arguments.shards(Path(arguments.last(entry.spec.command.argv, "-m")))
-    return "model" if complaint.startswith(tuple(f"{it} " for it in weights)) else "flags"
+    return "model" if Path(path) in weights else "flags"
 
 
 def _unknown_fixups(settings: Settings) -> Iterator[Finding]:

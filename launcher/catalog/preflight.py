@@ -7,14 +7,20 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from launcher.catalog.entries import Entry
 from launcher.llama import arguments
 from launcher.process.command import script_text
 
 
+class Missing(NamedTuple):
+    path: str
+    complaint: str
+
+
 def obstacle(entry: Entry) -> str | None:
-    return entry.unavailable or next(missing_files(entry), None)
+    return entry.unavailable or next((it.complaint for it in missing_files(entry)), None)
 
 
 def is_writable(file: Path) -> bool:
@@ -23,30 +29,30 @@ def is_writable(file: Path) -> bool:
     return os.access(there, os.W_OK) and there.is_dir() == (there != file)
 
 
-def missing_files(entry: Entry) -> Iterator[str]:
+def missing_files(entry: Entry) -> Iterator[Missing]:
     command = entry.spec.on_port(entry.port).command
     if not command.argv:
-        yield "it has no command; set cmd, model or hf"
+        yield Missing("", "it has no command; set cmd, model or hf")
         return
     if not entry.unavailable and command.executable() is None:
         where = "is missing or not executable" if "/" in command.argv[0] else "is not on PATH"
-        yield _complaint(command.argv[0], where)
+        yield _missing(command.argv[0], where)
 
     argv = arguments.own_part(command.argv) if entry.config.cmd else command.argv
     if argv and argv[0] != command.argv[0] and "/" in argv[0] and not shutil.which(argv[0]):
-        yield _complaint(argv[0], "is missing or not executable")
+        yield _missing(argv[0], "is missing or not executable")
     # A script may run the server in a container or another directory, where other paths hold.
     sure = not entry.config.cmd or not argv or not script_text(argv[0])
     for name in arguments.input_files(argv):
         for path in arguments.shards(Path(name)):
             if os.access(path, os.R_OK):
                 if os.path.isdir(path):  # noqa: PTH112
-                    yield f"{path} is a directory; name the file in it"
+                    yield Missing(str(path), f"{path} is a directory; name the file in it")
             elif sure or (path.is_absolute() and os.access(path.parent, os.F_OK)):
                 exists = os.access(path, os.F_OK)
-                yield _complaint(str(path), "cannot be read" if exists else "does not exist")
+                yield _missing(str(path), "cannot be read" if exists else "does not exist")
 
 
-def _complaint(path: str, fault: str) -> str:
+def _missing(path: str, fault: str) -> Missing:
     mend = "; no shell expands this '~', so write ${env.HOME}" if path.startswith("~") else ""
-    return f"{path} {fault}{mend}"
+    return Missing(path, f"{path} {fault}{mend}")

@@ -1,6 +1,6 @@
 """Lets the same code serve streamed and whole replies: a whole one is a stream of one chunk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from launcher.chat import codec, content, turns
@@ -83,6 +83,11 @@ def _field(holder: Json, key: str, kind: type) -> Any:
 
 def malformed(field: str) -> ApiError:
     return bad_gateway(f"the server's reply has a malformed '{field}'")
+
+
+def withheld(names: Iterable[object]) -> str:
+    """What the client reads in place of calls that are not whole."""
+    return f"[an unfinished call to {', '.join(str(it or 'a tool') for it in names)} was withheld]"
 
 
 def as_chunk(reply: Json) -> Chunk:

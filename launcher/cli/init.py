@@ -28,10 +28,10 @@ def run(arguments: Namespace) -> int:
         raise LauncherError(f"found no model in {searched}; name a folder: llama-launcher init DIR")
     _write(file, first_config.text(found, _backend()))
 
+    paired = []
     for name, model in found.named().items():
-        projector = found.projector_of(model)
+        paired.append(projector := found.projector_of(model))
         print(f"{name}: {model.kind}" + (f", with {projector.path.name}" if projector else ""))
-    paired = [found.projector_of(model) for model in found.models]
     for projector in (it for it in found.projectors if it not in paired):
         print(f"note: {projector.path} fits no one model; add it with --mmproj", file=sys.stderr)
     flag = f" -config {shlex.quote(str(file))}" if arguments.config else ""

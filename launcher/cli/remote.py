@@ -34,14 +34,12 @@ class Remote:
 
     @contextlib.contextmanager
     def open(
-        self, method: str, target: str, body: bytes | None = None, timeout: float | None = None
+        self, method: str, target: str, body: bytes | None = None
     ) -> Iterator[http.client.HTTPResponse]:
         """Gives a reply of status 200. Raises LauncherError for any other."""
         try:
             parts = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
-            connection = _CONNECTIONS[parts.scheme](
-                parts.netloc, timeout=timeout or CONNECT_TIMEOUT
-            )
+            connection = _CONNECTIONS[parts.scheme](parts.netloc, timeout=CONNECT_TIMEOUT)
             connection.connect()
         except ssl.SSLCertVerificationError as error:
             mend = "set SSL_CERT_FILE to its certificate"
@@ -54,7 +52,7 @@ class Remote:
             raise NoLauncherError(f"no launcher answers at {self.url} ({cause}); {mend}") from None
         with contextlib.closing(connection):
             try:
-                connection.sock.settimeout(timeout)  # a load takes as long as it takes
+                connection.sock.settimeout(None)  # a load takes as long as it takes
                 headers = {"x-api-key": self.key.strip().encode()} if self.key else {}
                 connection.request(method, parts.path.rstrip("/") + target, body, headers)
                 reply = connection.getresponse()

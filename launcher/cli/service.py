@@ -1,11 +1,10 @@
 """`service print`: a systemd unit for this installation, on standard output."""
 
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from launcher.config import files
+from launcher.config import environment, files
 from launcher.config.problems import ConfigError
 from launcher.setup import units
 
@@ -38,6 +37,5 @@ def _doubts(arguments: Namespace) -> Iterator[str]:
         return
     if not paths:
         yield "there is no config yet; run 'llama-launcher init', and print this again"
-    used = re.findall(r"\$\{env\.(\w+)\}", re.sub(r"(?m)(^|\s)#.*", "", text))
-    if names := {*used} - {"HOME", "USER", "PATH"}:
+    if names := environment.names_in(text) - {"HOME", "USER", "PATH"}:
         yield f"the config needs {', '.join(sorted(names))}; give the unit an EnvironmentFile="

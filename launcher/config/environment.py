@@ -17,9 +17,15 @@ from launcher.config.tree import Node
 from launcher.quantities import MIB
 
 _REFERENCE = re.compile(r"\$\{env\.([A-Za-z_][A-Za-z0-9_]*)\}")
+_COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _HARMLESS = re.compile(r"[\w ,./+=\[\]-]*")
 _MARK = f"env{uuid.uuid4().hex}"
 _STAND_IN = re.compile(rf"{_MARK}(\w+?){_MARK}")
+
+
+def names_in(text: str) -> set[str]:
+    """Of the variables that a config uses, outside its comments."""
+    return set(_REFERENCE.findall(_COMMENT.sub("", text)))
 
 
 def parse_with_environment(text: str, file: Path, environ: Mapping[str, str], tally: Tally) -> Node:

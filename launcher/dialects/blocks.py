@@ -82,7 +82,7 @@ class Blocks:
         """In its place, where arguments must be an object. `{}` would pass for a whole call."""
         if self.was_cut_off:  # the finish reason tells of it
             return ""
-        return f"[an unfinished call to {broken_call.name or 'a tool'} was withheld]"
+        return replies.withheld([broken_call.name])
 
     def _add_text(self, kind: Kind, text: str) -> None:
         if not self.all or self.all[-1].kind != kind:

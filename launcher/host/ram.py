@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import psutil
 
+from launcher import lineage
+
 
 class Pool(NamedTuple):
     total: int
@@ -43,10 +45,9 @@ def limits(root: Path) -> list[Pool]:
 def held_under(root_pid: int) -> Held:
     """By the descendants of a process."""
     resident = mapped = 0
-    with contextlib.suppress(psutil.Error):
-        for process in psutil.Process(root_pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                memory = process.memory_info()
-                resident += memory.rss
-                mapped += getattr(memory, "shared", 0)
+    for process in lineage.descendants(root_pid):
+        with contextlib.suppress(psutil.Error):
+            memory = process.memory_info()
+            resident += memory.rss
+            mapped += getattr(memory, "shared", 0)
     return Held(resident, mapped)

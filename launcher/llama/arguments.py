@@ -50,6 +50,12 @@ def last(argv: Sequence[str], *flags: str) -> str:
     return ["", *values(argv, *flags)][-1]
 
 
+def number(argv: Sequence[str], *flags: str) -> int:
+    """The count that such a flag gives, or 0."""
+    text = last(argv, *flags)
+    return int(text) if text.isdecimal() and len(text) < 12 else 0
+
+
 def input_files(argv: Sequence[str]) -> list[str]:
     flags = list(_FILE_FLAGS)
     for path_flags, download_flags in _DOWNLOADABLE:
@@ -76,13 +82,9 @@ def shards(path: Path) -> list[Path]:
 
 def context_for_a_request(argv: Sequence[str]) -> int:
     """In tokens; 0 if the flags do not say. Slots that were asked for each get a share."""
-
-    def number(*flags: str) -> int:
-        text = last(argv, *flags)
-        return int(text) if text.isdecimal() and len(text) < 12 else 0
-
     is_shared = not {"-kvu", "--kv-unified"}.isdisjoint(argv)
-    return number("-c", "--ctx-size") // (1 if is_shared else number("-np", "--parallel") or 1)
+    slots = 1 if is_shared else number(argv, "-np", "--parallel") or 1
+    return number(argv, "-c", "--ctx-size") // slots
 
 
 def only_embeds(argv: Sequence[str]) -> bool:

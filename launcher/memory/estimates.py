@@ -111,8 +111,7 @@ def _context_bytes(fields: Mapping[str, Any], words: Sequence[str]) -> int:
     def field(name: str, default: float = 0) -> float:
         return gguf.model_number(fields, name) or default
 
-    asked = arguments.last(words, "-c", "--ctx-size")
-    tokens = (int(asked) if asked.isdecimal() and len(asked) < 12 else 0) or field("context_length")
+    tokens = arguments.number(words, "-c", "--ctx-size") or field("context_length")
     heads = field("attention.head_count", 1)
     per_head = 0.0
     for part, letter in (("key", "k"), ("value", "v")):

@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 
 import psutil
 
+from launcher import lineage
 from launcher.process.command import Command, script_text
 
 # These have the server started outside our process tree, or as another user.
@@ -80,11 +81,7 @@ class Listener:
 def find_listener(root_pid: int, port: int) -> Listener:
     addresses = []
     may_be_elsewhere = False
-    try:
-        tree = psutil.Process(root_pid).children(recursive=True)
-    except psutil.NoSuchProcess:
-        tree = []
-    for process in tree:
+    for process in lineage.descendants(root_pid):
         try:
             may_be_elsewhere |= process.name() in _DELEGATORS
             addresses += _ipv4_listeners(process.pid, port) or _listeners(process, port)

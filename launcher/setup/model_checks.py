@@ -49,7 +49,7 @@ def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[F
 
 
 def _of_files(entry: Entry, topic: str) -> Iterator[Finding]:
-    for text in preflight.missing_files(entry):
+    for _, text in preflight.missing_files(entry):
         yield Finding("error", topic, text, "Mend the path or its permissions, or remove the model")
     for path in filter(lambda it: it.is_file(), arguments.weights(entry.spec.command.argv)):
         try:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from launcher import lineage
+
 POLL = 1
 REPORT_EVERY = 5
 _DOWNLOAD = re.compile(r"\.(downloadInProgress|incomplete|partial|part|gguf|safetensors)$")
@@ -39,10 +41,9 @@ async def watch(model: str, root_pid: int, on_progress: Callable[[int], None]) -
 
 def _being_written(root_pid: int) -> dict[str, int]:
     sizes = {}
-    with contextlib.suppress(psutil.Error):
-        for process in psutil.Process(root_pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error, OSError):
-                for file in process.open_files():
-                    if _DOWNLOAD.search(file.path) and getattr(file, "mode", "w") != "r":
-                        sizes[file.path] = Path(file.path).stat().st_size
+    for process in lineage.descendants(root_pid):
+        with contextlib.suppress(psutil.Error, OSError):
+            for file in process.open_files():
+                if _DOWNLOAD.search(file.path) and getattr(file, "mode", "w") != "r":
+                    sizes[file.path] = Path(file.path).stat().st_size
     return sizes

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import aiohttp
 import psutil
 
+from launcher import lineage
 from launcher.catalog.entries import LaunchSpec
 from launcher.links import Links
 from launcher.llama.client import LlamaClient
@@ -133,10 +134,9 @@ class Pulse:
 
 def _work_under(root_pid: int) -> _Work:
     cpu_seconds, bytes_read, is_suspended = 0.0, 0, False
-    with contextlib.suppress(psutil.Error):
-        for process in psutil.Process(root_pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error, AttributeError):  # macOS counts no I/O
-                is_suspended |= process.status() == psutil.STATUS_STOPPED
-                cpu_seconds += sum(process.cpu_times()[:4])
-                bytes_read += process.io_counters().read_bytes
+    for process in lineage.descendants(root_pid):
+        with contextlib.suppress(psutil.Error, AttributeError):  # macOS counts no I/O
+            is_suspended |= process.status() == psutil.STATUS_STOPPED
+            cpu_seconds += sum(process.cpu_times()[:4])
+            bytes_read += process.io_counters().read_bytes
     return _Work(cpu_seconds, bytes_read, is_suspended)

@@ -1,7 +1,5 @@
 """The items of a Responses request as chat messages. Every item leaves a trace."""
 
-import itertools
-import operator
 from collections.abc import Iterable
 
 from launcher.chat import attachments, content, replies, tools, turns
@@ -25,20 +23,8 @@ _AUDIO_FORMATS = {
 
 def messages(items: Iterable[Reader], settings: Settings) -> list[Message]:
     found = [message for item in items if (message := _message(item, settings))]
-    merged: list[Message] = []
-    for role, run in itertools.groupby(found, operator.itemgetter("role")):
-        pieces = list(run)
-        merged += [_one_reply(pieces)] if role == "assistant" and len(pieces) > 1 else pieces
-    return merged
-
-
-def _one_reply(pieces: list[Message]) -> Message:
-    """The reasoning, text and calls of one reply come as separate items."""
-    return writing.assistant_turn(
-        [part for it in pieces for part in content.parts(it["content"])],
-        [turns.reasoning(it) for it in pieces],
-        [call for it in pieces for call in turns.calls(it)],
-    )
+    # The reasoning, text and calls of one reply come as separate items.
+    return turns.merge_runs(found, lambda first, it: first["role"] == it["role"] == "assistant")
 
 
 def _message(item: Reader, settings: Settings) -> Message | None:

@@ -51,8 +51,7 @@ class HeldCalls:
             self._report.note(NAME)
         if broken and reason != "length":  # no finish reason tells of this, so the text must
             self._report.lost_a_call = True
-            names = ", ".join(str(turns.function(call).get("name")) for call in broken)
-            held["content"] = f"[an unfinished call to {names} was withheld]"
+            held["content"] = replies.withheld(turns.function(it).get("name") for it in broken)
         return held, reason
 
     def _salvage(self, text: str) -> str:
