@@ -24,6 +24,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     version = f"version: {__version__} ({PROGRAM}), built at unknown"
+    top.add_argument("-help", action="help", help=argparse.SUPPRESS)
     _flag(top, "version", action="version", version=version)
     _serve_flags(top, default_host="")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
@@ -41,6 +42,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             raise LauncherError("give both -tls-cert-file and -tls-key-file, or neither")
         default_port = 8443 if arguments.tls_cert_file else 8080
         arguments.listen = arguments.listen or (arguments.default_host, default_port)
+    elif arguments.command == "doctor":
+        arguments.listen = arguments.listen or ("127.0.0.1", 8080)
     if not (arguments.config or arguments.config_dir):
         _find_config(arguments)
     return arguments
@@ -62,7 +65,7 @@ def _add_setting_up(commands: Any) -> None:
     init = _command(commands, "init", "write a first config for the GGUF files on this box")
     where = "where to look; by default, in llama.cpp's, Hugging Face's and LM Studio's caches"
     init.add_argument("folders", type=Path, metavar="DIR", nargs="*", help=where)
-    _flag(init, "config", type=Path, metavar="FILE", help="where to write; it must not exist")
+    _flag(init, "config", type=_path, metavar="FILE", help="where to write; it must not exist")
 
     check = _command(commands, "check", "validate the config, and print each model's command line")
     _config_flags(check)
@@ -70,7 +73,7 @@ def _add_setting_up(commands: Any) -> None:
 
     doctor = _command(commands, "doctor", "check that this box can run the config")
     _config_flags(doctor)
-    _flag(doctor, "listen", **_ADDRESS, default="127.0.0.1:8080", help="the address to check")
+    _flag(doctor, "listen", **_ADDRESS, help="the address to check (127.0.0.1:8080)")
     _flag(doctor, "json", action="store_true", help="print JSON")
 
     backend = _command(commands, "backend", "list or install builds of llama-server")
@@ -136,6 +139,7 @@ def _add_inspecting(commands: Any) -> None:
 def _command(parent: Any, name: str, summary: str) -> argparse.ArgumentParser:
     added = parent.add_parser(name, help=summary, description=summary, allow_abbrev=False)
     assert isinstance(added, argparse.ArgumentParser)
+    added.add_argument("-help", action="help", help=argparse.SUPPRESS)
     return added
 
 
@@ -144,8 +148,8 @@ def _flag(parser: argparse.ArgumentParser, name: str, **options: Any) -> None:
 
 
 def _config_flags(parser: argparse.ArgumentParser) -> None:
-    _flag(parser, "config", type=Path, metavar="FILE", help="a YAML file; llama-swap's will do")
-    _flag(parser, "config-dir", type=Path, metavar="DIR", help="a directory of such files")
+    _flag(parser, "config", type=_path, metavar="FILE", help="a YAML file; llama-swap's will do")
+    _flag(parser, "config-dir", type=_path, metavar="DIR", help="a directory of such files")
 
 
 def _remote_flags(parser: argparse.ArgumentParser) -> None:
@@ -170,7 +174,14 @@ def _serve_flags(parser: argparse.ArgumentParser, default_host: str) -> None:
     _flag(parser, "validate", **switch, help="check the config, and exit")
 
 
-def _address(text: str) -> tuple[str, int]:
+def _path(text: str) -> Path | None:
+    """An empty value, as from a script's unset variable, is none. So it is in llama-swap."""
+    return Path(text) if text else None
+
+
+def _address(text: str) -> tuple[str, int] | None:
+    if not text:
+        return None
     host, colon, port = text.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and int(port) <= 65535):
         raise argparse.ArgumentTypeError(f"{text!r} is no address; write 127.0.0.1:8080 or :8080")

@@ -18,7 +18,8 @@ from launcher.quantities import MIB
 
 _REFERENCE = re.compile(r"\$\{env\.([A-Za-z_][A-Za-z0-9_]*)\}")
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
-_HARMLESS = re.compile(r"[\w ,./+=\[\]-]*")
+# YAML gives the second kind of character a meaning only where a word begins or ends.
+_HARMLESS = re.compile(r"(?:[\w ,./+=\[\]-]|(?<=\w)[@%!*&$~^;:](?=[\w/]))*+")
 _MARK = f"env{uuid.uuid4().hex}"
 _STAND_IN = re.compile(rf"{_MARK}(\w+?){_MARK}")
 

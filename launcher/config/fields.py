@@ -116,7 +116,9 @@ def _without_spellings(given: Any) -> Any:
     def plain(value: Any) -> Any:
         if isinstance(value, scalars.SpelledInt):
             return int(value)
-        return float(value) if isinstance(value, scalars.SpelledFloat) else value
+        if isinstance(value, scalars.SpelledFloat):  # Go writes 4e3 as 4000, and reads only that
+            return int(value) if value.is_integer() and abs(value) < 2**53 else float(value)
+        return value
 
     return nesting.map_scalars(given, plain)
 

@@ -7,9 +7,9 @@ from launcher.chat import sse, tools
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Chunk, Json
 from launcher.dialects import sampling
-from launcher.dialects.base import Dialect, Translation
+from launcher.dialects.base import Dialect, Translation, UntranslatableError
 from launcher.dialects.reading import Reader
-from launcher.errors import ApiError, bad_field
+from launcher.errors import ApiError
 
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -43,7 +43,7 @@ def _check_choice(choice: Reader, offered: list[Json]) -> None:
             it for tool in offered for it in (tool, tool.get("function"), tool.get("custom"))
         )
         if name and all(type(it) is not dict or it.get("name") != name for it in holders):
-            raise bad_field("tool_choice", f"{name!r:.200} is not among the tools")
+            raise UntranslatableError("tool_choice", f"{name!r:.200} is not among the tools")
     elif kind == "allowed_tools":
         limits = choice.child(kind) if kind in choice.raw else choice
         for tool in limits.children("tools"):
@@ -103,6 +103,7 @@ DIALECT = Dialect(
     "openai",
     error_body,
     stream_error,
-    re.compile(rb'data: ?\[DONE\]|"finish_reason": ?"|data: ?\{ ?"error"'),
+    # llama-server's own /completions ends with `stop`.
+    re.compile(rb'data: ?\[DONE\]|"finish_reason" ?: ?"|"stop" ?: ?true|data: ?\{ ?"error"'),
     b": keep-alive\n\n",
 )

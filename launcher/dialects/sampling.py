@@ -1,7 +1,7 @@
 """Refuses the sampling settings that would take llama-server down, and others' requests with it."""
 
 from launcher.chat.types import Json
-from launcher.errors import bad_field
+from launcher.dialects.base import UntranslatableError
 
 _LONGEST_WINDOW = 2**24
 _RANGES = {
@@ -16,4 +16,4 @@ def check(fields: Json, prefix: str = "") -> None:
     for name, (least, most) in _RANGES.items():
         value = fields.get(name)
         if isinstance(value, int | float) and not least <= value <= most:
-            raise bad_field(prefix + name, f"expected a number from {least} to {most}")
+            raise UntranslatableError(prefix + name, f"expected a number from {least} to {most}")

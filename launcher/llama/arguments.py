@@ -18,10 +18,12 @@ _DOWNLOADABLE = (
     (("-m", "--model"), ("-hf", "-hfr", "--hf-repo", "-mu", "--model-url", "-dr", "--docker-repo")),
     (("-mm", "--mmproj"), ("-mmu", "--mmproj-url")),
 )
+_DRAFT_FLAGS = ("-md", "--model-draft", "--spec-draft-model")
 _FILE_FLAGS = (
-    *("--lora", "--control-vector", "-md", "--model-draft", "--spec-draft-model"),
+    *("--lora", "--control-vector", *_DRAFT_FLAGS),
     *("--chat-template-file", "--grammar-file", "--api-key-file"),
 )
+_LAST_ONE_WINS = (("-m", "--model"), ("-mm", "--mmproj"), _DRAFT_FLAGS)
 _LARGEST_KEY_FILE = 1 << 20
 _FIRST_SHARD = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 _TEMPLATE_WORDS = ("jinja", "template", "reasoning", "-rea", "think", "prefill", "chat-parsing")
@@ -62,14 +64,22 @@ def input_files(argv: Sequence[str]) -> list[str]:
         # With a download, the path says where to put it.
         flags += () if any(values(argv, *download_flags)) else path_flags
     # Some of these flags take several files, and a name may hold a comma too.
-    return [name for name in values(argv, *flags) if "," not in name]
+    unused = _overridden(argv)
+    return [name for name in values(argv, *flags) if "," not in name and name not in unused]
 
 
 def weights(argv: Sequence[str]) -> list[Path]:
     """Every GGUF file that the command names. The model's own come first."""
     named = (word.rpartition("=")[2] for word in (*argv, *words(argv)))
     names = [*values(argv, "-m", "--model"), *(it for it in named if it.endswith(".gguf"))]
-    return [shard for name in dict.fromkeys(names) for shard in shards(Path(name))]
+    unused = _overridden(own_part(argv))
+    return [it for name in dict.fromkeys(names) if name not in unused for it in shards(Path(name))]
+
+
+def _overridden(argv: Sequence[str]) -> set[str]:
+    """Files that a later flag takes the place of, as a model's does a macro's."""
+    named = {name for flags in _LAST_ONE_WINS for name in values(argv, *flags)}
+    return named - {last(argv, *flags) for flags in _LAST_ONE_WINS}
 
 
 def shards(path: Path) -> list[Path]:

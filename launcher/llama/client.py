@@ -36,8 +36,8 @@ class LlamaClient:
             raise KeyRefusedError
         if status == 503 and "loading" in error_message(reply).lower():
             raise StillLoadingError
-        is_llama = status == 200 and {"chat_template", "total_slots"} <= reply.keys()
-        return reply if is_llama else None
+        is_llama = isinstance(reply.get("chat_template"), str) and "total_slots" in reply
+        return reply if status == 200 and is_llama else None
 
     async def render(self, request: Request) -> Rendering:
         status, reply = await self._call("POST", "/apply-template", codec.dumps(request))

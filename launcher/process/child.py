@@ -52,8 +52,9 @@ class Child:
             await self.spawn_keeper()
         env = command.environment() | {ledger.MARK: self._entry.mark}
         argv, stop = command.argv, command.stop_argv
-        entry = str(self._entry.path)
-        self._order({"argv": argv, "env": env, "stop": stop, "grace": grace, "entry": entry})
+        found = {it[0]: Command(it, command.env).executable() for it in (argv, stop) if it}
+        plan = {"argv": argv, "env": env, "stop": stop, "executables": found}
+        self._order(plan | {"grace": grace, "entry": str(self._entry.path)})
         news = await self._next_report()
         if "pid" not in news:
             raise LauncherError(f"cannot run {argv[0]}: {news.get('error', 'its keeper failed')}")

@@ -29,7 +29,9 @@ class Command:
         return self.find(self.argv[0])
 
     def find(self, program: str) -> str | None:
-        return shutil.which(program, path=self.environment().get("PATH"))
+        """As in llama-swap, a PATH in `env` does not hide the program that the command starts."""
+        ours = shutil.which(program) if program == self.argv[0] else None
+        return ours or shutil.which(program, path=self.environment().get("PATH"))
 
 
 def script_text(program: str) -> str:

@@ -7,8 +7,8 @@ the tree is gone.
 It runs as a script under `python -I -S`, to start fast, so it imports the standard library only.
 The socket carries lines of JSON:
 
-    in:  {"argv": [...], "env": {...}, "stop": [...], "grace": 10, "entry": "ledger file"},
-         and later {"grace": 10} to stop
+    in:  {"argv": [...], "env": {...}, "stop": [...], "executables": {"name": "path"}, "grace": 10,
+          "entry": "ledger file"}, and later {"grace": 10} to stop
     out: {"pid": 123} or {"error": "..."}, later {"exit": 1}
 """
 
@@ -110,6 +110,7 @@ class Keeper:
     def _spawn(self, argv: list[str]) -> int:
         child = subprocess.Popen(
             argv,
+            executable=self._plan["executables"].get(argv[0]),
             env=self._plan["env"],
             stdout=subprocess.DEVNULL if self._orphaned else None,  # the pipe has no reader
             stderr=subprocess.STDOUT,

@@ -78,9 +78,15 @@ def _clean_up(mark: str, stop: Sequence[str], env: Sequence[str], grace: float) 
     try:
         if stop:
             log.info("running %s for a launch that was left behind", stop[0])
-            environment = Command(tuple(stop), tuple(env)).environment()
+            command = Command(tuple(stop), tuple(env))
             with contextlib.suppress(subprocess.TimeoutExpired):
-                subprocess.run(stop, env=environment, capture_output=True, timeout=grace)
+                subprocess.run(
+                    stop,
+                    executable=command.executable(),
+                    env=command.environment(),
+                    capture_output=True,
+                    timeout=grace,
+                )
     finally:
         _kill_marked(mark)
 

@@ -10,6 +10,7 @@ from aiohttp import web
 from launcher.activity.records import Record
 from launcher.chat import codec, replies, sse
 from launcher.chat.types import Chunk, Json
+from launcher.dialects import openai
 from launcher.errors import ApiError, bad_gateway, context_overflow, is_the_servers_fault
 from launcher.router import relay, upstream
 from launcher.router.endpoints import Endpoint
@@ -43,10 +44,13 @@ class Exchange:
         target = (endpoint.forwarded_as or request.path) + (payload.query and f"?{payload.query}")
         with await self._send(request.method, target, payload.content_type, body) as reply:
             status = reply.status
+            cannot_follow = self.outlet.is_open and not reply.is_event_stream  # our own events
+            if cannot_follow and status == 200 and endpoint.translate is openai.translate:
+                return await self._as_stream(await reply.read())
             is_ours_to_word = (
                 (status >= 400 and self.server.llama)
                 or (has_fallback and is_the_servers_fault(status))
-                or (self.outlet.is_open and not reply.is_event_stream)  # keep-alives have begun
+                or cannot_follow
             )
             if is_ours_to_word:
                 raise self._reported(status, await reply.read())
@@ -98,6 +102,11 @@ class Exchange:
         headers.popall("Content-Type", None)
         headers.update(self._notes())
         return json_response(value, headers=headers)
+
+    async def _as_stream(self, whole: bytes) -> web.StreamResponse:
+        chunk = replies.as_chunk(self._parse(sse.Event("", whole)))
+        await self.outlet.write(sse.frame(chunk | {"object": "chat.completion.chunk"}) + sse.DONE)
+        return self.outlet.response
 
     def _parse(self, event: sse.Event) -> Chunk:
         chunk = codec.loads_object(event.data)

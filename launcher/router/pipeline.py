@@ -171,6 +171,7 @@ class _Call:
         except UntranslatableError:
             if supervisor.is_surely_llama(target.entry):
                 raise
+            self._translate(for_llama=False)
 
     def _translate(self, for_llama: bool) -> None:
         endpoint, fields = self.endpoint, self.payload.fields

@@ -36,7 +36,10 @@ class Reply:
         self.received_headers = link.headers
         is_plain = link.headers.get("Content-Encoding", "identity") == "identity"
         kind = link.headers.get("Content-Type", "").lower()
-        self.is_event_stream = is_plain and kind.startswith("text/event-stream")
+        # Some servers settle on that type before they find out that they must refuse.
+        self.is_event_stream = (
+            is_plain and kind.startswith("text/event-stream") and link.status < 400
+        )
 
     def __enter__(self) -> "Reply":
         return self

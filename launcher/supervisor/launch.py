@@ -19,6 +19,7 @@ from launcher.backends import devices
 from launcher.catalog.entries import SLOT_FLAG, Entry, LaunchSpec
 from launcher.errors import LauncherError
 from launcher.links import Links
+from launcher.llama import arguments
 from launcher.llama.slots import Slots
 from launcher.llama.verdicts import VerdictStore
 from launcher.memory.planner import Planner
@@ -30,6 +31,7 @@ from launcher.prompts.cache import Archive, LaunchCache
 from launcher.prompts.files import exchange_in
 from launcher.scheduler import events
 from launcher.supervisor import downloads, readiness, warmup
+from launcher.supervisor.health import HealthCheck
 from launcher.supervisor.pulse import Pulse
 
 _EXIT_NOTICE = 1.0  # how long after a broken connection an exit may take to show
@@ -210,7 +212,10 @@ class Launch:
 
     async def _load(self, child: Child) -> None:
         services, seconds = self._services, self.entry.start_timeout
-        deadline = asyncio.timeout(seconds)
+        deadline, command = asyncio.timeout(seconds), self.spec.command
+        check = HealthCheck(
+            services.session, arguments.api_key(command.argv, command.environment())
+        )
 
         def on_download(size: int) -> None:
             self.downloaded = size
@@ -220,24 +225,21 @@ class Launch:
         watching = asyncio.create_task(downloads.watch(self.entry.id, child.root_pid, on_download))
         try:
             async with deadline:
-                url = await readiness.wait_until_healthy(
-                    services.session, self.spec, child.root_pid
-                )
+                url = await readiness.wait_until_healthy(check, self.spec, child.root_pid)
                 self._links = Links(url)
                 self._report(events.Answered(self.id))
                 self.llama = await warmup.recognise(
-                    services.session, url, self.entry.id, self.spec.command, services.verdicts
+                    services.session, url, self.entry.id, command, services.verdicts
                 )
         except TimeoutError:
             raise LauncherError(
                 f"health check timed out after {seconds:g} s at {self.spec.proxy}"
-                f"{self.spec.check_endpoint or ''}; raise healthCheckTimeout if it needs longer"
-                f"{child.output.quoted()}"
+                f"{self.spec.check_endpoint or ''}; {check.mend()}{child.output.quoted()}"
             ) from None
         finally:
             watching.cancel()
         if self.cache and (llama := self.llama):
-            key = identity.key_for(self.spec.command, llama.build, llama.model_path)
+            key = identity.key_for(command, llama.build, llama.model_path)
             await self.cache.restore(Slots(llama.client, llama.total_slots), key)
             if self.cache and self.cache.is_restoring:
                 await asyncio.sleep(_EXIT_NOTICE)  # the connection broke, so it may be dying

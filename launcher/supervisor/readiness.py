@@ -2,22 +2,19 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-import aiohttp
 from yarl import URL
 
 from launcher.catalog.entries import LaunchSpec
 from launcher.errors import LauncherError
 from launcher.process import ports
+from launcher.supervisor.health import HealthCheck
 
-_SHORTEST_PAUSE = 0.005
-_LONGEST_PAUSE = 0.025
+_PORT_POLL = 0.025
 _UNCHECKED_WAIT = 3
 _RPC_TIMEOUT = 3
-_CHECK_TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
 class PortTakenError(LauncherError):
@@ -50,9 +47,7 @@ async def unreachable(servers: Iterable[str]) -> list[str]:
     return [*filter(None, await asyncio.gather(*map(complaint, servers)))]
 
 
-async def wait_until_healthy(
-    session: aiohttp.ClientSession, spec: LaunchSpec, root_pid: int
-) -> str:
+async def wait_until_healthy(check: HealthCheck, spec: LaunchSpec, root_pid: int) -> str:
     """Returns the server's URL."""
     address = _own_address(spec)
     if spec.check_endpoint is None:
@@ -60,9 +55,9 @@ async def wait_until_healthy(
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_UNCHECKED_WAIT):
                 while address is not None and not await _is_answering(*address):
-                    await asyncio.sleep(_LONGEST_PAUSE)
+                    await asyncio.sleep(_PORT_POLL)
         return spec.proxy
-    await _poll(session, spec.proxy + spec.check_endpoint)
+    await check.until_it_passes(spec.proxy + spec.check_endpoint)
     if address is None:
         return spec.proxy
 
@@ -75,7 +70,7 @@ async def wait_until_healthy(
     url = spec.proxy
     if url.startswith("http://localhost"):  # two addresses, and a stranger may hold the other
         url = str(URL(url).with_host(listener.address)).rstrip("/")
-    await _poll(session, url + spec.check_endpoint)
+    await check.until_it_passes(url + spec.check_endpoint)
     return url
 
 
@@ -89,17 +84,3 @@ def _own_address(spec: LaunchSpec) -> tuple[str, int] | None:
     if spec.external_server or not parts.hostname or not ports.is_local(parts.hostname):
         return None
     return parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
-
-
-async def _poll(session: aiohttp.ClientSession, url: str) -> None:
-    began = time.monotonic()
-    while True:
-        try:
-            async with session.get(url, timeout=_CHECK_TIMEOUT) as response:
-                if response.status == 200:
-                    return
-        except (aiohttp.ClientError, TimeoutError):
-            pass
-        await asyncio.sleep(
-            min(max(_SHORTEST_PAUSE, (time.monotonic() - began) / 100), _LONGEST_PAUSE)
-        )

@@ -17,6 +17,7 @@ from launcher.llama.client import KeyRefusedError, LlamaClient, StillLoadingErro
 from launcher.process.command import Command
 
 PARALLEL_RENDERS = 4  # llama-server has at least this many HTTP threads
+_FOREIGN = "%s: is not llama-server, so its requests go through untouched"
 log = logging.getLogger(__name__)
 
 
@@ -53,7 +54,7 @@ async def recognise(
         log.warning("%s: /props wants a key, so no request can be repaired; %s", name, mend)
         return None
     if props is None:
-        log.info("%s: is not llama-server, so its requests go through untouched", name)
+        log.info(_FOREIGN, name)
         return None
     total_slots = props["total_slots"] if isinstance(props["total_slots"], int) else 0
     target = target_of(props)
@@ -70,6 +71,9 @@ async def recognise(
         try:
             verdict = await run_probe(client, target)
         except (aiohttp.ClientError, TimeoutError) as error:
+            if "build_info" not in props:  # TabbyAPI, for one, imitates /props and no more
+                log.info(_FOREIGN, name)
+                return None
             log.warning("%s: cannot probe its template: %r", name, error)
             return llama
         store.put(key, verdict)

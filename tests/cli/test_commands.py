@@ -27,7 +27,13 @@ def test_llama_swaps_flags_and_default_address(arguments, address, watch):
     assert (parsed.command, parsed.listen, parsed.watch_config) == ("serve", address, watch)
 
 
+def test_an_empty_flag_is_as_good_as_none():
+    assert parse(["-config=c", "-config-dir=", "-listen="]) == parse(["-config=c"])
+    assert parse(["doctor", "-config=", "-config-dir=d", "-listen="]).listen == ("127.0.0.1", 8080)
+
+
 def test_exit_codes(tmp_path):
+    assert run("-help").returncode == run("ps", "-help").returncode == 0
     assert re.fullmatch(r"version: \S+ \(.+\), built at .+\n", run("-version").stdout)
     for bad_flags in (
         ["-nope"],

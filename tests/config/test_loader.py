@@ -45,6 +45,18 @@ def test_environment_variables_work_anywhere_and_stay_text(read):
     assert config.settings.global_ttl == 60
 
 
+def test_a_variable_may_hold_a_list(read):
+    config = read("apiKeys: [${env.KEYS}]", KEYS="sk-a@1,sk:b, c!d")
+    assert [it.key for it in config.settings.api_keys] == ["sk-a@1", "sk:b", "c!d"]
+
+
+def test_a_whole_number_is_sent_as_an_integer(read):
+    config = read("models: {a: {hf: x, filters: {setParams: {n: 4e3, p: 0.5, big: 1e30}}}}")
+    assert repr(config.settings.models["a"].filters.set_params) == repr(
+        {"n": 4000, "p": 0.5, "big": 1e30}
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -211,7 +211,6 @@ def test_a_whole_responses_request():
             "tool_choice.mode",
         ),
         (from_responses, {"tools": [{"type": "namespace", "name": "n" * 257}]}, "tools[0].name"),
-        (from_chat, {"tool_choice": {"type": "custom", "custom": {"name": "x"}}}, "tool_choice"),
         (
             from_chat,
             {"tool_choice": {"type": "allowed_tools", "tools": [5]}},
@@ -223,10 +222,6 @@ def test_a_whole_responses_request():
         (from_ollama, {"keep_alive": "5m3"}, "keep_alive"),
         (from_embed, {"input": ["a", 1.5]}, "input"),
         (from_embed, {"input": {"text": "a", "image": "YQ=="}}, "input"),
-        # Each of these could end llama-server.
-        *((it, {"mirostat": 3}, "mirostat") for it in (from_chat, from_messages, from_responses)),
-        (from_ollama, {"options": {"mirostat": -1}}, "options.mirostat"),
-        *((from_chat, {it: 2**31 - 1}, it) for it in ("repeat_last_n", "dry_penalty_last_n")),
     ],
 )
 def test_a_refusal_names_the_field(translated, body, field):
@@ -247,9 +242,14 @@ def test_a_refusal_names_the_field(translated, body, field):
         (from_responses, {"input": [{"type": "item_reference", "id": "gone"}]}, "input[0].id"),
         (from_responses, {"input": [*HELLO, {"type": "compaction_trigger"}]}, "input"),
         (from_responses, {"tool_choice": {"type": "web_search"}}, "tool_choice"),
+        (from_chat, {"tool_choice": {"type": "custom", "custom": {"name": "x"}}}, "tool_choice"),
+        # Each of these could end llama-server.
+        *((it, {"mirostat": 3}, "mirostat") for it in (from_chat, from_messages, from_responses)),
+        (from_ollama, {"options": {"mirostat": -1}}, "options.mirostat"),
+        *((from_chat, {it: 2**31 - 1}, it) for it in ("repeat_last_n", "dry_penalty_last_n")),
     ],
 )
-def test_what_needs_the_vendor_is_refused_as_such(translated, body, field):
+def test_what_needs_another_server_is_refused_as_such(translated, body, field):
     with pytest.raises(UntranslatableError, match=f"^{re.escape(field)}: "):
         translated(**body)
 

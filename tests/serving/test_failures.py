@@ -119,6 +119,12 @@ def test_what_is_missing_is_found_before_a_healthy_model_is_evicted(launch, serv
     assert launcher.chat("a").json["pid"] == pid
 
 
+def test_a_file_that_a_later_flag_replaces_may_be_missing(launch, llama):
+    entry = llama("Hi.")
+    entry["cmd"] = entry["cmd"].replace(" -m ", " --model /no/default.gguf -m ")
+    assert launch({"models": {"a": entry}}).chat("a").said[1] == "Hi."
+
+
 def test_a_file_that_goes_while_its_request_waits_evicts_nothing(launch, llama, tmp_path):
     launcher = launch({"maxWait": 0, "models": {"a": standin("a"), "b": llama()}})
     pid = launcher.chat("a").json["pid"]

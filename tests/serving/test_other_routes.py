@@ -29,10 +29,8 @@ def test_every_post_route_reaches_another_kind_of_server(launch):
     assert launcher.chat("a").json["headers"]["Host"] == f"127.0.0.1:{launcher.port}"
 
 
-def test_a_server_that_has_never_run_may_take_what_llama_server_cannot(launch):
+def test_a_path_keeps_its_escaping(launch):
     launcher = launch({"models": {"a": standin("a")}})
-    asked = {"model": "a", "input": "x", "previous_response_id": "its own"}
-    assert launcher.post("/v1/responses", asked).sent == asked
     assert launcher.get("/upstream/a/line%0Abreak").json["path"] == "/line%0Abreak"
 
 
@@ -71,8 +69,9 @@ def test_llama_servers_own_routes(launch, llama):
     assert launcher.get("/props?model=a").json["total_slots"] == 1
     tokens = launcher.post("/tokenize", {"model": "a", "content": "Hello"}).json["tokens"]
     assert "Hello" in launcher.post("/detokenize", {"model": "a", "tokens": tokens}).json["content"]
-    streamed = launcher.post("/completion", {"model": "a", "prompt": "x", "stream": True}).events
-    assert "".join(event["content"] for event in streamed) == "Hi."
+    for path in ("/completion", "/v/completions"):
+        streamed = launcher.post(path, {"model": "a", "prompt": "x", "stream": True}).events
+        assert "".join(event["content"] for event in streamed) == "Hi."
     assert launcher.rows()[0]["tokens"]["output_tokens"] > 0
     assert launcher.chat("a", "/v/chat/completions").said[1] == "Hi."
 
@@ -80,6 +79,14 @@ def test_llama_servers_own_routes(launch, llama):
     assert launcher.chat("a", "/upstream/a/apply-template", messages=twice).status >= 400
     prompt = launcher.chat("a", "/apply-template", messages=twice).json["prompt"]
     assert prompt.count("Hello") == 2
+
+
+def test_llama_server_under_a_prefix_wants_its_key_for_the_health_check_too(launch, llama):
+    entry = llama(
+        "Hi.", flags="--api-prefix /x --api-key its-key", proxy="http://localhost:${PORT}/x"
+    )
+    answer = launch({"models": {"a": entry}}).chat("a", headers={"Authorization": "Bearer its-key"})
+    assert answer.said[1] == "Hi."
 
 
 def test_a_long_reply_is_passed_on_and_counted(launch):

@@ -29,8 +29,13 @@ parser.add_argument("--endless", action="store_true", help="every reply, and eve
 parser.add_argument("--api-key")
 parser.add_argument("--status", type=int, default=200, help="of every answer to a POST")
 parser.add_argument("--holds", type=int, default=0, help="MiB of RAM")
+parser.add_argument("--imitates-props", action="store_true", help="but has no /apply-template")
+parser.add_argument("--never-streams", action="store_true")
+parser.add_argument("--content-type", default="application/json", help="of every whole answer")
+parser.add_argument("--health-pause", type=float, default=0)
+parser.add_argument("--redirects", type=int, default=0, help="how many health checks, at first")
 options = parser.parse_args()
-counts = {"active": 0, "peak": 0, "cancelled": 0, "written": 0}
+counts = {"active": 0, "peak": 0, "cancelled": 0, "written": 0, "checks": 0}
 ballast = b"x" * (options.holds << 20)
 lock = threading.Lock()
 
@@ -42,8 +47,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        known = self.path != "/props"
-        self.answer(self.identity() | counts, 200 if known else 404)
+        if self.path == "/props" and options.imitates_props:
+            self.answer({"chat_template": "{{ messages }}", "total_slots": 1})
+        elif self.path == "/health":
+            counts["checks"] += 1
+            time.sleep(options.health_pause)
+            self.answer(self.identity(), 302 if counts["checks"] <= options.redirects else 200)
+        else:
+            self.answer(self.identity() | counts, 404 if self.path == "/props" else 200)
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -54,9 +65,11 @@ class Handler(BaseHTTPRequestHandler):
         try:
             if options.status != 200:
                 self.answer({"error": {"message": f"{options.name} says no"}}, options.status)
+            elif options.imitates_props and self.path == "/apply-template":
+                self.answer({}, 404)
             elif options.endless:
                 self.go_on("text/event-stream" if body.get("stream") else "application/json")
-            elif body.get("stream"):
+            elif body.get("stream") and not options.never_streams:
                 self.stream(body)
             elif options.chats:
                 self.answer(standin_replies.whole(options.name, body))
@@ -89,7 +102,9 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, value, status=200):
         data = json.dumps(value).encode()
         self.send_response(status)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", options.content_type)
+        if status == 302:
+            self.send_header("Location", "/loading")
         self.send_header("Content-Length", str(len(data)))
         self.send_header("Access-Control-Allow-Origin", "the server's own")
         self.send_header("Set-Cookie", "session=private")
