@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +22,7 @@ from launcher.prompts.files import Files, Saved
 
 MISSES_TO_GIVE_UP = 2  # one may be a conversation that was edited far back
 BRING_BACK_TIMEOUT = 3
+_TIME_ROUNDING = 2  # seconds that a file system may take off a file's time
 _NOT_REUSED = (
     "it reuses nothing of a restored prompt. A sliding-window model such as gpt-oss needs "
     "--swa-full for that; for a hybrid one there is no flag"
@@ -32,7 +35,7 @@ log = logging.getLogger(__name__)
 class _Experience:
     """With one model under one key, since the launcher started."""
 
-    saved: list[Served] = field(default_factory=list)
+    saved: dict[int, Served | None] = field(default_factory=dict)  # by the file's number
     misses: int = 0
     is_useless: bool = False
     failures_to_bring_back: int = 0
@@ -75,7 +78,8 @@ class LaunchCache:
         self._key = ""
         self._experience = _Experience()
         self._conversations = Conversations(0)
-        self._awaits_verdict = False
+        self._unjudged: list[Served] = []  # what was restored, until the first long request
+        self._oldest_saved = math.inf
         self.is_restoring = False
         # While the weights load. It also brings the files into the page cache.
         self._intact = archive.do(self._check_files)
@@ -91,7 +95,6 @@ class LaunchCache:
                 if saved.key == key and saved.number < slots.count:
                     tokens += await self._restore_one(slots, saved)
         if tokens:
-            self._awaits_verdict = True
             log.info(
                 "%s: restored %d tokens in %.2f s", self._model, tokens, time.monotonic() - began
             )
@@ -99,16 +102,16 @@ class LaunchCache:
     def note(self, served: Served) -> None:
         if self._slots is None or served.total < self._archive.settings.min_tokens:
             return
-        if self._awaits_verdict:
-            self._awaits_verdict = False
+        if self._unjudged:
             self._judge(served)
+            self._unjudged = []
         self._conversations.note(served)
 
     async def save(self) -> None:
         slots = self._slots
         if slots is None or self._experience.is_useless:
             return
-        began, served, tokens = time.monotonic(), self._conversations.unsaved(), 0
+        began, tokens = time.monotonic(), 0
         async with self._best_effort("save"):
             used, are_all_idle = ([], False) if await slots.are_asleep() else await slots.used()
             for slot in used:
@@ -118,7 +121,6 @@ class LaunchCache:
                 if await self._bring_back(slots, displaced) and (used := (await slots.used())[0]):
                     tokens += await self._save_one(slots, used[0], displaced)
         if tokens:
-            self._experience.saved = served
             log.info("%s: saved %d tokens in %.2f s", self._model, tokens, time.monotonic() - began)
 
     def discard(self) -> None:
@@ -151,6 +153,7 @@ class LaunchCache:
             return 0
         self.is_restoring = False
         self._conversations.restored(saved.number, tokens)
+        self._unjudged += filter(None, [self._experience.saved.get(saved.number)])
         return tokens
 
     async def _save_one(self, slots: Slots, slot: int, served: Served | None = None) -> int:
@@ -158,7 +161,8 @@ class LaunchCache:
         store, written = self._archive.files, files.fresh_name(self._exchange)
         # The size is known only afterwards. The last one is the best guess.
         likely = max((it.size for it in store.of(self._model)), default=0)
-        if not await asyncio.to_thread(store.make_room, likely):
+        # The latest conversation is saved first, and must not make way for the others.
+        if not await asyncio.to_thread(store.make_room, likely, self._oldest_saved):
             raise OSError(f"the disk of {store.root} is nearly full")
         with contextlib.ExitStack() as unless_kept:
             unless_kept.callback(written.unlink, missing_ok=True)
@@ -172,8 +176,12 @@ class LaunchCache:
                 log.warning("%s: a prompt cache of %d MiB is over maxSize", self._model, size >> 20)
                 return 0
             unless_kept.pop_all()
-        key, number = self._key, self._conversations.saved(tokens, served)
-        self._archive.do_later(self._model, lambda: store.keep(self._model, key, number, written))
+        number, served = self._conversations.saved(tokens, served)
+        self._experience.saved[number] = served
+        used_at = served.at if served else time.time()
+        self._oldest_saved = min(self._oldest_saved, used_at - _TIME_ROUNDING)
+        keep = functools.partial(store.keep, self._model, self._key, number, written, used_at)
+        self._archive.do_later(self._model, keep)
         return tokens
 
     async def _bring_back(self, slots: Slots, served: Served) -> bool:
@@ -193,7 +201,7 @@ class LaunchCache:
         experience = self._experience
         if first.cached >= max(self._archive.settings.min_tokens // 2, 16):
             experience.misses = 0
-        elif any(first.should_have_reused(earlier) for earlier in experience.saved):
+        elif any(first.should_have_reused(earlier) for earlier in self._unjudged):
             experience.misses += 1
             if experience.misses >= MISSES_TO_GIVE_UP:
                 self._give_up(_NOT_REUSED)

@@ -3,13 +3,15 @@
 The server does not say which slot a request used, so they are told apart by their token counts.
 """
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from launcher.chat import codec
 
 _SHARED = 0.8  # of an earlier prompt, for a later one to count as going on from it
 _SLACK = 16  # tokens between a reply's count and its slot's
-_TEXT_FIELDS = ("tools", "messages", "input", "input_prefix", "prompt")
+_OPENING_FIELDS = ("tools", "system", "instructions", "chat_template_kwargs", "reasoning_effort")
+_GROWING_FIELDS = ("messages", "input", "input_prefix", "prompt")
 
 
 @dataclass(frozen=True)
@@ -18,17 +20,18 @@ class Served:
     body: bytes
     cached: int  # tokens
     total: int  # the reply's too
+    at: float = field(default_factory=time.time)
 
     def should_have_reused(self, earlier: "Served") -> bool:
         """By their text, for when the server has reused nothing and so cannot tell."""
-        request, before = codec.loads_object(self.body) or {}, earlier._text()
+        request, before = (codec.loads_object(it.body) or {} for it in (self, earlier))
         if request.get("cache_prompt") is False or "lora" in request:
             return False
-        return self._text().startswith(before[: int(len(before) * _SHARED)])
-
-    def _text(self) -> bytes:
-        request = codec.loads_object(self.body) or {}
-        return codec.dumps([request.get(field) for field in _TEXT_FIELDS])
+        # A template puts these in any order, so a change in one may change the prompt's start.
+        return all(request.get(it) == before.get(it) for it in _OPENING_FIELDS) and all(
+            codec.dumps(request.get(it)).startswith(codec.dumps(before.get(it))[:-1])
+            for it in _GROWING_FIELDS
+        )
 
 
 @dataclass
@@ -58,12 +61,12 @@ class Conversations:
     def unsaved(self) -> list[Served]:
         return [it.latest for it in self._known if it.latest]
 
-    def saved(self, length: int, served: Served | None = None) -> int:
-        """Returns the number of the file for a slot, which holds `served` if that is known."""
+    def saved(self, length: int, served: Served | None = None) -> tuple[int, Served | None]:
+        """The number of a slot's file, and what the slot holds: `served`, if that is known."""
         unsaved = [it for it in self._known if it.latest]
         found = next((it for it in unsaved if it.latest is served), None) or min(
             (it for it in unsaved if abs(it.length - length) <= _SLACK),
-            key=lambda it: abs(it.length - length),
+            key=lambda it: abs(it.length - 1 - length),  # the last token is never read back in
             default=None,
         )
         if found is None:  # its client left before the counts came
@@ -71,5 +74,5 @@ class Conversations:
             self._known = [found, *self._known][: self._most]
         if found.number is None:
             found.number = min({*range(self._most)} - {it.number for it in self._known})
-        found.latest = None
-        return found.number
+        served, found.latest = found.latest, None
+        return found.number, served

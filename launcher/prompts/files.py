@@ -1,12 +1,13 @@
 """The saved slots on disk. Every function blocks, and may raise OSError.
 
 Format 1 is `v1/MODEL/KEY-NUMBER-CRC.slot`, which holds llama-server's own bytes. MODEL is a hash of
-the id. The CRC-32 is there because llama-server checks only a file's shape, and would answer from
-a damaged cache without complaint.
+the id. Its time is that of the conversation's last request. The CRC-32 is there because
+llama-server checks only a file's shape, and would answer from a damaged cache without complaint.
 """
 
 import contextlib
 import hashlib
+import math
 import os
 import re
 import shutil
@@ -66,9 +67,9 @@ class Files:
         """For all the files, those that are there included."""
         return self._spare() + sum(it.size for it in self._all())
 
-    def make_room(self, wanted: int) -> bool:
+    def make_room(self, wanted: int, older_than: float = math.inf) -> bool:
         """Removes the oldest until the disk can spare `wanted`. None, if even all would not do."""
-        saved, missing = self._all(), wanted - self._spare()
+        saved, missing = [it for it in self._all() if it.time < older_than], wanted - self._spare()
         if missing > sum(it.size for it in saved):
             return False
         while missing > 0:
@@ -76,7 +77,7 @@ class Files:
             missing -= saved.pop().size
         return True
 
-    def keep(self, model: str, key: str, number: int, written: Path) -> None:
+    def keep(self, model: str, key: str, number: int, written: Path, used_at: float) -> None:
         """Takes a file in. It replaces that number's, and any that were saved under another key."""
         folder = self._folder(model)
         part = folder / f"{written.name}.part"
@@ -87,6 +88,7 @@ class Files:
             name = f"{key}-{number}-{_checksum(part):08x}.slot"
             replaced = [it for it in self.of(model) if it.key != key or it.number == number]
             part.replace(folder / name)
+            os.utime(folder / name, (used_at, used_at))  # not before, or it would look abandoned
         finally:
             part.unlink(missing_ok=True)
             written.unlink(missing_ok=True)

@@ -17,8 +17,7 @@ def store(tmp_path):
 def keep(store, model, time, key="aa", number=0):
     written = files.fresh_name(files.exchange_in(store.root))
     written.write_bytes(os.urandom(100))
-    os.utime(written, (time, time))
-    store.keep(model, key, number, written)
+    store.keep(model, key, number, written, time)
 
 
 def held(store):
@@ -45,6 +44,7 @@ def test_the_oldest_make_room_on_a_full_disk_unless_that_is_hopeless(store, monk
     nearly_full = shutil.disk_usage(store.root)._replace(total=2000, free=100)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
     assert (store.make_room(301), held(store)) == (False, "abc")
+    assert (store.make_room(150, older_than=1), held(store)) == (False, "abc")
     assert (store.make_room(150), held(store)) == (True, "c")
 
 

@@ -139,6 +139,31 @@ def test_a_conversation_that_grows_past_another_does_not_displace_it(box):
     assert box.reused(going_on(OTHER)) > 0.95
 
 
+@pytest.mark.parametrize("is_short_of", ["context", "disk"])
+@pytest.mark.parametrize("words", [(900, 850, 800), (800, 801, 800), (801, 800, 801)])
+def test_when_not_all_conversations_fit_the_latest_is_kept(box, is_short_of, words):
+    talks = [[user(letter * 2 * count)] for letter, count in zip("abc", words, strict=True)]
+    if is_short_of == "context":
+        box.start("-c 4096")
+    else:
+        box.start()
+        box.reused([user("x" * 2000)])
+        box.launcher.stop()
+        (file,) = box.files()
+        box.start(promptCache={"maxSize": file.stat().st_size})
+    assert all(box.reused(talk) < 0.1 for talk in talks)
+    box.swap()
+    assert box.reused(going_on(talks[-1])) > 0.95
+
+
+def test_conversations_of_nearly_the_same_length_are_told_apart(box):
+    box.start()
+    talks = [user("a" * 1500)], [user("b" * 1501)]
+    assert all(box.reused(talk) < 0.1 for talk in talks)
+    box.swap()
+    assert all(box.reused(going_on(talk)) > 0.95 for talk in talks)
+
+
 def test_unloading_a_busy_model_saves_what_it_was_doing(box):
     launcher = box.start("-np 1")
     endless = {"ignore_eos": True, "logit_bias": [[100, 100]], "stream": True}
@@ -272,6 +297,33 @@ def test_new_conversations_are_no_sign_that_it_gains_nothing(box):
         assert box.reused(messages := [user(f"{word} " * 400)]) < 0.1
         box.swap()
     assert box.reused(going_on(messages)) > 0.95
+
+
+def test_sessions_that_share_only_their_tools_are_no_sign_either(box, scripted, tmp_path):
+    tools_first = (ROOT / "tests/templates/tools.jinja").read_text()
+    (template := tmp_path / "system-first.jinja").write_text(
+        "{{ messages[0].content }}" + tools_first
+    )
+    box.model = scripted("One", " two", template=template)
+    launcher = box.start("-np 1")
+    tools = [{"type": "function", "function": {"name": "act", "description": "Acts. " * 500}}]
+    for word in ("one", "two", "three", "four"):
+        launcher.chat("a", messages=[{"role": "system", "content": word}, user("Go")], tools=tools)
+        box.swap()
+    assert "no longer saved" not in launcher.log
+
+
+def test_a_prompt_too_large_to_keep_does_not_cost_the_others(box):
+    box.start()
+    box.reused(LONG)
+    box.launcher.stop()
+    (file,) = box.files()
+    box.start(promptCache={"maxSize": file.stat().st_size * 2})
+    huge, small = [user("x" * 6000)], LONG
+    for _ in range(4):
+        assert box.reused(huge := going_on(huge)) < 0.1
+        assert box.reused(small := going_on(small)) > 0.9
+        box.swap()
 
 
 def test_a_second_signal_cuts_a_save_short(box, fault):
