@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from launcher import paths, stored
@@ -18,6 +18,7 @@ FORMAT = 1
 class Footprint:
     amounts: Mapping[str, int]  # bytes, by pool
     load_seconds: float
+    growth: int = 0  # the most RAM that it has been seen to add since a load
 
 
 def key_for(command: Command) -> str:
@@ -37,7 +38,11 @@ class FootprintStore:
     def put(self, key: str, footprint: Footprint) -> None:
         self._folder.put(key, vars(footprint))
 
+    def note_growth(self, key: str, growth: int) -> None:
+        if footprint := self.get(key):
+            self.put(key, replace(footprint, growth=growth))
+
 
 def _decoded(record: Json) -> Footprint:
     amounts = {pool: int(size) for pool, size in record["amounts"].items()}
-    return Footprint(amounts, float(record["load_seconds"]))
+    return Footprint(amounts, float(record["load_seconds"]), int(record.get("growth", 0)))

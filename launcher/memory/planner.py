@@ -41,11 +41,13 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Resident:
     before: Mapping[str, Pool] = field(default_factory=dict)
+    key: str = ""  # of its footprint; a reload may give its model another
     began: float = 0
     is_moving: bool = True  # loading or leaving
     was_disturbed: bool = False
     root_pid: int = 0  # once it is loaded
-    held: ram.Held = field(default_factory=lambda: ram.Held(0, 0))
+    first_ram: int = 0
+    grown: int = 0  # by which its RAM has changed since
 
 
 class Planner:
@@ -83,7 +85,10 @@ class Planner:
         return Memory(_in_mib(room), tenants, pinned)
 
     def size_of(self, model: str) -> Mapping[str, int]:
-        return self._sizes[model].amounts if model in self._sizes else {}
+        size, resident = self._sizes.get(model), self._residents.get(model)
+        amounts = Counter(size.amounts if size else {})
+        amounts[HOST] += resident.grown if size and resident else 0
+        return +amounts
 
     async def prepare(self, entry: Entry) -> None:
         """Before a request that may cause its load."""
@@ -96,10 +101,11 @@ class Planner:
                 self._sizes.pop(entry.id, None)
                 self._sizes |= {entry.id: size} if size else {}
             await self._survey()
+            await self._remember_growth()
 
     async def starting(self, model: str) -> None:
         """Returns once what other models have given up is really free."""
-        resident = self._residents[model] = _Resident()
+        resident = self._residents[model] = _Resident(key=self._keys.get(model, ""))
         self._note_movement()
         resident.before = await self._once_released(model)
         resident.began = time.monotonic()
@@ -115,12 +121,14 @@ class Planner:
         is_hidden = self._pools.has_unified_gpu or ports.delegates(entry.spec.command)
         lost[HOST] = lost[HOST] + held.mapped if is_hidden else 0
         is_unsure = resident.was_disturbed and (is_hidden or len(after) > 1)
-        if is_unsure and (earlier := self._sizes.get(entry.id)):
+        earlier = self._sizes.get(entry.id)
+        if is_unsure and earlier:
             lost = {**earlier.amounts, **({} if is_hidden else {HOST: 0})}
         amounts = Counter({pool: size for pool, size in lost.items() if size > _NOISE})
         amounts |= Counter({HOST: held.resident})
-        size = self._sizes[entry.id] = Footprint(dict(amounts), seconds)
-        resident.is_moving, resident.root_pid, resident.held = False, root_pid, held
+        growth = earlier.growth if earlier else 0
+        size = self._sizes[entry.id] = Footprint(dict(amounts), seconds, growth)
+        resident.is_moving, resident.root_pid, resident.first_ram = False, root_pid, held.resident
         self._alone.discard(entry.id)
         log.info("%s: takes %s", entry.id, _in_words(amounts))
         if not is_unsure and (key := self._keys.get(entry.id)):
@@ -157,9 +165,8 @@ class Planner:
         """It may need more while it loads than it keeps, and no measurement would show that."""
         resident = self._residents.get(model)
         is_loaded = resident and resident.root_pid and not resident.is_moving
-        return Counter(self._sizes[model].amounts) | Counter(
-            {} if is_loaded else self._peaks.get(model)
-        )
+        size, peak = self._sizes[model], None if is_loaded else self._peaks.get(model)
+        return Counter(size.amounts) + Counter({HOST: size.growth}) | Counter(peak)
 
     def _look_up(self, entry: Entry, key: str) -> Footprint | None:
         command = entry.spec.on_port(entry.port).command
@@ -190,12 +197,10 @@ class Planner:
             return
         ours: Counter[str] = Counter()
         for (model, resident), held in zip(residents.items(), holdings, strict=True):
-            if size := self._sizes.get(model):
-                grown = {HOST: size.amounts.get(HOST, 0) + held.resident - resident.held.resident}
-                self._sizes[model] = size = replace(size, amounts={**size.amounts, **grown})
-                ours.update(size.amounts)
+            resident.grown = held.resident - resident.first_ram
+            if model in self._sizes:
+                ours.update(self.size_of(model))
                 ours[HOST] -= held.mapped
-            resident.held = held
         is_settling = time.monotonic() < last_exit + RELEASE_TIMEOUT
         for name, pool in self._reading.items():
             foreign = max(pool.total - pool.free - ours[name], 0)
@@ -203,6 +208,18 @@ class Planner:
             self._foreign[name] = (
                 min(foreign, self._foreign[name]) if may_be_a_leftover else foreign
             )
+
+    async def _remember_growth(self) -> None:
+        """llama-server, for one, fills gigabytes of RAM with old prompts."""
+        for model, resident in list(self._residents.items()):
+            size = self._sizes.get(model)
+            if (
+                size
+                and resident.key == self._keys.get(model)
+                and resident.grown > size.growth + _NOISE
+            ):
+                self._sizes[model] = replace(size, growth=resident.grown)
+                await asyncio.to_thread(self._store.note_growth, resident.key, resident.grown)
 
     async def _once_released(self, model: str) -> Mapping[str, Pool]:
         needs = self._needs(model) if model in self._sizes and model not in self._alone else None
@@ -222,7 +239,7 @@ class Planner:
         """The pools that have less free than they should, now that some model has left."""
         ours: Counter[str] = Counter()
         for other in self._residents.keys() & self._sizes.keys() - {model}:
-            ours.update(self._sizes[other].amounts)
+            ours.update(self.size_of(other))
         return [
             name
             for name in reading.keys() & self._reading.keys()

@@ -34,6 +34,16 @@ def test_any_command_is_measured_in_real_ram_and_remembered(launch):
     assert loaded_after(launch(config), "ab") == "ab"
 
 
+def test_what_a_model_has_grown_to_is_remembered(launch):
+    models = {"a": standin("a", "--holds", "200"), "g": standin("g", "--grows", "300")}
+    launcher = launch(config := by_memory(models, limits={"host": "500MiB"}))
+    assert loaded_after(launcher, "aga") == "a"
+    assert mib(launcher, "g: takes") < 50
+    assert loaded_after(launcher, "g") == "g"
+    launcher.stop()
+    assert loaded_after(launch(config), "ag") == "g"
+
+
 def test_real_llama_servers_are_estimated_and_share_ram_at_once(launch, llama, each_server):
     launcher = launch(by_memory({name: llama("Hi.", binary=each_server) for name in "ab"}))
     assert loaded_after(launcher, "ab") == "ab"

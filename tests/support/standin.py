@@ -34,9 +34,11 @@ parser.add_argument("--never-streams", action="store_true")
 parser.add_argument("--content-type", default="application/json", help="of every whole answer")
 parser.add_argument("--health-pause", type=float, default=0)
 parser.add_argument("--redirects", type=int, default=0, help="how many health checks, at first")
+parser.add_argument("--grows", type=int, default=0, help="by MiB, at its first request")
 options = parser.parse_args()
 counts = {"active": 0, "peak": 0, "cancelled": 0, "written": 0, "checks": 0}
 ballast = b"x" * (options.holds << 20)
+growth = []
 lock = threading.Lock()
 
 
@@ -60,6 +62,7 @@ class Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body = json.loads(raw) if raw.startswith(b"{") else {}
         with lock:
+            growth[:] = growth or [b"x" * (options.grows << 20)]
             counts["active"] += 1
             counts["peak"] = max(counts["peak"], counts["active"])
         try:
