@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 
 from launcher import paths
+from launcher.config.argv import split as split_command
 
 # These run the rest of their command line in the same file system and directory.
 _WRAPPERS = ("env", "nice", "ionice", "taskset", "numactl", "chrt", "stdbuf", "nohup", "prime-run")
@@ -103,8 +104,10 @@ def only_embeds(argv: Sequence[str]) -> bool:
 
 def secrets(argv: Sequence[str]) -> list[str]:
     split = words(argv)
-    flags = filter(_SECRET_FLAG.fullmatch, (spelled(word.partition("=")[0]) for word in split))
-    return [key for value in values(split, *set(flags)) for key in value.split(",")]
+    flags = {*filter(_SECRET_FLAG.fullmatch, (spelled(word.partition("=")[0]) for word in split))}
+    readings = [argv, split]  # a key may hold spaces, also in quotes inside `sh -c`
+    readings += map(split_command, argv if flags else ())
+    return [key for each in readings for value in values(each, *flags) for key in value.split(",")]
 
 
 def api_key(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:

@@ -46,12 +46,13 @@ class Output:
         self.feed(b"\n")
         self._admit_the_loss()
 
-    def quoted(self) -> str:
+    def quoted(self, mask: Callable[[str], str]) -> str:
         """The lines that most likely say what went wrong: the first complaints, and the last."""
         lines = list(dict.fromkeys(self.lines))[-50:]
         complaints = [line for line in lines if _TELLING.search(line)]
         wanted = {*complaints[: QUOTED_LINES - 3], *lines[-3 if complaints else -QUOTED_LINES :]}
-        quoted = "\n".join(line[:400] for line in lines if line in wanted)
+        # Masked first, since half a secret would not be recognised.
+        quoted = "\n".join(mask(line)[:400] for line in lines if line in wanted)
         return f". It said:\n{quoted}" if quoted else ""
 
     def _admit_the_loss(self) -> None:

@@ -185,7 +185,7 @@ class Launch:
                 self._is_ready, self.ready_at = True, time.monotonic()
                 self._report(events.Warmed(self.id, self.llama.slots if self.llama else 0))
                 ending = await self._exit_or_hang(child, exit_)
-            raise LauncherError(ending + child.output.quoted())
+            raise LauncherError(ending + child.output.quoted(self._services.mask))
         finally:
             exit_.cancel()
             load.cancel()
@@ -234,7 +234,8 @@ class Launch:
         except TimeoutError:
             raise LauncherError(
                 f"health check timed out after {seconds:g} s at {self.spec.proxy}"
-                f"{self.spec.check_endpoint or ''}; {check.mend()}{child.output.quoted()}"
+                f"{self.spec.check_endpoint or ''}; {check.mend()}"
+                f"{child.output.quoted(services.mask)}"
             ) from None
         finally:
             watching.cancel()

@@ -212,3 +212,17 @@ def test_a_server_whose_command_we_build_listens_on_loopback_only(launch, script
     launcher.post("/models/load", {"model": "a"})
     sockets = (each for process in launcher.tree() for each in process.net_connections("tcp"))
     assert {it.laddr.ip for it in sockets if it.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_a_secret_is_masked_whole_if_it_has_spaces_or_straddles_a_cut(launch):
+    key = "0123456789secret-1abcdefgh"
+    models = {
+        "cut": {"cmd": f"sh -c 'echo {'x' * 378} {key}' --api-key {key} ${{PORT}}"},
+        "spaced": standin("spaced", "--api-key", "my secret-2 words"),
+        "inner": {"cmd": """sh -c 'echo --api-key "my secret-3 words"' ${PORT}"""},
+    }
+    launcher = launch({"models": models})
+    errors = [launcher.chat(name).error for name in ("cut", "inner")]
+    assert all("[REDACTED]" in it for it in errors) and launcher.chat("spaced").status == 200
+    shown = *errors, launcher.get("/running").text, launcher.get("/logs/history/upstream").text
+    assert re.findall(r"secret-\d", "".join(shown) + launcher.log) == []

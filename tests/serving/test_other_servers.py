@@ -49,7 +49,7 @@ def test_a_whole_reply_can_follow_the_loading_text(launch):
 
 
 def test_a_health_check_may_be_slow(launch):
-    assert launch({"models": {"a": standin("a", "--health-pause=5.2")}}).chat("a").status == 200
+    assert launch({"models": {"a": standin("a", "--health-pause=6.1")}}).chat("a").status == 200
 
 
 def test_a_redirect_is_no_sign_of_health(launch):
