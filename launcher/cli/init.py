@@ -10,6 +10,8 @@ from launcher import paths
 from launcher.backends import builds
 from launcher.backends.selection import Selector
 from launcher.errors import LauncherError
+from launcher.llama import gguf
+from launcher.llama.arguments import shards
 from launcher.setup import first_config, library
 
 
@@ -32,6 +34,11 @@ def run(arguments: Namespace) -> int:
     for name, model in found.named().items():
         paired.append(projector := found.projector_of(model))
         print(f"{name}: {model.kind}" + (f", with {projector.path.name}" if projector else ""))
+    for path in (it for each in (*found.models, *found.projectors) for it in shards(each.path)):
+        try:
+            gguf.check_length(path)
+        except (gguf.GgufError, OSError) as error:  # its download may still be running
+            print(f"warning: {path} {error}", file=sys.stderr)
     for projector in (it for it in found.projectors if it not in paired):
         print(f"note: {projector.path} fits no one model; add it with --mmproj", file=sys.stderr)
     flag = f" -config {shlex.quote(str(file))}" if arguments.config else ""

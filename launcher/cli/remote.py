@@ -39,7 +39,8 @@ class Remote:
         """Gives a reply of status 200. Raises LauncherError for any other."""
         try:
             parts = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
-            connection = _CONNECTIONS[parts.scheme](parts.netloc, timeout=CONNECT_TIMEOUT)
+            address = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+            connection = _CONNECTIONS[parts.scheme](*address, timeout=CONNECT_TIMEOUT)
             connection.connect()
         except ssl.SSLCertVerificationError as error:
             mend = "set SSL_CERT_FILE to its certificate"

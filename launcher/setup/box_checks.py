@@ -13,6 +13,7 @@ from launcher.backends import builds
 from launcher.catalog import preflight
 from launcher.catalog.entries import Catalog
 from launcher.config.loader import Config
+from launcher.llama import arguments
 from launcher.process import ports
 from launcher.prompts import files
 from launcher.quantities import GIB
@@ -71,8 +72,15 @@ def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterat
         text = "it would be open to the network with no key"
         yield Finding("warning", "ports", text, "Set apiKeys, or listen on 127.0.0.1")
     for entry in catalog.entries.values():
-        parts = urlsplit(entry.spec.on_port(entry.port).proxy)
-        if entry.port or entry.spec.external_server or not ports.is_local(parts.hostname or ""):
+        spec = entry.spec.on_port(entry.port)
+        parts = urlsplit(spec.proxy)
+        if spec.external_server or not ports.is_local(parts.hostname or ""):
+            continue
+        listens = arguments.number(arguments.own_part(spec.command.argv), "--port")
+        if listens and parts.port and listens != parts.port:
+            text = f"{entry.id}: it listens on port {listens}, but its proxy has {parts.port}"
+            yield Finding("error", "ports", text, "Remove 'proxy', and write --port ${PORT}")
+        if entry.port:
             continue
         is_taken = not is_running and ports.is_answering(parts.hostname or "", parts.port or 80)
         if is_taken or parts.port == port:

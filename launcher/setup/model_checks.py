@@ -1,37 +1,19 @@
 """`doctor`'s checks of each model: its program and files, its flags, and whether it fits."""
 
 import contextlib
-import functools
-import itertools
-import re
 import resource
-import subprocess
 from collections.abc import Iterator
 
-from launcher.backends.devices import LISTING_TIMEOUT
 from launcher.catalog import preflight
 from launcher.catalog.entries import Entry
-from launcher.config.problems import nearest
 from launcher.llama import arguments, gguf
 from launcher.memory import estimates, footprints
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
 from launcher.quantities import GIB
+from launcher.setup import flag_checks
 from launcher.setup.findings import Finding
-
-_FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
-_HELP_ENTRY = re.compile(
-    r"^ {0,9}((?:--?[a-zA-Z][\w.-]*(?:, *)?)+)(.*(?:\n {10}.*)*)", re.MULTILINE
-)
-_VALUE = re.compile(r" ([A-Z\[{<]\S*)")  # after one space; the description comes after more
-_REMOVED = re.compile(r"has been removed\.? ?(.*)")
-_NOW_LOAD_MODES = {
-    "--mmap": "mmap",
-    "--no-mmap": "none",
-    "--mlock": "mmap+mlock",
-    **dict.fromkeys(("-dio", "--direct-io"), "dio"),
-}
 
 
 def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[Finding]:
@@ -40,7 +22,7 @@ def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[F
         text, _, mend = entry.unavailable.partition(". ")
         yield Finding("error", topic, text, mend or "See 'llama-launcher backend list'")
         return
-    unstartable = [*_of_files(entry, topic), *_of_flags(command, topic)]
+    unstartable = [*_of_files(entry, topic), *flag_checks.of_command(command, topic)]
     yield from unstartable
     if not unstartable:
         known = measured.get(footprints.key_for(entry.spec.command))
@@ -57,51 +39,6 @@ def _of_files(entry: Entry, topic: str) -> Iterator[Finding]:
                 gguf.check_length(path)
         except (gguf.GgufError, OSError) as error:
             yield Finding("error", topic, f"{path} {error}", "Download it again")
-
-
-def _of_flags(command: Command, topic: str) -> Iterator[Finding]:
-    own, binary = arguments.own_part(command.argv), estimates.binary_of(command)
-    if not (binary and (known := _flags_in_help(binary, command.env))):
-        return
-    for word, following in itertools.pairwise([*own[1:], "--end"]):
-        flag, equals, _ = word.partition("=")
-        if not _FLAG.fullmatch(flag):
-            continue
-        rest = known.get(arguments.spelled(flag))
-        if rest is None:
-            close = nearest(flag, known)
-            mend = f"Did you mean {close}?" if close else "Remove it, or use a build that has it"
-            if flag in _NOW_LOAD_MODES and "--load-mode" in known:
-                mend = f"Write --load-mode {_NOW_LOAD_MODES[flag]}"
-            yield Finding("error", topic, f"{binary} has no flag {flag}", mend)
-        elif removed := _REMOVED.search(rest):
-            yield Finding(
-                "error",
-                topic,
-                f"{binary} no longer has {flag}",
-                removed[1].capitalize() or "Remove it",
-            )
-        elif equals:
-            yield Finding("error", topic, f"{flag} takes no '='", "Put a space before its value")
-        elif (value := _VALUE.match(rest)) and arguments.spelled(following) in (*known, "--end"):
-            yield Finding("error", topic, f"{flag} needs a value", f"Write {flag} {value[1]}")
-
-
-@functools.cache
-def _flags_in_help(binary: str, env: tuple[str, ...]) -> dict[str, str]:
-    """Each flag, with what follows it in the help. Empty if it will not say."""
-    try:
-        printed = subprocess.run(
-            [binary, "--help"],
-            env=Command((), env).environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=LISTING_TIMEOUT,
-        ).stdout.decode(errors="replace")
-    except (OSError, subprocess.SubprocessError):
-        return {}
-    entries = _HELP_ENTRY.findall(printed)
-    return {flag: rest for flags, rest in entries for flag in _FLAG.findall(flags)}
 
 
 def _of_memory(

@@ -25,6 +25,7 @@ def on_cpu(server, models, **keys):
 
 def test_a_sound_box_has_no_finding_even_while_it_serves(tmp_path, scripted, each_server, launch):
     flags = "--jinja -c 512 --ctx_size 512 -ngl -1 --temp 0.5 --no-mmap -fa on"
+    flags += " --api-key -dashed-key -ctk q8_0 -sm none"
     config = on_cpu(each_server, {"a": {"model": scripted("Hi."), "flags": flags}})
     config["promptCache"] = {"maxSize": "1MiB"}
     assert examine(tmp_path, config) == (0, [])
@@ -40,6 +41,8 @@ def test_each_fault_is_found_with_its_mend(tmp_path, scripted, server):
             "cut": {"model": "cut.gguf"},
             "half": {"model": half},
             "old": {"model": scripted("Hi."), "flags": "--draft-max 16 -fa -c 512 --temp=1"},
+            "values": {"model": scripted("Hi."), "flags": "--jinja true -ctk q9_9 -sm all"},
+            "ports": {"cmd": f"{server} --port ${{PORT}}", "proxy": "http://127.0.0.1:1"},
             "typo": {"model": scripted("Hi."), "flags": "--ctx-sise 5 --api-key top-secret"},
             "huge": {"cmd": f"sh -c 'llama-server -m {scripted('Hi.')} -c 9999999999 ${{PORT}}'"},
             "no-gpu": {"model": scripted("Hi."), "backend": "cuda"},
@@ -60,8 +63,12 @@ def test_each_fault_is_found_with_its_mend(tmp_path, scripted, server):
         "-fa needs a value -> Write -fa [on|off|auto]",
         "--temp takes no '='",
         "has no flag --ctx-sise -> Did you mean --ctx-size?",
+        "--jinja takes no value",
+        "-ctk cannot be q9_9 -> Write one of f32, f16,",
+        "-sm cannot be all -> Write one of none, layer,",
         f"cannot listen on 127.0.0.1:{port}: it is in use",
         f"fixed: its port {port} is taken",
+        "but its proxy has 1",
         "lower promptCache.maxSize",
     ]
     assert (status, len(faults)) == (1, len(expected)), faults

@@ -145,3 +145,10 @@ def test_it_overwrites_nothing_and_writes_nothing_useless(home, tmp_path):
         1,
         "mine",
     )
+
+
+def test_a_file_that_is_cut_short_is_written_with_a_warning(home, scripted):
+    file = Path(scripted("Hi."))
+    file.write_bytes(file.read_bytes()[:-100])
+    models, said = models_written(home, file)
+    assert (list(models), f"{file} is cut short" in said) == ([file.stem], True)

@@ -1,0 +1,90 @@
+"""`doctor`'s check of a llama-server command against that binary's own `--help`."""
+
+import functools
+import re
+import subprocess
+from collections import deque
+from collections.abc import Iterator, Mapping
+
+from launcher.backends.devices import LISTING_TIMEOUT
+from launcher.config.problems import nearest
+from launcher.llama import arguments
+from launcher.memory import estimates
+from launcher.process.command import Command
+from launcher.setup.findings import Finding
+
+_FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
+_HELP_ENTRY = re.compile(
+    r"^ {0,9}((?:--?[a-zA-Z][\w.-]*(?:, *)?)+)(.*(?:\n {10}.*)*)", re.MULTILINE
+)
+_VALUE = re.compile(r" ([A-Z\[{<]\S*)")  # after one space; the description comes after more
+_CHOICES = re.compile(r"\A \{([\w,-]+)\}|allowed values: ([\w, ]+\w)$", re.MULTILINE)
+_REMOVED = re.compile(r"has been removed\.? ?(.*)")
+_NOW_LOAD_MODES = {
+    "--mmap": "mmap",
+    "--no-mmap": "none",
+    "--mlock": "mmap+mlock",
+    **dict.fromkeys(("-dio", "--direct-io"), "dio"),
+}
+
+
+def of_command(command: Command, topic: str) -> Iterator[Finding]:
+    binary = estimates.binary_of(command)
+    if not (binary and (known := _flags_in_help(binary, command.env))):
+        return
+    words = deque(arguments.own_part(command.argv)[1:])
+    while words:
+        flag, equals, _ = words.popleft().partition("=")
+        if not _FLAG.fullmatch(flag):
+            continue
+        rest = known.get(arguments.spelled(flag))
+        if rest is None:
+            yield Finding("error", topic, f"{binary} has no flag {flag}", _in_place_of(flag, known))
+        elif removed := _REMOVED.search(rest):
+            mend = removed[1].capitalize() or "Remove it"
+            yield Finding("error", topic, f"{binary} no longer has {flag}", mend)
+        elif equals:
+            yield Finding("error", topic, f"{flag} takes no '='", "Put a space before its value")
+        elif fault := _take_value(flag, rest, words, known):
+            yield Finding("error", topic, *fault)
+
+
+def _in_place_of(flag: str, known: Mapping[str, str]) -> str:
+    if flag in _NOW_LOAD_MODES and "--load-mode" in known:
+        return f"Write --load-mode {_NOW_LOAD_MODES[flag]}"
+    close = nearest(flag, known)
+    return f"Did you mean {close}?" if close else "Remove it, or use a build that has it"
+
+
+def _take_value(
+    flag: str, rest: str, words: deque[str], known: Mapping[str, str]
+) -> tuple[str, str] | None:
+    """Takes the flag's value off `words`. Returns what is wrong with it, and the mend."""
+    if not rest[:2].strip():  # the help names no value
+        is_stray = words and not words[0].startswith("-")
+        return (f"{flag} takes no value", "Remove the word after it") if is_stray else None
+    if not words or arguments.spelled(words[0]) in known:
+        hint = _VALUE.match(rest)
+        return (f"{flag} needs a value", f"Write {flag} {hint[1]}") if hint else None
+    value, listed = words.popleft(), _CHOICES.search(rest)
+    choices = re.split(", ?", listed[1] or listed[2]) if listed else []
+    if not choices or {*value.split(",")} <= {*choices}:
+        return None
+    return f"{flag} cannot be {value}", f"Write one of {', '.join(choices)}"
+
+
+@functools.cache
+def _flags_in_help(binary: str, env: tuple[str, ...]) -> dict[str, str]:
+    """Each flag, with what follows it in the help. Empty if it will not say."""
+    try:
+        printed = subprocess.run(
+            [binary, "--help"],
+            env=Command((), env).environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=LISTING_TIMEOUT,
+        ).stdout.decode(errors="replace")
+    except (OSError, subprocess.SubprocessError):
+        return {}
+    entries = _HELP_ENTRY.findall(printed)
+    return {flag: rest for flags, rest in entries for flag in _FLAG.findall(flags)}
