@@ -6,6 +6,7 @@ import logging
 import os
 import resource
 import signal
+import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
@@ -124,11 +125,17 @@ class App:
         self._parts.close()
         if self._preloading:
             self._preloading.cancel()
-        drained = asyncio.create_task(self._supervisor.shut_down(SHUTDOWN_GRACE))
+        drained = asyncio.create_task(self._drain())
         impatient = asyncio.create_task(self._stop_asked.wait())
         await asyncio.wait([drained, impatient], return_when=asyncio.FIRST_COMPLETED)
         impatient.cancel()
         await self._supervisor.shut_down(0)
+        drained.cancel()
+
+    async def _drain(self) -> None:
+        deadline = time.monotonic() + SHUTDOWN_GRACE
+        await self._supervisor.shut_down(SHUTDOWN_GRACE)
+        await self._parts.in_flight.see_out(deadline - time.monotonic())  # those with peers
 
     def _longest_stop(self) -> float:
         catalog = self._supervisor.catalog

@@ -1,6 +1,7 @@
 """The requests that are waiting or running."""
 
 import asyncio
+import contextlib
 import itertools
 
 from launcher.activity.records import Record
@@ -35,6 +36,19 @@ class InFlight:
         if task := self._tasks.pop(request_id, None):
             task.cancel()
         return request_id in self.records
+
+    async def see_out(self, grace: float) -> None:
+        """Returns once none is left. Those that outlast `grace`, or this call, are cancelled."""
+        changed = asyncio.Event()
+        try:
+            with self.changes.heard_by(lambda _: changed.set()), contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(grace):
+                    while self.records:
+                        changed.clear()
+                        await changed.wait()
+        finally:
+            for request_id in list(self.records):
+                self.cancel(request_id)
 
     def was_cancelled(self, record: Record) -> bool:
         return record.id not in self._tasks

@@ -35,11 +35,15 @@ def _merge(nodes: list[Node], key: KeyPath) -> Node:
         return first
     kind = type(first.value) if isinstance(first.value, dict | list) else None
     for other in others:
-        if not (type(other.value) is kind or other.value == first.value):
+        if not (type(other.value) is kind or _are_equal(other.value, first.value)):
             raise fail(other.place, key, f"has another value at {first.place}; keep one")
     if kind is list:
         return first.holding([item for node in (first, *others) for _, item in node.children()])
     return first.holding(_merge_entries([first, *others], key)) if kind else first
+
+
+def _are_equal(one: object, other: object) -> bool:
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
 
 
 def _merge_entries(mappings: list[Node], key: KeyPath) -> dict[str, Node]:

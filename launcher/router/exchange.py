@@ -54,6 +54,7 @@ class Exchange:
             )
             if is_ours_to_word:
                 raise self._reported(status, await reply.read())
+            reply.received_headers.update(self._notes())
             ending = endpoint.dialect if endpoint.has_known_ending else None
             response = await relay.carry(reply, self.outlet, ending, has_fallback)
         self.server.served(target, body, self.record.tally)

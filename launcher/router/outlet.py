@@ -62,6 +62,10 @@ class Outlet:
             self._is_a_stream = False
             self.response = web.StreamResponse(status=status, headers=headers)
 
+    def start_over(self) -> None:
+        """Forgets the head of a server that has failed."""
+        self.adopt(200, CIMultiDict())
+
     async def open(self) -> None:
         self.has_replied |= not self._is_a_stream or self.response.status != 200
         await self.fill(b"")

@@ -87,7 +87,7 @@ async def _relay(
 
     async def reach() -> web.StreamResponse:
         if isinstance(target, Remote):
-            return await serve(PeerServer(target))
+            return await serve(PeerServer(target, auth.presented_key(request)))
         return await servers.with_lease(
             lambda: parts.supervisor.lease(target.id, generates),
             lambda launch: serve(LocalServer(launch, target.config)),
@@ -101,7 +101,8 @@ async def _bridge(
     parts: Parts, request: web.Request, target: Target, path: str
 ) -> web.StreamResponse:
     if isinstance(target, Remote):
-        return await websockets.bridge(parts.session, PeerServer(target), request, path)
+        peer = PeerServer(target, auth.presented_key(request))
+        return await websockets.bridge(parts.session, peer, request, path)
     supervisor = parts.supervisor
 
     def is_in_the_way() -> bool:

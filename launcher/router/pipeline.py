@@ -88,6 +88,7 @@ class _Call:
                     raise
                 cause = error.message.partition("\n")[0][:200]
                 log.warning("%s: trying the next target: %s", route.selector, cause)
+                self.outlet.start_over()
                 self.outlet.record.notes.setdefault("failover", []).append(target.id)
 
     def last_words(self, error: ApiError) -> bytes:
@@ -147,7 +148,7 @@ class _Call:
 
     def _reach(self, target: Target) -> Awaitable[web.StreamResponse]:
         if isinstance(target, Remote):
-            return self._serve(PeerServer(target))
+            return self._serve(PeerServer(target, auth.presented_key(self.outlet.request)))
         current = self.parts.supervisor.current_entry
         return servers.with_lease(
             lambda: self._lease(target),

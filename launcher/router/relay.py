@@ -12,6 +12,7 @@ from launcher.router.upstream import Reply, reported_error
 
 _READ_WHOLE = 1 << 20  # a failure in a body up to this size can still be answered with its status
 _PIECES_WITH_THE_ENDING = 8  # which usage and pings may follow
+_PINGS = ("ping", "keepalive")  # which, like comments, come during a load or a prefill
 _EDGE = 8192  # usage is at the start of a long body, or at its end
 
 
@@ -45,7 +46,7 @@ async def _events(
         while data := await reply.next_bytes():
             if not (whole := framer.feed(data)):
                 continue
-            if not outlet.has_replied and not any(sse.parse(whole)):  # pings, during a prefill
+            if not outlet.has_replied and all(it.name in _PINGS for it in sse.parse(whole)):
                 if not has_fallback:
                     await outlet.fill(whole)
                 continue

@@ -4,7 +4,8 @@ import contextlib
 import errno
 import secrets
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -15,7 +16,7 @@ from launcher.config.schema import Served
 from launcher.errors import ApiError, StoppedError, bad_gateway
 from launcher.links import Links
 from launcher.prompts import conversations
-from launcher.router import auth, headers
+from launcher.router import headers
 from launcher.router.targets import Remote
 from launcher.supervisor.launch import Launch
 from launcher.supervisor.warmup import Llama
@@ -87,6 +88,7 @@ class PeerServer:
     """It gets the peer's own key, and nothing that could be the client's."""
 
     remote: Remote
+    clients_key: bytes = field(repr=False)
     llama = None
 
     @property
@@ -103,22 +105,17 @@ class PeerServer:
 
     def target(self, asked: str) -> str:
         path, _, query = asked.partition("?")
-        kept = "&".join(it for it in query.split("&") if not is_credential(it.partition("=")[0]))
+        kept = "&".join(pair for pair in query.split("&") if not self._is_secret(*_decoded(pair)))
         return f"{path}?{kept}" if kept else path
 
     def headers(self, request: web.Request) -> CIMultiDict[str]:
         if any(_VIA in hops for hops in request.headers.getall("Via", ())):
             raise ApiError(508, "loop_detected", f"{self.name} leads back to this launcher")
-        key = auth.presented_key(request).decode(errors="surrogateescape")
-
-        def holds_key(text: str) -> bool:
-            return key in text if len(key) >= _SHORT_KEY else key in text.split()
-
         kept: CIMultiDict[str] = CIMultiDict()
         for name, value in headers.forwarded(request).items():
             if name.lower() == "sec-websocket-protocol":  # where browsers put a key
                 value = ",".join(it for it in value.split(",") if not is_credential(it))
-            if not (is_credential(name) or holds_key(value) or name.lower() in _NOT_FOR_PEERS):
+            if not (self._is_secret(name, value) or name.lower() in _NOT_FOR_PEERS):
                 kept.add(name, value)
         kept.add("Via", _VIA)
         kept.update(self.remote.peer.credentials())
@@ -139,12 +136,22 @@ class PeerServer:
     async def broken(self, symptom: str) -> ApiError:
         return bad_gateway(f"peer proxy error: {self.name} {symptom}")
 
+    def _is_secret(self, name: str, value: str) -> bool:
+        key = self.clients_key.decode(errors="surrogateescape")
+        return is_credential(name) or key in (value if len(key) >= _SHORT_KEY else value.split())
+
     def _down(self, trouble: str) -> ApiError:
         self.remote.peer.failed(trouble)
         return bad_gateway(f"peer proxy error: {self.name}: {trouble}")
 
 
 Server = LocalServer | PeerServer
+
+
+def _decoded(pair: str) -> tuple[str, str]:
+    """A `+` stays, as a key that was not escaped may hold one."""
+    name, _, value = pair.partition("=")
+    return unquote(name), unquote(value)
 
 
 async def with_lease(

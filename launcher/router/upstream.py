@@ -87,7 +87,8 @@ async def send(
         )
     except (OSError, BrokenError) as error:
         raise await failure(server, error) from error
-    server.answered()
+    if link.status < 500:
+        server.answered()
     return Reply(link, server)
 
 

@@ -133,3 +133,10 @@ def test_a_directory_merges_whole_configs_and_single_models(tmp_path):
     (tmp_path / "b.yaml").write_text("hf: again/again")
     with pytest.raises(ConfigError, match=r"b.yaml:1: models.b: already defined at .*more.yml:2"):
         load(Source(directory=tmp_path), {})
+
+
+def test_files_that_say_1_and_true_disagree(tmp_path):
+    (tmp_path / "a.yaml").write_text("macros: {m: 1}")
+    (tmp_path / "b.yaml").write_text("macros: {m: true}")
+    with pytest.raises(ConfigError, match="has another value"):
+        load(Source(directory=tmp_path), {})

@@ -51,8 +51,9 @@ def test_a_clients_key_never_reaches_a_peer(launch):
     headers = {"Authorization": "Bearer clients-key", **dict.fromkeys(carriers, "clients-key")}
     headers |= {"Referer": f"{near.url}/?k=clients-key", "X-Foo": "k=clients-key"}
     headers |= {"Sec-WebSocket-Protocol": "realtime, openai-insecure-api-key.clients-key"}
+    query = "key=clients-key&keyword=1&k=clients%2Dkey&api%5Fke%79=another"
     for path in (CHAT, f"/upstream/far/m{CHAT}"):
-        seen = near.chat("m", f"{path}?key=clients-key&keyword=1", headers | {"X-Title": "t"}).json
+        seen = near.chat("m", f"{path}?{query}", headers | {"X-Title": "t"}).json
         assert "clients-key" not in json.dumps(seen)
         assert (seen["path"], seen["headers"]["X-Title"]) == (f"{CHAT}?keyword=1", "t")
 
@@ -97,7 +98,9 @@ def test_a_frozen_peer_is_timed_out_once_and_then_tried_last(launch):
     peers = {"far": peer(far, "m", timeouts={"responseHeader": 0.5}, checkInterval=0)}
     near = launch({"peers": peers, "models": {"a": standin("a")}, "selectors": first_of("m", "a")})
     far.process.send_signal(signal.SIGSTOP)
-    assert [near.chat("any").json["name"] for _ in range(2)] == ["a", "a"]
+    answers = [near.chat("any") for _ in range(2)]
+    assert [it.json["name"] for it in answers] == ["a", "a"]
+    assert [it.headers["X-Llama-Launcher-Failover"] for it in answers] == ["far%2Fm", None]
     assert [row["metadata"].get("failover") for row in near.rows()] == [None, "far/m"]
     far.process.send_signal(signal.SIGCONT)
 
@@ -112,14 +115,14 @@ def test_a_health_check_finds_a_dead_peer_before_any_request_does(launch):
     assert "unwatched" not in near.log
 
 
-@pytest.mark.parametrize("pings", ["", ":\n\n" * 40])
+@pytest.mark.parametrize("pings", ["", ":\n\n" * 40, 'event: ping\ndata: {"type": "ping"}\n\n'])
 def test_an_error_as_a_streams_first_event_is_failed_over(launch, pings):
     far = launch({"models": {"m": standin("far")}})
     config = {"peers": {"far": peer(far, "m")}, "models": {"a": standin("a")}}
     near = launch(config | {"selectors": first_of("m", "a")})
     stream = pings + 'data: {"error": {"message": "Oh"}}\n\n'
     script = {"X-Script": json.dumps(stream), "X-Piece": "30"}
-    assert near.chat("any", headers=script, stream=True).events == [{"error": {"message": "Oh"}}]
+    assert near.chat("any", headers=script, stream=True).events[-1] == {"error": {"message": "Oh"}}
     (row,) = near.rows()
     assert (row["model"], row["metadata"]["failover"], row["error_msg"]) == ("a", "far/m", "Oh")
 
@@ -133,6 +136,27 @@ def test_there_is_no_failover_after_the_first_byte(launch):
     far.process.kill()
     assert "peer proxy error" in finish(stream).events[-2]["error"]["message"]
     assert near.running() == {}
+
+
+def test_a_failed_targets_headers_do_not_reach_the_client(launch, llama):
+    broken = standin("broken", "--content-type=text/event-stream")  # with no event in it
+    far = launch({"models": {"m": broken}})
+    assert far.chat("m").headers["Set-Cookie"]
+    config = {"peers": {"far": peer(far, "m")}, "models": {"a": llama("Hi.")}}
+    near = launch(config | {"selectors": first_of("m", "a")})
+    answer = near.chat("any", "/api/chat", stream=False)
+    assert (answer.json["message"]["content"], answer.headers["Set-Cookie"]) == ("Hi.", None)
+
+
+@pytest.mark.parametrize("signals", [1, 2])
+def test_a_shutdown_waits_for_a_peers_reply_unless_it_is_hurried(launch, signals):
+    near = launch({"peers": {"far": peer(launch({"models": {"m": standin("m")}}), "m")}})
+    stream = near.begin_chat("m", stream=True, chunks=16, pause=0.25).getresponse()
+    for _ in range(signals):
+        near.process.terminate()
+        eventually(lambda: "shutting down" in near.log)
+    *_, last, done = finish(stream).events
+    assert ("error" in last, done, near.process.wait(30)) == (signals == 2, "[DONE]", 0)
 
 
 def test_two_launchers_discover_each_other_and_a_loop_is_cut(launch):

@@ -87,3 +87,11 @@ def test_a_reload_changes_the_keys(launch):
     launcher = launch({"models": {"a": standin("a")}})
     launcher.reload({"apiKeys": ["sesame-1"], "models": {"a": standin("a")}})
     assert launcher.chat("a").status == 401
+
+
+def test_a_removed_model_that_still_runs_can_be_unloaded(launch):
+    launcher = launch({"models": {"a": standin("a")}})
+    stream = launcher.begin_chat("a", stream=True, chunks=999, pause=0.1).getresponse()
+    launcher.reload({"models": {}})
+    assert (launcher.post("/api/models/unload/a").text, launcher.running()) == ("OK", {})
+    assert "error" in finish(stream).events[-2]

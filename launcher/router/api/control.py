@@ -17,8 +17,8 @@ async def load(parts: Parts, request: web.Request) -> web.Response:
 
 async def unload_named_in_body(parts: Parts, request: web.Request) -> web.Response:
     name = _named_model(request)
-    if entry := parts.catalog.names.get(name):
-        await parts.supervisor.unload([entry.id])
+    if model := _model_called(parts, name):
+        await parts.supervisor.unload([model])
     else:
         await parts.supervisor.unload(
             it.id for it in parts.names.route(name, may_default=False).targets
@@ -27,10 +27,10 @@ async def unload_named_in_body(parts: Parts, request: web.Request) -> web.Respon
 
 
 async def unload(parts: Parts, request: web.Request) -> web.Response:
-    entry = parts.catalog.names.get(request.match_info["name"])
-    if entry is None:
+    model = _model_called(parts, request.match_info["name"])
+    if model is None:
         raise ApiError(404, "not_found", "model not found")
-    await parts.supervisor.unload([entry.id])
+    await parts.supervisor.unload([model])
     return web.Response(text="OK")
 
 
@@ -70,6 +70,13 @@ async def cancel(parts: Parts, request: web.Request) -> web.Response:
     if request_id is None or not parts.in_flight.cancel(request_id):
         raise ApiError(404, "not_found", "no such request is in flight")
     return json_response({"msg": "ok"})
+
+
+def _model_called(parts: Parts, name: str) -> str | None:
+    """One that a reload has removed may still be finishing its requests."""
+    if entry := parts.catalog.names.get(name):
+        return entry.id
+    return name if parts.supervisor.launch_of(name) else None
 
 
 def _named_model(request: web.Request) -> str:
