@@ -101,7 +101,8 @@ class Planner:
                 self._sizes.pop(entry.id, None)
                 self._sizes |= {entry.id: size} if size else {}
             await self._survey()
-            await self._remember_growth()
+            for model, resident in list(self._residents.items()):
+                await self._remember_growth(model, resident)
 
     async def starting(self, model: str) -> None:
         """Returns once what other models have given up is really free."""
@@ -138,6 +139,12 @@ class Planner:
         if resident := self._residents.get(model):
             resident.is_moving = True
             self._note_movement()
+
+    async def take_a_last_look(self, model: str) -> None:
+        if (resident := self._residents.get(model)) and resident.root_pid:
+            held = await asyncio.to_thread(ram.held_under, resident.root_pid)
+            resident.grown = held.resident - resident.first_ram
+            await self._remember_growth(model, resident)
 
     def stopped(self, model: str) -> None:
         if self._residents.pop(model, None):
@@ -209,17 +216,12 @@ class Planner:
                 min(foreign, self._foreign[name]) if may_be_a_leftover else foreign
             )
 
-    async def _remember_growth(self) -> None:
+    async def _remember_growth(self, model: str, resident: _Resident) -> None:
         """llama-server, for one, fills gigabytes of RAM with old prompts."""
-        for model, resident in list(self._residents.items()):
-            size = self._sizes.get(model)
-            if (
-                size
-                and resident.key == self._keys.get(model)
-                and resident.grown > size.growth + _NOISE
-            ):
-                self._sizes[model] = replace(size, growth=resident.grown)
-                await asyncio.to_thread(self._store.note_growth, resident.key, resident.grown)
+        size, is_current = self._sizes.get(model), resident.key == self._keys.get(model)
+        if size and is_current and resident.grown > size.growth + _NOISE:
+            self._sizes[model] = replace(size, growth=resident.grown)
+            await asyncio.to_thread(self._store.note_growth, resident.key, resident.grown)
 
     async def _once_released(self, model: str) -> Mapping[str, Pool]:
         needs = self._needs(model) if model in self._sizes and model not in self._alone else None

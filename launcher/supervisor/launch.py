@@ -120,6 +120,8 @@ class Launch:
             await self._stop_asked.wait()
             life.cancel()
             await asyncio.wait([life])
+            if self._memory and not self.crashed:
+                await self._memory.take_a_last_look(self.entry.id)
             if self.cache and self._is_ready and not self.crashed:
                 self._saving = asyncio.create_task(self.cache.save())
                 await asyncio.wait([self._saving])

@@ -44,6 +44,14 @@ def test_what_a_model_has_grown_to_is_remembered(launch):
     assert loaded_after(launch(config), "ag") == "g"
 
 
+def test_growth_is_seen_in_a_model_that_is_unloaded(launch):
+    models = {"a": standin("a", "--holds", "200"), "g": standin("g", "--grows", "300")}
+    launcher = launch(by_memory(models, limits={"host": "500MiB"}))
+    loaded_after(launcher, "g")
+    launcher.get("/unload")
+    assert loaded_after(launcher, "ag") == "g"
+
+
 def test_real_llama_servers_are_estimated_and_share_ram_at_once(launch, llama, each_server):
     launcher = launch(by_memory({name: llama("Hi.", binary=each_server) for name in "ab"}))
     assert loaded_after(launcher, "ab") == "ab"
