@@ -107,7 +107,9 @@ def secrets(argv: Sequence[str]) -> list[str]:
     flags = {*filter(_SECRET_FLAG.fullmatch, (spelled(word.partition("=")[0]) for word in split))}
     readings = [argv, split]  # a key may hold spaces, also in quotes inside `sh -c`
     readings += map(split_command, argv if flags else ())
-    return [key for each in readings for value in values(each, *flags) for key in value.split(",")]
+    keys = [key for each in readings for value in values(each, *flags) for key in value.split(",")]
+    first_words = {key.split()[0] for key in keys if len(key.split()) > 1}
+    return [key for key in keys if key not in first_words]
 
 
 def api_key(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:

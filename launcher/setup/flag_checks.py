@@ -68,7 +68,7 @@ def _take_value(
         return (f"{flag} needs a value", f"Write {flag} {hint[1]}") if hint else None
     value, listed = words.popleft(), _CHOICES.search(rest)
     choices = re.split(", ?", listed[1] or listed[2]) if listed else []
-    if not choices or {*value.split(",")} <= {*choices}:
+    if not choices or value in choices:
         return None
     return f"{flag} cannot be {value}", f"Write one of {', '.join(choices)}"
 

@@ -223,6 +223,7 @@ def test_a_secret_is_masked_whole_if_it_has_spaces_or_straddles_a_cut(launch):
     }
     launcher = launch({"models": models})
     errors = [launcher.chat(name).error for name in ("cut", "inner")]
+    assert " my " in launcher.chat("is my model").error
     assert all("[REDACTED]" in it for it in errors) and launcher.chat("spaced").status == 200
     shown = *errors, launcher.get("/running").text, launcher.get("/logs/history/upstream").text
     assert re.findall(r"secret-\d", "".join(shown) + launcher.log) == []
