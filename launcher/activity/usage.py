@@ -1,6 +1,7 @@
 """Token counts and speeds, from a reply in any dialect and from any server."""
 
 import contextlib
+import itertools
 import json
 from typing import Any
 
@@ -54,11 +55,11 @@ class Tally:
         timings = self._found.get("timings", {})
         return _first(timings.get("prompt_ms")), _first(timings.get("predicted_ms"))
 
-    def slot_use(self) -> tuple[int, int] | None:
-        """From llama-server: the tokens that it reused, and all that its slot now holds."""
+    def slot_use(self) -> tuple[int, ...]:
+        """From llama-server: the tokens that it reused, the prompt's, and all in its slot now."""
         timings = self._found.get("timings", {})
         counts = [int(_first(timings.get(name))) for name in ("cache_n", "prompt_n", "predicted_n")]
-        return None if _UNKNOWN in counts else (counts[0], sum(counts))
+        return () if _UNKNOWN in counts else tuple(itertools.accumulate(counts))
 
     def counts_cached_as_input(self) -> bool:
         """OpenAI's `usage` does. llama.cpp's `timings` and Anthropic's `usage` do not."""

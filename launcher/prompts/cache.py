@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,9 +17,9 @@ from launcher.config.schema import PromptCache
 from launcher.llama.slots import SlotError, Slots
 from launcher.prompts import files
 from launcher.prompts.conversations import Conversations, Served
+from launcher.prompts.experience import MISSES_TO_GIVE_UP, Experience, should_have_reused
 from launcher.prompts.files import Files, Saved
 
-MISSES_TO_GIVE_UP = 2  # one may be a conversation that was edited far back
 BRING_BACK_TIMEOUT = 3
 _TIME_ROUNDING = 2  # seconds that a file system may take off a file's time
 _NOT_REUSED = (
@@ -31,22 +30,12 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Experience:
-    """With one model under one key, since the launcher started."""
-
-    saved: dict[int, Served | None] = field(default_factory=dict)  # by the file's number
-    misses: int = 0
-    is_useless: bool = False
-    failures_to_bring_back: int = 0
-
-
 class Archive:
     """What outlives the launches. One thread does its disk work, so that is done in order."""
 
     def __init__(self, settings: PromptCache, root: Path) -> None:
         self.configure(settings, root)
-        self.experience: dict[tuple[str, str], _Experience] = {}
+        self.experience: dict[tuple[str, str], Experience] = {}
         self._thread = ThreadPoolExecutor(1, "prompts")
 
     def configure(self, settings: PromptCache, root: Path) -> None:
@@ -76,9 +65,10 @@ class LaunchCache:
         self._exchange = exchange
         self._slots: Slots | None = None
         self._key = ""
-        self._experience = _Experience()
+        self._experience = Experience()
         self._conversations = Conversations(0)
         self._unjudged: list[Served] = []  # what was restored, until the first long request
+        self._suspect: tuple[Served, Served] | None = None  # one of those, and its sequel
         self._oldest_saved = math.inf
         self.is_restoring = False
         # While the weights load. It also brings the files into the page cache.
@@ -86,7 +76,7 @@ class LaunchCache:
 
     async def restore(self, slots: Slots, key: str) -> None:
         self._slots, self._key, self._conversations = slots, key, Conversations(slots.count)
-        self._experience = self._archive.experience.setdefault((self._model, key), _Experience())
+        self._experience = self._archive.experience.setdefault((self._model, key), Experience())
         if self._experience.is_useless:
             return
         began, tokens = time.monotonic(), 0
@@ -100,11 +90,15 @@ class LaunchCache:
             )
 
     def note(self, served: Served) -> None:
-        if self._slots is None or served.total < self._archive.settings.min_tokens:
+        at_most = served.total or len(served.body)
+        if self._slots is None or at_most < self._archive.settings.min_tokens:
             return
-        if self._unjudged:
-            self._judge(served)
-            self._unjudged = []
+        earlier = next(filter(served.continues, self._unjudged), None)
+        if earlier and served.cached:
+            self._experience.misses = 0
+        elif earlier and served.total:
+            self._suspect = earlier, served
+        self._unjudged = []
         self._conversations.note(served)
 
     async def save(self) -> None:
@@ -113,13 +107,18 @@ class LaunchCache:
             return
         began, tokens = time.monotonic(), 0
         async with self._best_effort("save"):
-            used, are_all_idle = ([], False) if await slots.are_asleep() else await slots.used()
+            if await slots.are_asleep():
+                return
+            await self._judge(slots)
+            used, are_all_idle = ([], False) if self._experience.is_useless else await slots.used()
             for slot in used:
                 tokens += await self._save_one(slots, slot)
             # For a later request, such as a title, llama-server moves a prompt out of its slot.
             for displaced in self._conversations.unsaved() if are_all_idle else ():
-                if await self._bring_back(slots, displaced) and (used := (await slots.used())[0]):
-                    tokens += await self._save_one(slots, used[0], displaced)
+                if not self._experience.may_bring_back:
+                    break
+                if (holder := await self._bring_back(slots, displaced)) is not None:
+                    tokens += await self._save_one(slots, holder, displaced)
         if tokens:
             log.info("%s: saved %d tokens in %.2f s", self._model, tokens, time.monotonic() - began)
 
@@ -152,8 +151,9 @@ class LaunchCache:
             self._archive.do_later(self._model, saved.remove)
             return 0
         self.is_restoring = False
-        self._conversations.restored(saved.number, tokens)
-        self._unjudged += filter(None, [self._experience.saved.get(saved.number)])
+        latest = self._experience.saved.get(saved.number)
+        self._conversations.restored(saved.number, tokens, latest)
+        self._unjudged += [latest] if latest else []
         return tokens
 
     async def _save_one(self, slots: Slots, slot: int, served: Served | None = None) -> int:
@@ -175,35 +175,34 @@ class LaunchCache:
             if size > store.max_size:
                 log.warning("%s: a prompt cache of %d MiB is over maxSize", self._model, size >> 20)
                 return 0
+            if (place := self._conversations.saved(tokens, served)) is None:
+                return 0
             unless_kept.pop_all()
-        number, served = self._conversations.saved(tokens, served)
+        number, served = place
         self._experience.saved[number] = served
-        used_at = served.at if served else time.time()
+        used_at = served.at if served else min(self._oldest_saved, time.time())
         self._oldest_saved = min(self._oldest_saved, used_at - _TIME_ROUNDING)
         keep = functools.partial(store.keep, self._model, self._key, number, written, used_at)
         self._archive.do_later(self._model, keep)
         return tokens
 
-    async def _bring_back(self, slots: Slots, served: Served) -> bool:
-        experience, is_back = self._experience, False
-        if experience.failures_to_bring_back < MISSES_TO_GIVE_UP:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(BRING_BACK_TIMEOUT):
-                    is_back = await slots.bring_back(served.path, served.body)
-            experience.failures_to_bring_back = (
-                0 if is_back else experience.failures_to_bring_back + 1
-            )
+    async def _bring_back(self, slots: Slots, served: Served) -> int | None:
+        """Returns the slot that then holds it."""
+        began, is_back = time.monotonic(), False
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(BRING_BACK_TIMEOUT):
+                is_back = await slots.bring_back(served.path, served.body)
+        used, _ = await slots.used()
+        self._experience.tried_to_bring_back(is_back, time.monotonic() - began)
         if not is_back:
-            log.info("%s: no slot holds a prompt of %d tokens any more", self._model, served.total)
-        return is_back
+            log.info("%s: the server no longer holds one of its earlier prompts", self._model)
+        return used[0] if is_back and used else None
 
-    def _judge(self, first: Served) -> None:
-        experience = self._experience
-        if first.cached >= max(self._archive.settings.min_tokens // 2, 16):
-            experience.misses = 0
-        elif any(first.should_have_reused(earlier) for earlier in self._unjudged):
-            experience.misses += 1
-            if experience.misses >= MISSES_TO_GIVE_UP:
+    async def _judge(self, slots: Slots) -> None:
+        """Gives up on a server that takes a saved prompt in, and then reuses none of it."""
+        if self._suspect and await should_have_reused(slots.client, *self._suspect):
+            self._experience.misses += 1
+            if self._experience.misses >= MISSES_TO_GIVE_UP:
                 self._give_up(_NOT_REUSED)
 
     def _give_up(self, why: str) -> None:

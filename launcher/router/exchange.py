@@ -13,11 +13,11 @@ from launcher.chat.types import Chunk, Json
 from launcher.dialects import openai
 from launcher.errors import ApiError, bad_gateway, context_overflow, is_the_servers_fault
 from launcher.router import relay, upstream
-from launcher.router.endpoints import Endpoint
+from launcher.router.endpoints import Endpoint, Wanted
 from launcher.router.outlet import Outlet
 from launcher.router.payloads import Payload
 from launcher.router.responses import json_response
-from launcher.router.servers import Server
+from launcher.router.servers import UNNOTED, Server
 
 _NOTE_HEADER = "X-Llama-Launcher-{}"
 _LONGEST_HEADER = 2000
@@ -42,7 +42,11 @@ class Exchange:
     ) -> web.StreamResponse:
         request, body = self.outlet.request, payload.data
         target = (endpoint.forwarded_as or request.path) + (payload.query and f"?{payload.query}")
-        with await self._send(request.method, target, payload.content_type, body) as reply:
+        generates = endpoint.wanted is Wanted.ANSWER
+        with (
+            self.server.generating(target, body, self.record.tally) if generates else UNNOTED,
+            await self._send(request.method, target, payload.content_type, body) as reply,
+        ):
             status = reply.status
             cannot_follow = self.outlet.is_open and not reply.is_event_stream  # our own events
             if cannot_follow and status == 200 and endpoint.translate is openai.translate:
@@ -56,9 +60,7 @@ class Exchange:
                 raise self._reported(status, await reply.read())
             reply.received_headers.update(self._notes())
             ending = endpoint.dialect if endpoint.has_known_ending else None
-            response = await relay.carry(reply, self.outlet, ending, has_fallback)
-        self.server.served(target, body, self.record.tally)
-        return response
+            return await relay.carry(reply, self.outlet, ending, has_fallback)
 
     async def chunks(
         self, route: str, body: bytes, is_express: Callable[[bytes], bool] | None = None
@@ -69,7 +71,10 @@ class Exchange:
         """
         if self.outlet.request.path.startswith("/v/") and not self.server.llama:
             route = route.removeprefix("/v1")
-        with await self._send("POST", route, "application/json", body) as reply:
+        with (
+            self.server.generating(route, body, self.record.tally),
+            await self._send("POST", route, "application/json", body) as reply,
+        ):
             if reply.status != 200:
                 raise self._reported(reply.status, await reply.read())
             headers = reply.headers()
@@ -77,9 +82,7 @@ class Exchange:
             self.outlet.add_headers(headers)
             self.outlet.add_headers(self._notes())
             if not reply.is_event_stream:
-                whole = self._parse(sse.Event("", await reply.read()))
-                self.server.served(route, body, self.record.tally)
-                yield replies.as_chunk(whole)
+                yield replies.as_chunk(self._parse(sse.Event("", await reply.read())))
                 return
             framer, has_ended = sse.Framer(), False
             while data := await reply.next_bytes():
@@ -96,7 +99,6 @@ class Exchange:
                     yield chunk
             if not has_ended:
                 raise await reply.cut_short()
-        self.server.served(route, body, self.record.tally)
 
     def respond(self, value: Json) -> web.Response:
         headers = self.outlet.response.headers.copy()

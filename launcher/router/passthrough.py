@@ -76,14 +76,13 @@ async def _relay(
         headers = server.headers(request)
         if endpoint:
             headers["Accept-Encoding"] = "identity"  # so that its usage can be read
-        sending = upstream.send(server, request.method, path + query, headers, body)
-        with await sending as reply:
+        with (
+            server.generating(path, body, outlet.record.tally) if generates else servers.UNNOTED,
+            await upstream.send(server, request.method, path + query, headers, body) as reply,
+        ):
             # A chunked stream shows by itself whether it was cut, and here its words are its own.
             is_chunked = "Transfer-Encoding" in reply.received_headers
-            response = await relay.carry(reply, outlet, None if is_chunked else ending)
-        if generates:
-            server.served(path, body, outlet.record.tally)
-        return response
+            return await relay.carry(reply, outlet, None if is_chunked else ending)
 
     async def reach() -> web.StreamResponse:
         if isinstance(target, Remote):

@@ -3,7 +3,8 @@
 import contextlib
 import errno
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
@@ -16,11 +17,13 @@ from launcher.config.schema import Served
 from launcher.errors import ApiError, StoppedError, bad_gateway
 from launcher.links import Links
 from launcher.prompts import conversations
+from launcher.prompts.cache import LaunchCache
 from launcher.router import headers
 from launcher.router.targets import Remote
 from launcher.supervisor.launch import Launch
 from launcher.supervisor.warmup import Llama
 
+UNNOTED = contextlib.nullcontext()
 _NOT_FOR_PEERS = ("host", "referer")  # a page's address may hold a key
 _SHORT_KEY = 8  # such as "none", which any header may contain by chance
 _VIA = f"1.1 llama-launcher-{secrets.token_hex(8)}"
@@ -60,9 +63,10 @@ class LocalServer:
     def answered(self) -> None:
         pass
 
-    def served(self, target: str, body: bytes, tally: Tally) -> None:
-        if self.launch.cache and (use := tally.slot_use()):
-            self.launch.cache.note(conversations.Served(target, body, *use))
+    def generating(self, target: str, body: bytes, tally: Tally) -> AbstractContextManager[None]:
+        """Goes around a request that fills a slot."""
+        cache = self.launch.cache
+        return _noted_in(cache, target, body, tally) if cache else UNNOTED
 
     def timed_out(self) -> ApiError:
         return ApiError(504, "gateway_timeout", f"{self.name} did not answer within its 'timeouts'")
@@ -124,8 +128,8 @@ class PeerServer:
     def answered(self) -> None:
         self.remote.peer.answered()
 
-    def served(self, target: str, body: bytes, tally: Tally) -> None:
-        pass
+    def generating(self, target: str, body: bytes, tally: Tally) -> AbstractContextManager[None]:
+        return UNNOTED
 
     def timed_out(self) -> ApiError:
         return self._down("it did not answer within its 'timeouts'")
@@ -146,6 +150,19 @@ class PeerServer:
 
 
 Server = LocalServer | PeerServer
+
+
+@contextlib.contextmanager
+def _noted_in(cache: LaunchCache, target: str, body: bytes, tally: Tally) -> Iterator[None]:
+    was_cut = is_refused = False
+    try:
+        yield
+    except BaseException as error:
+        was_cut, is_refused = True, isinstance(error, ApiError) and error.status < 500
+        raise
+    finally:
+        if not is_refused and ((counts := tally.slot_use()) or was_cut):
+            cache.note(conversations.Served(target, body, *counts))
 
 
 def _decoded(pair: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """The prompt cache across swaps, on a real llama-server."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.conversations import answer, user
-from tests.support.harness import ROOT, eventually, standin
+from tests.support.harness import ENDLESS, ROOT, eventually, standin
 
 LONG = [user("word " * 300)]  # a token to a byte
 OTHER = [user("different " * 200)]
@@ -164,10 +165,57 @@ def test_conversations_of_nearly_the_same_length_are_told_apart(box):
     assert all(box.reused(going_on(talk)) > 0.95 for talk in talks)
 
 
+@pytest.mark.parametrize("others_length", [2100, 1100])
+def test_replies_that_are_not_sent_back_do_not_displace_another_conversation(box, others_length):
+    """As a long thought is not."""
+    launcher = box.start()
+    first, second = [user("a" * 2000)], [user("b" * others_length)]
+    launcher.chat("a", messages=first, max_tokens=500, **ENDLESS)
+    for _ in range(5):
+        launcher.chat("a", messages=(second := going_on(second)), max_tokens=500, **ENDLESS)
+    box.swap()
+    assert box.reused(going_on(first)) > 0.95 and box.reused(going_on(second)) > 0.9
+
+
+def interrupt(launcher, messages):
+    with contextlib.closing(
+        launcher.begin_chat("a", messages=messages, stream=True, **ENDLESS)
+    ) as link:
+        link.getresponse().readline()
+    eventually(lambda: not launcher.in_flight())
+
+
+def test_an_interrupted_turn_does_not_displace_another_conversation(box):
+    launcher = box.start("-np 2")
+    box.reused(LONG)
+    box.reused(OTHER)
+    box.swap()
+    interrupt(launcher, going_on(OTHER))
+    box.swap()
+    assert box.reused(going_on(LONG)) > 0.95 and box.reused(going_on(OTHER)) > 0.95
+
+
+def test_an_interrupted_turn_is_brought_back_too(box):
+    interrupt(box.start(), LONG)
+    box.reused([user("A title, please")])
+    box.swap()
+    assert box.reused(LONG) > 0.95
+
+
+def test_sessions_that_overwrote_each_other_do_not_end_the_bringing_back(box):
+    box.start()
+    for letter in "abc":
+        box.reused([{"role": "system", "content": "Rules. " * 200}, user(letter * 700)])
+    box.swap()
+    box.reused(OTHER)
+    box.reused([user("A title, please")])
+    box.swap()
+    assert box.reused(going_on(OTHER)) > 0.95
+
+
 def test_unloading_a_busy_model_saves_what_it_was_doing(box):
     launcher = box.start("-np 1")
-    endless = {"ignore_eos": True, "logit_bias": [[100, 100]], "stream": True}
-    stream = launcher.begin_chat("a", messages=LONG, **endless).getresponse()
+    stream = launcher.begin_chat("a", messages=LONG, stream=True, **ENDLESS).getresponse()
     stream.readline()
     launcher.get("/unload")
     assert box.reused(LONG) > 0.95
@@ -309,6 +357,17 @@ def test_sessions_that_share_only_their_tools_are_no_sign_either(box, scripted, 
     tools = [{"type": "function", "function": {"name": "act", "description": "Acts. " * 500}}]
     for word in ("one", "two", "three", "four"):
         launcher.chat("a", messages=[{"role": "system", "content": word}, user("Go")], tools=tools)
+        box.swap()
+    assert "no longer saved" not in launcher.log
+
+
+def test_nor_is_a_template_that_changes_the_start_of_a_growing_prompt(box, scripted, tmp_path):
+    rest = (ROOT / "tests/templates/tools.jinja").read_text()
+    (template := tmp_path / "changing.jinja").write_text("{{ messages | length }}" + rest)
+    box.model = scripted("One", " two", template=template)
+    launcher, messages = box.start(), LONG
+    for _ in range(4):
+        assert box.reused(messages := going_on(messages)) < 0.1
         box.swap()
     assert "no longer saved" not in launcher.log
 

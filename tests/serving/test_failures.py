@@ -7,9 +7,7 @@ import openai
 import pytest
 
 from tests.support.conversations import user
-from tests.support.harness import HELLO, eventually, finish, is_alive, standin
-
-ENDLESS = {"ignore_eos": True, "logit_bias": [[100, 100]]}
+from tests.support.harness import ENDLESS, HELLO, eventually, finish, is_alive, standin
 
 
 def kill_server(launcher):

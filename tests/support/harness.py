@@ -23,6 +23,7 @@ COMMAND = [sys.executable, "-m", "launcher"]
 STANDIN = [sys.executable, "-S", str(Path(__file__).with_name("standin.py"))]
 HELLO = [{"role": "user", "content": "Hello"}]
 CHAT = "/v1/chat/completions"
+ENDLESS = {"ignore_eos": True, "logit_bias": [[100, 100]]}
 OFFLINE_BROWSER = [
     "--disable-background-networking",
     "--disable-component-update",
