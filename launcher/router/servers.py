@@ -24,6 +24,7 @@ from launcher.supervisor.launch import Launch
 from launcher.supervisor.warmup import Llama
 
 UNNOTED = contextlib.nullcontext()
+_AFTER_SOME_WORK = (500, 502, 504)  # any other failure leaves its prompt in no slot
 _NOT_FOR_PEERS = ("host", "referer")  # a page's address may hold a key
 _SHORT_KEY = 8  # such as "none", which any header may contain by chance
 _VIA = f"1.1 llama-launcher-{secrets.token_hex(8)}"
@@ -158,7 +159,8 @@ def _noted_in(cache: LaunchCache, target: str, body: bytes, tally: Tally) -> Ite
     try:
         yield
     except BaseException as error:
-        was_cut, is_refused = True, isinstance(error, ApiError) and error.status < 500
+        is_refused = isinstance(error, ApiError) and error.status not in _AFTER_SOME_WORK
+        was_cut = not is_refused
         raise
     finally:
         if not is_refused and ((counts := tally.slot_use()) or was_cut):

@@ -202,6 +202,17 @@ def test_an_interrupted_turn_is_brought_back_too(box):
     assert box.reused(LONG) > 0.95
 
 
+def test_refused_requests_do_not_displace_a_conversation(box):
+    launcher = box.start("-np 1")
+    box.reused(LONG)
+    for letter in "abcdef":
+        body = {"model": "a", "input_prefix": letter * 2000, "input_suffix": ""}
+        assert launcher.post("/infill", body).status == 501
+    box.reused([user("A title, please")])
+    box.swap()
+    assert box.reused(going_on(LONG)) > 0.95
+
+
 def test_sessions_that_overwrote_each_other_do_not_end_the_bringing_back(box):
     box.start()
     for letter in "abc":
