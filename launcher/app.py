@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from launcher import logs, paths, systemd
 from launcher.activity.history import History
 from launcher.backends.builds import Inspector
-from launcher.catalog import builder
+from launcher.catalog import builder, keys
 from launcher.catalog.entries import Catalog
 from launcher.config import loader, watching
 from launcher.config.files import Source
@@ -116,8 +116,8 @@ class App:
             stack.push_async_callback(self._shut_down)
             for site in sites:
                 stack.push_async_callback(site.stop)
-            keys = sorted(catalog.keys, key=lambda key: key.models is not None)
-            yield sites[0].name, keys[0].secret if keys else ""
+            widest = min(catalog.keys, key=lambda key: key.models is not None, default=None)
+            yield sites[0].name, widest.secret if widest else ""
 
     async def _shut_down(self) -> None:
         log.info("shutting down; a second signal cuts running requests")
@@ -142,14 +142,16 @@ class App:
         slowest = max((entry.stop_timeout for entry in catalog.entries.values()), default=0)
         return SHUTDOWN_GRACE + catalog.settings.prompt_cache.timeout + slowest + KILL_WAIT
 
-    async def _load(self) -> Catalog:
+    async def _load(self, has_keys: bool = False) -> Catalog:
         self._inspector.forget_failures()
         config = await asyncio.to_thread(loader.load, self._options.source, os.environ)
         catalog = await asyncio.to_thread(builder.build, config, self._inspector)
+        if has_keys and not catalog.keys:
+            await asyncio.to_thread(keys.refuse_loss_by_a_slip, self._config, config)
         settings = config.settings
         # A launcher that was started for one question keeps out of the service's file.
         await self._history.configure(Settings() if self._options.quiet else settings)
-        self._config = config
+        self._config: loader.Config = config
         self._journal.mask.learn(catalog.secrets)
         self._journal.configure(
             settings.log_level,
@@ -191,7 +193,7 @@ class App:
     async def _reload(self) -> str:
         """Returns why it failed, or nothing."""
         try:
-            self._parts.configure(await self._load())
+            self._parts.configure(await self._load(has_keys=bool(self._supervisor.catalog.keys)))
         except Exception as error:  # whatever a file holds, the old config must go on serving
             log.error("reload failed, so the old config stays")
             for line in str(error).splitlines():

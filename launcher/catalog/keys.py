@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from launcher.config import files
+from launcher.config import files, unknown_keys
 from launcher.config.loader import Config
-from launcher.config.problems import ConfigError, KeyPath
+from launcher.config.problems import ConfigError, KeyPath, first_few
 
 CREDENTIAL = "api-keys"
 
@@ -38,6 +38,14 @@ def gather(config: Config) -> tuple[Key, ...]:
         if keys.setdefault(key.secret, key) != key:
             raise config.error(place, "is the same key as another with other rights")
     return tuple(keys.values())
+
+
+def refuse_loss_by_a_slip(before: Config, keyless: Config) -> None:
+    """An unknown key only warns, but a new one may be `apiKeys`, misspelt or wrongly indented."""
+    old = {problem.key for problem in unknown_keys.ignored(before.written)}
+    if new := first_few(it for it in unknown_keys.ignored(keyless.written) if it.key not in old):
+        text = "no API key would be left; mend this line, or delete it to serve without keys"
+        raise ConfigError(*new, keyless.problem(new[0].key, text))
 
 
 def _declared(config: Config) -> Iterator[tuple[KeyPath, Key]]:
