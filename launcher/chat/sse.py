@@ -16,6 +16,10 @@ class Event(NamedTuple):
     name: str
     data: bytes
 
+    @property
+    def is_done(self) -> bool:
+        return self.data == b"[DONE]"
+
 
 class Framer:
     """Holds back an unfinished event, so that an error can follow whatever has been sent."""

@@ -84,19 +84,24 @@ class Exchange:
             if not reply.is_event_stream:
                 yield replies.as_chunk(self._parse(sse.Event("", await reply.read())))
                 return
-            framer, has_ended = sse.Framer(), False
-            while data := await reply.next_bytes():
-                if is_express and framer.is_between_events and is_express(data):
-                    await self.outlet.write(data)
-                    continue
-                for event in sse.parse(framer.feed(data)):
-                    if event.data == b"[DONE]":
+            framer, has_ended, is_done = sse.Framer(), False, False
+            try:
+                while data := await reply.next_bytes():
+                    if is_express and framer.is_between_events and is_express(data):
+                        await self.outlet.write(data)
                         continue
-                    chunk = replies.well_formed(self._parse(event))
-                    has_ended |= bool(
-                        replies.first_choice(chunk).get("finish_reason") or chunk.get("stop")
-                    )
-                    yield chunk
+                    for event in sse.parse(framer.feed(data)):
+                        if event.is_done:
+                            is_done = True
+                            continue
+                        chunk = replies.well_formed(self._parse(event))
+                        has_ended |= bool(
+                            replies.first_choice(chunk).get("finish_reason") or chunk.get("stop")
+                        )
+                        yield chunk
+            except ApiError:  # a server may die between its last event and the end of its body
+                if not is_done:
+                    raise
             if not has_ended:
                 raise await reply.cut_short()
 

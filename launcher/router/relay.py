@@ -13,6 +13,7 @@ from launcher.router.upstream import Reply, reported_error
 _READ_WHOLE = 1 << 20  # a failure in a body up to this size can still be answered with its status
 _PIECES_WITH_THE_ENDING = 8  # which usage and pings may follow
 _PINGS = ("ping", "keepalive")  # which, like comments, come during a load or a prefill
+_FINAL_TYPES = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 _EDGE = 8192  # usage is at the start of a long body, or at its end
 
 
@@ -59,11 +60,19 @@ async def _events(
         if dialect and not dialect.ending.search(b"".join(latest)):
             raise await reply.cut_short()
         await outlet.write(rest)
+    except ApiError:  # a server may die between its last event and the end of its body
+        if not any(map(_is_final, sse.parse(b"".join(latest)))):
+            raise
     finally:
         ending = b"".join(latest)
         outlet.record.tally.scan(first + ending)
         if error := _error_in(ending):
             outlet.record.error = error.message
+
+
+def _is_final(event: sse.Event) -> bool:
+    """A `finish_reason` is not, as another choice may be due."""
+    return event.is_done or (codec.loads_object(event.data) or {}).get("type") in _FINAL_TYPES
 
 
 def _error_in(whole_events: bytes) -> ApiError | None:

@@ -1,5 +1,6 @@
 """Servers that do not start, die, or will not stop."""
 
+import json
 import time
 
 import anthropic
@@ -7,7 +8,7 @@ import openai
 import pytest
 
 from tests.support.conversations import user
-from tests.support.harness import ENDLESS, HELLO, eventually, finish, is_alive, standin
+from tests.support.harness import CHAT, ENDLESS, HELLO, eventually, finish, is_alive, standin
 
 
 def kill_server(launcher):
@@ -47,6 +48,40 @@ def test_half_an_event_is_withheld_and_the_stream_ends_cleanly(launch, flags):
     assert "exited with status 3" in failure["error"]["message"]
     assert "out of cheese" in failure["error"]["message"]
     assert end == "[DONE]"
+
+
+def dying_after(launch, script, path):
+    launcher = launch({"models": {"a": standin("a")}})
+    headers = {"X-Script": json.dumps(script), "X-Piece": "30", "X-Dies": "yes"}
+    answer = launcher.chat("a", path, headers, stream=True, input="Hello")
+    return answer.text, launcher.rows()[0].get("error_msg", "")
+
+
+SAID = 'data: {"choices": [{"delta": {"content": "data: [DONE]"}, "finish_reason": "stop"}]}\n\n'
+
+
+@pytest.mark.parametrize(
+    ("path", "script"),
+    [
+        (CHAT, f"{SAID}data: [DONE]\n\n"),
+        (f"/upstream/a{CHAT}", f"{SAID}data: [DONE]\r\n\r\n:\n\n"),
+        ("/v1/messages", 'event: message_stop\ndata: {"type": "message_stop"}\n\n'),
+        ("/v1/responses", 'data: {"type": "response.completed"}\n\n'),
+    ],
+)
+def test_a_death_after_the_last_event_adds_nothing(launch, path, script):
+    assert dying_after(launch, script, path) == (script, "")
+
+
+def test_a_death_after_the_last_event_costs_no_translated_answer(launch):
+    text, error = dying_after(launch, f"{SAID}data: [DONE]\n\n", "/api/chat")
+    assert (json.loads(text.splitlines()[-1])["done"], error) == (True, "")
+
+
+@pytest.mark.parametrize("path", [CHAT, f"/upstream/a{CHAT}", "/api/chat"])
+def test_a_death_just_before_the_last_event_is_told(launch, path):
+    """Another choice may have been due."""
+    assert all("exited with status 3" in it for it in dying_after(launch, SAID, path))
 
 
 def test_a_death_before_any_answer_is_a_502_and_is_not_retried(launch):

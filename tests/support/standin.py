@@ -2,8 +2,9 @@
 
 A request steers it: `chunks`, `pause` and `work` (seconds of CPU) shape the reply, `size` pads each
 chunk, and `die_after` kills the server in the middle of one. The header `X-Script` gives a stream
-to replay instead, in pieces of `X-Piece` bytes. The fields of `reply` are added to a whole reply.
-Under `--chats`, it answers with proper chat completions instead.
+to replay instead, in pieces of `X-Piece` bytes, and with `X-Dies` the server dies at its end. The
+fields of `reply` are added to a whole reply. Under `--chats`, it answers with proper chat
+completions instead.
 """
 
 import argparse
@@ -154,6 +155,8 @@ class Handler(BaseHTTPRequestHandler):
         for start in range(0, len(script), size):
             self.send_piece(script[start : start + size])
             time.sleep(0.001)
+        if "X-Dies" in self.headers:
+            os._exit(3)
         self.send_piece(b"")
 
     def send_piece(self, data):
