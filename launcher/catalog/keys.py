@@ -8,7 +8,7 @@ from pathlib import Path
 
 from launcher.config import files, unknown_keys
 from launcher.config.loader import Config
-from launcher.config.problems import ConfigError, KeyPath, first_few
+from launcher.config.problems import ConfigError, KeyPath, nearest
 
 CREDENTIAL = "api-keys"
 
@@ -41,11 +41,12 @@ def gather(config: Config) -> tuple[Key, ...]:
 
 
 def refuse_loss_by_a_slip(before: Config, keyless: Config) -> None:
-    """An unknown key only warns, but a new one may be `apiKeys`, misspelt or wrongly indented."""
+    """An unknown key only warns, unless it is new and looks like the keys that have gone."""
     old = {problem.key for problem in unknown_keys.ignored(before.written)}
-    if new := first_few(it for it in unknown_keys.ignored(keyless.written) if it.key not in old):
-        text = "no API key would be left; mend this line, or delete it to serve without keys"
-        raise ConfigError(*new, keyless.problem(new[0].key, text))
+    for problem in unknown_keys.ignored(keyless.written):
+        if problem.key not in old and nearest(str(problem.key[-1]), ("apiKeys", "apiKeysFile")):
+            text = "no API key would be left; mend this line, or delete it to serve without keys"
+            raise ConfigError(problem, keyless.problem(problem.key, text))
 
 
 def _declared(config: Config) -> Iterator[tuple[KeyPath, Key]]:

@@ -98,7 +98,7 @@ def test_a_reload_changes_the_keys(launch):
     ],
 )
 def test_a_reload_drops_the_keys_only_if_that_is_meant(launch, slip):
-    keyless = {"notes": "ignored from the start", "models": {"a": standin("a")}}
+    keyless = {"oldApiKeys": "ignored from the start", "models": {"a": standin("a")}}
     launcher = launch(keyless | {"apiKeys": ["sesame-1"]})
     launcher.reload(keyless | slip)
     assert launcher.chat("a").status == 401
