@@ -122,7 +122,8 @@ def test_an_error_as_a_streams_first_event_is_failed_over(launch, pings):
     near = launch(config | {"selectors": first_of("m", "a")})
     stream = pings + 'data: {"error": {"message": "Oh"}}\n\n'
     script = {"X-Script": json.dumps(stream), "X-Piece": "30"}
-    assert near.chat("any", headers=script, stream=True).events[-1] == {"error": {"message": "Oh"}}
+    of_one_target = [{"type": "ping"}] * pings.count("data:") + [{"error": {"message": "Oh"}}]
+    assert near.chat("any", headers=script, stream=True).events == of_one_target
     (row,) = near.rows()
     assert (row["model"], row["metadata"]["failover"], row["error_msg"]) == ("a", "far/m", "Oh")
 
