@@ -32,19 +32,18 @@ async def measure(url: str) -> tuple[float, int, float, int]:
     connector = aiohttp.TCPConnector(force_close=True)
     with tempfile.TemporaryDirectory() as folder:
         async with aiohttp.ClientSession(connector=connector, trace_configs=[trace]) as session:
+            client = LlamaClient(session, url, None)
 
             async def load() -> tuple[float, int]:
                 paths.clear()
                 began = time.perf_counter()
-                await warmup.recognise(
-                    session, url, "m", Command(("m",)), VerdictStore(Path(folder))
-                )
+                await warmup.recognise(client, "m", Command(("m",)), VerdictStore(Path(folder)))
                 return time.perf_counter() - began, paths.count("/apply-template")
 
             first, cached = await load(), await load()
             began = time.perf_counter()
             for _ in range(5):
-                await LlamaClient(session, url, None).render({"messages": HELLO})
+                await client.render({"messages": HELLO})
             return *first, (time.perf_counter() - began) / 5, cached[1]
 
 

@@ -50,7 +50,7 @@ class Exchange:
             status = reply.status
             cannot_follow = self.outlet.is_open and not reply.is_event_stream  # our own events
             if cannot_follow and status == 200 and endpoint.translate is openai.translate:
-                return await self._as_stream(await reply.read())
+                return await self._as_stream(await self._whole(reply))
             is_ours_to_word = (
                 (status >= 400 and self.server.llama)
                 or (has_fallback and is_the_servers_fault(status))
@@ -82,7 +82,7 @@ class Exchange:
             self.outlet.add_headers(headers)
             self.outlet.add_headers(self._notes())
             if not reply.is_event_stream:
-                yield replies.as_chunk(self._parse(sse.Event("", await reply.read())))
+                yield await self._whole(reply)
                 return
             framer, has_ended, is_done = sse.Framer(), False, False
             try:
@@ -111,8 +111,10 @@ class Exchange:
         headers.update(self._notes())
         return json_response(value, headers=headers)
 
-    async def _as_stream(self, whole: bytes) -> web.StreamResponse:
-        chunk = replies.as_chunk(self._parse(sse.Event("", whole)))
+    async def _whole(self, reply: upstream.Reply) -> Chunk:
+        return replies.as_chunk(self._parse(sse.Event("", await reply.read())))
+
+    async def _as_stream(self, chunk: Chunk) -> web.StreamResponse:
         await self.outlet.write(sse.frame(chunk | {"object": "chat.completion.chunk"}) + sse.DONE)
         return self.outlet.response
 

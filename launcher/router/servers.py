@@ -155,16 +155,15 @@ Server = LocalServer | PeerServer
 
 @contextlib.contextmanager
 def _noted_in(cache: LaunchCache, target: str, body: bytes, tally: Tally) -> Iterator[None]:
-    was_cut = is_refused = False
     try:
         yield
     except BaseException as error:
-        is_refused = isinstance(error, ApiError) and error.status not in _AFTER_SOME_WORK
-        was_cut = not is_refused
+        was_cut = not isinstance(error, ApiError) or error.status in _AFTER_SOME_WORK
+        if was_cut:
+            cache.note(conversations.Served(target, body, *tally.slot_use()))
         raise
-    finally:
-        if not is_refused and ((counts := tally.slot_use()) or was_cut):
-            cache.note(conversations.Served(target, body, *counts))
+    if counts := tally.slot_use():
+        cache.note(conversations.Served(target, body, *counts))
 
 
 def _decoded(pair: str) -> tuple[str, str]:

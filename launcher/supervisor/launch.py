@@ -20,6 +20,7 @@ from launcher.catalog.entries import SLOT_FLAG, Entry, LaunchSpec
 from launcher.errors import LauncherError
 from launcher.links import Links
 from launcher.llama import arguments
+from launcher.llama.client import LlamaClient
 from launcher.llama.slots import Slots
 from launcher.llama.verdicts import VerdictStore
 from launcher.memory.planner import Planner
@@ -215,9 +216,8 @@ class Launch:
     async def _load(self, child: Child) -> None:
         services, seconds = self._services, self.entry.start_timeout
         deadline, command = asyncio.timeout(seconds), self.spec.command
-        check = HealthCheck(
-            services.session, arguments.api_key(command.argv, command.environment())
-        )
+        api_key = arguments.api_key(command.argv, command.environment())
+        check = HealthCheck(services.session, api_key)
 
         def on_download(size: int) -> None:
             self.downloaded = size
@@ -230,8 +230,9 @@ class Launch:
                 url = await readiness.wait_until_healthy(check, self.spec, child.root_pid)
                 self._links = Links(url)
                 self._report(events.Answered(self.id))
+                client = LlamaClient(services.session, url, api_key)
                 self.llama = await warmup.recognise(
-                    services.session, url, self.entry.id, command, services.verdicts
+                    client, self.entry.id, command, services.verdicts
                 )
         except TimeoutError:
             raise LauncherError(

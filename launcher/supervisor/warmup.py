@@ -40,13 +40,8 @@ class Llama:
 
 
 async def recognise(
-    session: aiohttp.ClientSession,
-    url: str,
-    name: str,
-    command: Command,
-    store: verdicts.VerdictStore,
+    client: LlamaClient, name: str, command: Command, store: verdicts.VerdictStore
 ) -> Llama | None:
-    client = LlamaClient(session, url, arguments.api_key(command.argv, command.environment()))
     try:
         props = await _loaded_props(client)
     except KeyRefusedError:
