@@ -19,6 +19,7 @@ UPSTREAM = "launcher.upstream"  # the logger of the servers' output; its records
 HISTORY = 100 << 10  # characters, for each source and each model
 LONGEST_LINE = 4096
 MASK = "[REDACTED]"
+LAUNCH_KEY_PREFIX = "llama-launch-"  # Each launch has a new key, so these are masked by their shape.
 _LEVELS = {"debug": logging.DEBUG, "warn": logging.WARNING, "error": logging.ERROR}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARN": 4}
@@ -48,7 +49,7 @@ class Masker:
 
     def __init__(self) -> None:
         self._secrets: set[str] = set()
-        self._pattern: re.Pattern[str] | None = None
+        self.learn(())
 
     def learn(self, secrets: Iterable[str]) -> None:
         self._secrets.update(filter(None, secrets))
@@ -57,10 +58,10 @@ class Masker:
             rf"(?<!\w){re.escape(each)}(?!\w)" if len(each) < _SHORT_SECRET else re.escape(each)
             for each in sorted(self._secrets, key=len, reverse=True)
         ]
-        self._pattern = re.compile("|".join(patterns)) if patterns else None
+        self._pattern = re.compile("|".join([*patterns, f"{LAUNCH_KEY_PREFIX}[0-9a-f]{{48}}"]))
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(MASK, text) if self._pattern else text
+        return self._pattern.sub(MASK, text)
 
     def in_bytes(self, data: bytes) -> bytes:
         return self(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")

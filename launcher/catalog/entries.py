@@ -3,7 +3,7 @@
 import difflib
 import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from launcher.catalog.keys import Key
@@ -30,6 +30,7 @@ class LaunchSpec:
     unpinned_gpus: BackendKind | None = None  # a kind that the command needs but does not name
     rpc_servers: tuple[str, ...] = ()  # HOST:PORT
     slot_folder: Path | None = None  # its --slot-save-path, if its prompt cache is to be kept
+    api_key: str = field(default="", repr=False)  # the config's `apiKey`
 
     @property
     def must_listen(self) -> bool:
@@ -66,6 +67,7 @@ class Entry:
     hang_timeout: float
     unavailable: str = ""  # why its backend cannot run it
     backend: str = ""  # its kind, if the launcher chose it
+    withheld_variables: tuple[str, ...] = ()  # inherited ones that hold a key of the launcher's
 
     @property
     def aliases(self) -> list[str]:

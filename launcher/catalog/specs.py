@@ -29,6 +29,7 @@ def from_cmd(model: Model) -> LaunchSpec:
         _check_endpoint(model, is_llama=bool(arguments.own_part(words))),
         external_server=model.external_server or idles,
         rpc_servers=_rpc_servers(model, words),
+        api_key=model.api_key,
     )
 
 
@@ -57,6 +58,7 @@ def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
         _check_endpoint(model, is_llama=True),
         unpinned_gpus=None if pinned else choice.kind,
         rpc_servers=rpc_servers,
+        api_key=model.api_key,
     )
 
 

@@ -103,6 +103,7 @@ class Served(Section):
 
     inert_keys: ClassVar = {"disableKeepAlives": _NOT_REUSED, "tailcat": _NO_TUNNELS}
 
+    api_key: Annotated[Text, Field(pattern=r"^[ -~]*$")] = ""
     filters: Filters = Filters()
     timeouts: Timeouts = Timeouts()
     translate: Switch = False
@@ -195,7 +196,6 @@ class Model(Served):
 class Peer(Served):
     proxy: Annotated[Url, Field(min_length=1)]
     models: list[Text] = []
-    api_key: Annotated[Text, Field(pattern=r"^[ -~]*$")] = ""
     timeouts: PeerTimeouts = PeerTimeouts()
     discover: Switch = False
     check_endpoint: Text = "/health"

@@ -59,7 +59,10 @@ class LocalServer:
         return asked
 
     def headers(self, request: web.Request) -> CIMultiDict[str]:
-        return headers.forwarded(request)
+        forwarded = headers.forwarded(request)
+        if key := self.launch.key:
+            forwarded["Authorization"] = f"Bearer {key.secret}"
+        return forwarded
 
     def answered(self) -> None:
         pass

@@ -8,7 +8,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import aiohttp
@@ -19,7 +19,6 @@ from launcher.backends import devices
 from launcher.catalog.entries import SLOT_FLAG, Entry, LaunchSpec
 from launcher.errors import LauncherError
 from launcher.links import Links
-from launcher.llama import arguments
 from launcher.llama.client import LlamaClient
 from launcher.llama.slots import Slots
 from launcher.llama.verdicts import VerdictStore
@@ -31,7 +30,7 @@ from launcher.prompts import identity
 from launcher.prompts.cache import Archive, LaunchCache
 from launcher.prompts.files import exchange_in
 from launcher.scheduler import events
-from launcher.supervisor import downloads, readiness, warmup
+from launcher.supervisor import downloads, readiness, server_key, warmup
 from launcher.supervisor.health import HealthCheck
 from launcher.supervisor.pulse import Pulse
 
@@ -66,6 +65,7 @@ class Launch:
         self.spec = entry.spec.on_port(entry.port)
         self._links: Links | None = None
         self.llama: warmup.Llama | None = None
+        self.key: server_key.ServerKey | None = None
         self.cache: LaunchCache | None = None
         self.began = self.ready_at = time.monotonic()
         self.downloaded = 0  # bytes
@@ -164,8 +164,9 @@ class Launch:
         began = time.monotonic()
         if self._memory:
             await self._memory.starting(self.entry.id)
-        if self.entry.port is not None:
-            self.spec = self.entry.spec.on_port(ports.choose(self.entry.port))
+        spec = self.entry.spec.on_port(self.entry.port and ports.choose(self.entry.port))
+        command, self.key = server_key.provide(self.entry, spec.command)
+        self.spec = replace(spec, command=command)
         await readiness.require_vacant_port(self.spec)
         if self.spec.unpinned_gpus:
             await asyncio.to_thread(_require_gpus, self.spec)
@@ -216,7 +217,7 @@ class Launch:
     async def _load(self, child: Child) -> None:
         services, seconds = self._services, self.entry.start_timeout
         deadline, command = asyncio.timeout(seconds), self.spec.command
-        api_key = arguments.api_key(command.argv, command.environment())
+        api_key = self.key.secret if self.key else None
         check = HealthCheck(services.session, api_key)
 
         def on_download(size: int) -> None:
@@ -234,6 +235,8 @@ class Launch:
                 self.llama = await warmup.recognise(
                     client, self.entry.id, command, services.verdicts
                 )
+                if self.llama is None and await server_key.is_ignored(client):
+                    self.key = None
         except TimeoutError:
             raise LauncherError(
                 f"health check timed out after {seconds:g} s at {self.spec.proxy}"

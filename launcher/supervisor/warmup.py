@@ -45,7 +45,7 @@ async def recognise(
     try:
         props = await _loaded_props(client)
     except KeyRefusedError:
-        mend = "if it is llama-server, put LLAMA_API_KEY=... in the model's env"
+        mend = "give it as the model's apiKey"
         log.warning("%s: /props wants a key, so no request can be repaired; %s", name, mend)
         return None
     if props is None:
