@@ -76,7 +76,7 @@ class App:
             self._preload(may_evict=True)
             chores = [self._reload_when_asked(), self._retry_backends()]
             chores.append(heap.keep_tidy(lambda: self._parts.intake.released))
-            chores += [self._watch()] if self._options.watch else []
+            chores += [self._watch(), self._watch_keys()] if self._options.watch else []
             tasks = [group.create_task(chore) for chore in chores]
             with self._supervisor.changes.heard_by(lambda _: systemd.status(self._status())):
                 await self._stop_asked.wait()
@@ -116,7 +116,7 @@ class App:
             stack.push_async_callback(self._shut_down)
             for site in sites:
                 stack.push_async_callback(site.stop)
-            widest = min(catalog.keys, key=lambda key: key.models is not None, default=None)
+            widest = min(catalog.keyring.keys, key=lambda key: key.models is not None, default=None)
             yield sites[0].name, widest.secret if widest else ""
 
     async def _shut_down(self) -> None:
@@ -142,12 +142,10 @@ class App:
         slowest = max((entry.stop_timeout for entry in catalog.entries.values()), default=0)
         return SHUTDOWN_GRACE + catalog.settings.prompt_cache.timeout + slowest + KILL_WAIT
 
-    async def _load(self, has_keys: bool = False) -> Catalog:
+    async def _load(self, running: Catalog | None = None) -> Catalog:
         self._inspector.forget_failures()
         config = await asyncio.to_thread(loader.load, self._options.source, os.environ)
-        catalog = await asyncio.to_thread(builder.build, config, self._inspector)
-        if has_keys and not catalog.keys:
-            await asyncio.to_thread(keys.refuse_loss_by_a_slip, self._config, config)
+        catalog = await asyncio.to_thread(builder.build, config, self._inspector, running)
         settings = config.settings
         # A launcher that was started for one question keeps out of the service's file.
         await self._history.configure(Settings() if self._options.quiet else settings)
@@ -164,7 +162,7 @@ class App:
         for error in catalog.errors:
             log.error("%s", error)
         for door in self._options.doors:
-            if not (door.is_private or catalog.keys):
+            if not (door.host is None or door.is_private or catalog.keyring.is_required):
                 log.warning(
                     "open to the network with no API key: anyone who can reach port %d can use "
                     "these models. Set apiKeys, or listen on 127.0.0.1:%d",
@@ -193,7 +191,7 @@ class App:
     async def _reload(self) -> str:
         """Returns why it failed, or nothing."""
         try:
-            self._parts.configure(await self._load(has_keys=bool(self._supervisor.catalog.keys)))
+            self._parts.configure(await self._load(self._supervisor.catalog))
         except Exception as error:  # whatever a file holds, the old config must go on serving
             log.error("reload failed, so the old config stays")
             for line in str(error).splitlines():
@@ -224,6 +222,39 @@ class App:
                 if await asyncio.to_thread(settling.is_due, self._config, self._stamp):
                     self._reload_asked.set()
 
+    async def _watch_keys(self) -> None:
+        """Key files apply to the running config, so a broken edit delays no revocation."""
+        seen: object = None
+        handled: object = None
+        while True:
+            await asyncio.sleep(WATCH_INTERVAL)
+            async with self._reloading:
+                running, found = self._supervisor.catalog.keyring, object()
+                try:
+                    found = await asyncio.to_thread(keys.gather, self._config, running)
+                except LauncherError as error:
+                    found = str(error)
+                if found == seen and found not in (running, handled):
+                    await self._reload_keys()
+                    handled = found if isinstance(found, str) else None
+                seen = found
+
+    async def _reload_keys(self) -> None:
+        try:
+            self._parts.configure(catalog := await self._rebuild())
+        except LauncherError as error:
+            log.error("the old API keys stay: %s", error)
+            return
+        for problem in catalog.keyring.emptied:
+            log.error("%s", problem)
+        log.info("API keys reloaded")
+
+    async def _rebuild(self) -> Catalog:
+        running = self._supervisor.catalog
+        catalog = await asyncio.to_thread(builder.build, self._config, self._inspector, running)
+        self._journal.mask.learn(catalog.secrets)
+        return catalog
+
     async def _retry_backends(self) -> None:
         """At boot, the service can be up before the GPU's driver is."""
         while True:
@@ -235,11 +266,10 @@ class App:
     async def _look_for_backends(self) -> None:
         if before := _unavailable(self._supervisor.catalog):
             self._inspector.forget_failures()
-            catalog = await asyncio.to_thread(builder.build, self._config, self._inspector)
+            catalog = await self._rebuild()
             if found := before - _unavailable(catalog):
                 log.info("found a backend for %s", ", ".join(sorted(found)))
-                self._journal.mask.learn(catalog.secrets)
-                self._supervisor.configure(catalog)
+                self._parts.configure(catalog)
                 self._preload(may_evict=False)
 
     def _status(self) -> str:

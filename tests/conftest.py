@@ -16,10 +16,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+EXTRA_BUILD = {"extra": path} if (path := os.environ.get("LLAMA_LAUNCHER_TEST_SERVER")) else {}
+
 
 @pytest.fixture(scope="session")
 def builds():
-    return {number: installed_build(number) for number in (9222, 7880)}
+    return {number: installed_build(number) for number in (9222, 7880)} | EXTRA_BUILD
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +29,7 @@ def server(builds):
     return builds[9222]
 
 
-@pytest.fixture(scope="session", params=[9222, 7880])
+@pytest.fixture(scope="session", params=[9222, 7880, *EXTRA_BUILD])
 def each_server(request, builds):
     return builds[request.param]
 

@@ -21,32 +21,36 @@ SHORTEST_START_TIMEOUT = 15  # as in llama-swap
 DEFAULT_STOP_TIMEOUT = 10
 
 
-def build(config: Config, inspector: builds.Inspector) -> Catalog:
+def build(config: Config, inspector: builds.Inspector, running: Catalog | None = None) -> Catalog:
     """Raises ConfigError. A model that this box cannot run is no error of the whole."""
     config.refuse(_unknown_fixups(config.settings))
-    return _Builder(config, inspector).catalog()
+    keyring = keys.gather(config, running.keyring if running else keys.Keyring())
+    return _Builder(config, inspector, keyring).catalog()
 
 
 class _Builder:
-    def __init__(self, config: Config, inspector: builds.Inspector) -> None:
+    def __init__(self, config: Config, inspector: builds.Inspector, keyring: keys.Keyring) -> None:
         self._config = config
+        self._keyring = keyring
         self._settings = config.settings
         self._selector = Selector(builds.discover(config), config.settings.backends, inspector)
         self._warnings = config.warnings()
         self._said_of_backends: set[str] = set()
-        self._errors: list[Problem] = []
+        self._errors: list[Problem] = list(keyring.emptied)
         self._prompt_folder = paths.cache_dir() / "prompts"
         if written := config.settings.prompt_cache.path:
             self._prompt_folder = config.path(("promptCache", "path"), written)
 
     def catalog(self) -> Catalog:
         entries = {model_id: self._entry(model_id) for model_id in sorted(self._settings.models)}
-        api_keys = keys.gather(self._config)
+        api_keys = self._keyring.keys
         masked = {it for entry in entries.values() for it in secrets.in_command(entry.spec.command)}
         masked |= {*secrets.in_variables(os.environ.items()), *(key.secret for key in api_keys)}
-        masked |= {peer.api_key for peer in self._settings.peers.values()}
+        masked |= {
+            it.api_key for it in (*self._settings.peers.values(), *self._settings.models.values())
+        }
         if self._settings.store and not preflight.is_writable(self._settings.store.file):
-            text = "cannot be written, so the launcher would not start here"
+            text = "cannot be written, so activity would be kept only in memory"
             self._warnings.append(self._config.problem(("store", "path"), text))
         return Catalog(
             self._settings,
@@ -54,7 +58,7 @@ class _Builder:
             {name: entries[owner] for name, owner in self._settings.owners.items()},
             policy.build(self._config),
             self._prompt_folder,
-            api_keys,
+            self._keyring,
             frozenset(masked),
             tuple(self._warnings),
             tuple(dict.fromkeys(self._errors)),
@@ -81,6 +85,7 @@ class _Builder:
             hang_timeout=settings.hang_timeout if hang_timeout is None else hang_timeout,
             unavailable=unavailable,
             backend=backend,
+            withheld_variables=secrets.holding(self._keyring, spec.command),
         )
         self._warnings += first_few(
             self._config.problem(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from launcher.catalog.keys import Key
+from launcher.catalog.keys import Keyring
 from launcher.config.macros import PORT
 from launcher.config.problems import Problem
 from launcher.config.schema import COMFYUI, BackendKind, Model, Settings
@@ -85,7 +85,7 @@ class Catalog:
     names: Mapping[str, Entry]  # ids and aliases
     policy: Policy
     prompt_folder: Path
-    keys: tuple[Key, ...]
+    keyring: Keyring
     secrets: frozenset[str]
     warnings: tuple[Problem, ...]
     errors: tuple[Problem, ...]  # each keeps one model from starting

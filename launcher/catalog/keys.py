@@ -1,14 +1,14 @@
-"""The API keys, from the config, from files, and from systemd's credentials."""
+"""Reads the launcher's API keys from the config, from files, and from systemd's credentials."""
 
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from launcher.config import files, unknown_keys
+from launcher.config import files
 from launcher.config.loader import Config
-from launcher.config.problems import ConfigError, KeyPath, nearest
+from launcher.config.problems import ConfigError, KeyPath, Problem
 
 CREDENTIAL = "api-keys"
 
@@ -17,8 +17,8 @@ CREDENTIAL = "api-keys"
 class Key:
     secret: str = field(repr=False)
     name: str = ""
-    is_admin: bool = True  # as every key is in llama-swap
-    models: frozenset[str] | None = None  # None: all of them
+    is_admin: bool = True  # Every key is an admin's in llama-swap.
+    models: frozenset[str] | None = None  # None allows every model.
     concurrency_limit: int = 0
     digest: bytes = field(init=False, repr=False)
 
@@ -26,48 +26,67 @@ class Key:
         object.__setattr__(self, "digest", digest(self.secret.encode(errors="surrogateescape")))
 
 
+@dataclass(frozen=True)
+class Keyring:
+    keys: tuple[Key, ...] = ()
+    files: frozenset[Path] = frozenset()
+    emptied: tuple[Problem, ...] = ()  # The key files that have lost all their keys.
+
+    @property
+    def is_required(self) -> bool:
+        """Tells whether callers need a key. They still do when the last one has been revoked."""
+        return bool(self.keys or self.files)
+
+
 def digest(secret: bytes) -> bytes:
-    """Compared in place of the key, so that not even its length shows in the time taken."""
+    """Hashes a key, so that not even its length shows in the time that a comparison takes."""
     return hashlib.sha256(secret).digest()
 
 
-def gather(config: Config) -> tuple[Key, ...]:
-    """Raises ConfigError. A file that gives no key is one, since it would leave the door open."""
+def gather(config: Config, running: Keyring) -> Keyring:
+    """Reads every key, or raises ConfigError.
+
+    A file with no key is a mistake, unless the launcher is already running with that file. Its
+    owner has then emptied or deleted it to revoke its keys.
+    """
     keys: dict[str, Key] = {}
-    for place, key in _declared(config):
-        if keys.setdefault(key.secret, key) != key:
-            raise config.error(place, "is the same key as another with other rights")
-    return tuple(keys.values())
+    paths, emptied = set(), []
+    for place, rights, file in _declared(config):
+        secrets = [rights.secret]
+        if file:
+            paths.add(file)
+            was_deleted = file in running.files and not os.path.lexists(file)
+            secrets = [] if was_deleted else _read(config, place, file)
+        if not secrets and file not in running.files:
+            raise config.error(place, f"{file} holds no key; write one to a line")
+        if not secrets:
+            text = f"{file} holds no key now, so its keys are revoked; add one before a restart"
+            emptied.append(config.problem(place, text))
+        for key in (replace(rights, secret=secret) for secret in secrets):
+            if keys.setdefault(key.secret, key) != key:
+                raise config.error(place, "is the same key as another with other rights")
+    keyring = Keyring(tuple(keys.values()), frozenset(paths), tuple(emptied))
+    if running.is_required and not keyring.is_required:
+        text = "no API key would be left; to serve without keys, restart the launcher"
+        raise config.error(("apiKeys",), text)
+    return keyring
 
 
-def refuse_loss_by_a_slip(before: Config, keyless: Config) -> None:
-    """An unknown key only warns, unless it is new and looks like the keys that have gone."""
-    old = {problem.key for problem in unknown_keys.ignored(before.written)}
-    for problem in unknown_keys.ignored(keyless.written):
-        if problem.key not in old and nearest(str(problem.key[-1]), ("apiKeys", "apiKeysFile")):
-            text = "no API key would be left; mend this line, or delete it to serve without keys"
-            raise ConfigError(problem, keyless.problem(problem.key, text))
-
-
-def _declared(config: Config) -> Iterator[tuple[KeyPath, Key]]:
+def _declared(config: Config) -> Iterator[tuple[KeyPath, Key, Path | None]]:
+    """Yields each entry's place, its rights, and the file that holds its keys if one does."""
     settings = config.settings
     for index, given in enumerate(settings.api_keys):
         place: KeyPath = ("apiKeys", index)
-        secrets = [given.key]
-        if given.key_file:
-            secrets = _read(config, place, config.path(place, given.key_file))
         models = None
         if given.models is not None:
             models = frozenset(settings.owners.get(name, name) for name in given.models)
-        for secret in secrets:
-            yield place, Key(secret, given.name, given.admin, models, given.concurrency_limit)
-
+        rights = Key(given.key, given.name, given.admin, models, given.concurrency_limit)
+        yield place, rights, config.path(place, given.key_file) if given.key_file else None
     place = ("apiKeysFile",)
-    sources = [config.path(place, settings.api_keys_file)] if settings.api_keys_file else []
+    if settings.api_keys_file:
+        yield place, Key(""), config.path(place, settings.api_keys_file)
     if (folder := os.environ.get("CREDENTIALS_DIRECTORY")) and Path(folder, CREDENTIAL).exists():
-        sources.append(Path(folder, CREDENTIAL))
-    for source in sources:
-        yield from ((place, Key(secret)) for secret in _read(config, place, source))
+        yield place, Key(""), Path(folder, CREDENTIAL)
 
 
 def _read(config: Config, place: KeyPath, file: Path) -> list[str]:
@@ -76,6 +95,6 @@ def _read(config: Config, place: KeyPath, file: Path) -> list[str]:
     except ConfigError as error:
         raise config.error(place, str(error)) from None
     secrets = [line for line in lines if line and not line.startswith("#")]
-    if not secrets or any(len(secret.split()) > 1 for secret in secrets):
+    if any(len(secret.split()) > 1 for secret in secrets):
         raise config.error(place, f"{file}: expected one key to a line, with no spaces")
     return secrets

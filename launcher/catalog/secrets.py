@@ -1,10 +1,12 @@
 """Finds the keys and tokens in a command and its environment, so that they can be masked."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 
+from launcher.catalog.keys import Keyring
 from launcher.llama import arguments
-from launcher.process.command import Command
+from launcher.process.command import Command, script_text
 
 _SHORTEST = 6  # or USE_KEY=1 would mask every 1 in the log
 _SECRET_ENDING = re.compile(r"(^|_)(KEY|PASS|AUTH|CREDENTIAL|PAT)(_?\d+)?$", re.IGNORECASE)
@@ -20,6 +22,18 @@ def in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
         yield from _WELL_KNOWN.findall(value)
         if _names_a_secret(name) and value.lower() not in _PLACEHOLDERS:
             yield from (it for it in (value, *value.split(",")) if len(it) >= _SHORTEST)
+
+
+def holding(keyring: Keyring, command: Command) -> tuple[str, ...]:
+    """Names the inherited variables that hold a launcher key which the command does not ask for."""
+    keys = {key.secret for key in keyring.keys}
+    names = (
+        [name for name, value in os.environ.items() if keys & {*value.split(",")}] if keys else []
+    )
+    if not (names and command.argv):
+        return ()
+    text = " ".join((*command.argv, *command.stop_argv, script_text(command.argv[0])))
+    return tuple(name for name in names if not re.search(rf"\b{re.escape(name)}\b", text))
 
 
 def _names_a_secret(name: str) -> bool:

@@ -77,7 +77,7 @@ def _joined(fragments: list[Json]) -> Json:
     if len(fragments) == 1:
         return fragments[0]
     deltas = [fragment.get("delta") or {} for fragment in fragments]
-    delta = {key: value for each in deltas for key, value in each.items()}
+    delta = {key: value for each in deltas for key, value in each.items() if value is not None}
     for key in (*TEXTS, *_OTHER_SERVERS_TEXTS):
         if text := "".join(it for each in deltas if type(it := each.get(key)) is str):
             delta[key] = text

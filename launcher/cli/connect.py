@@ -46,7 +46,7 @@ def run(arguments: Namespace) -> int:
 def _from_config(arguments: Namespace) -> tuple[str, int | None]:
     config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
     catalog = builder.build(config, Inspector())
-    if catalog.keys and not os.environ.get(KEY_VARIABLE):
+    if catalog.keyring.keys and not os.environ.get(KEY_VARIABLE):
         _note(f"the config has apiKeys; set {KEY_VARIABLE} to have one filled in")
     name = arguments.model or catalog.settings.default_model or _only(list(catalog.entries))
     if name not in catalog.names and name in _other_names(catalog.settings):

@@ -20,13 +20,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     top = argparse.ArgumentParser(
         prog=PROGRAM,
         description="Hot-swaps llama-server models, and repairs each request for its model.",
-        epilog="With no command, it serves with llama-swap's flags and default address.",
+        epilog="With no command, it serves as llama-swap does, but only on loopback without keys.",
         allow_abbrev=False,
     )
     version = f"version: {__version__} ({PROGRAM}), built at unknown"
     top.add_argument("-help", action="help", help=argparse.SUPPRESS)
     _flag(top, "version", action="version", version=version)
-    _serve_flags(top, default_host="")
+    _serve_flags(top, default_host=None)
     commands = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     _serve_flags(_command(commands, "serve", "run the router"), default_host="127.0.0.1")
     _add_setting_up(commands)
@@ -158,12 +158,10 @@ def _remote_flags(parser: argparse.ArgumentParser) -> None:
     _flag(parser, "json", action="store_true", help="print JSON")
 
 
-def _serve_flags(parser: argparse.ArgumentParser, default_host: str) -> None:
+def _serve_flags(parser: argparse.ArgumentParser, default_host: str | None) -> None:
     _config_flags(parser)
     parser.set_defaults(default_host=default_host)
-    _flag(
-        parser, "listen", **_ADDRESS, help=f"where to listen ({default_host}:8080; 8443 with TLS)"
-    )
+    _flag(parser, "listen", **_ADDRESS, help="where to listen (port 8080; 8443 with TLS)")
     _flag(
         parser, "ollama-listen", **_ADDRESS, help="also listen here, as Ollama (its port is 11434)"
     )

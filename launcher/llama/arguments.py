@@ -116,8 +116,9 @@ def api_key(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
     """The key that the server will ask the launcher for."""
     lists = [*values(argv, "--api-key"), *values(words(argv), "--api-key")]
     lists += keys_in_files(argv, environment)
-    for variable in ("LLAMA_API_KEY", "VLLM_API_KEY"):
-        lists += *values(words(argv), variable), environment.get(variable, "")
+    variable = "VLLM_API_KEY" if "vllm" in map(os.path.basename, words(argv)) else "LLAMA_API_KEY"
+    lists += values([word for word in words(argv) if "=" in word], variable)
+    lists.append(environment.get(variable, ""))
     # Inside `sh -c`, the key may be a variable.
     keys = (environment.get(it.strip("${}"), it) if it[0] == "$" else it for it in lists if it)
     return next((each.split(",")[0] for each in keys), None)

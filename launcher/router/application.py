@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from launcher.activity.records import CLIENT_LEFT
 from launcher.errors import ApiError, our_fault
-from launcher.router import access_log, auth, cors, intake, routes
+from launcher.router import access_log, cors, intake, routes
 from launcher.router.parts import Parts
 from launcher.router.responses import error_response, text_response
 from launcher.router.routes import Access
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def new_runner(parts: Parts, as_ollama: bool) -> web.AppRunner:
     async def prepare(request: web.Request, response: web.StreamResponse) -> None:
-        cors.decorate(request, response, parts.settings.security.cors)
+        cors.decorate(request, response, parts.catalog)
         if response.content_length is None or response.content_length > _FITS_ANY_SOCKET:
             _drop_if_it_stops_reading(request, parts.settings.client_timeout)
 
@@ -62,14 +62,17 @@ def _guarded(parts: Parts, by_method: dict[str, routes.Route]) -> Handler:
             return web.Response(status=204)
         route, began = by_method.get(request.method) or by_method.get("*"), time.monotonic()
         try:
-            access = route.access if route else Access.KEY
-            if access is not Access.OPEN:
-                auth.admit(request, parts.catalog.keys)
-            if access is Access.ADMIN:
-                auth.require_admin(request, parts.settings.security)
-            if route and access is not Access.OPEN and request.body_exists:
-                await parts.intake.read(request, parts.settings.client_timeout)
-            response = await route.handler(parts, request) if route else _no_route(by_method)
+            if route and route.access is Access.OPEN:
+                response = await route.handler(parts, request)
+            else:
+                with parts.callers.admit(request, parts.catalog) as caller:
+                    if route and route.access is Access.ADMIN:
+                        caller.require_admin()
+                    if route and request.body_exists:
+                        await parts.intake.read(request, parts.settings.client_timeout)
+                    response = (
+                        await route.handler(parts, request) if route else _no_route(by_method)
+                    )
         except ApiError as error:
             response = error_response(request, error.masked(parts.journal.mask))
         except asyncio.CancelledError:

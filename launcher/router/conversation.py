@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import aiohttp
 from aiohttp import web
 
-from launcher.chat import codec, replies, tools, turns
+from launcher.chat import codec, replies, streaming, tools, turns
 from launcher.chat.memory import Shelf
 from launcher.chat.types import Chunk, Request
 from launcher.chat.usage import Usage
@@ -103,14 +103,15 @@ class Conversation:
 
     async def _get_past_the_parser(self, repaired: Repaired, latest: Attempt) -> Attempt:
         chat = repaired.repair.request
-        if latest.parser_error and not chat.get("stream"):
+        streamed = chat.get("stream") or self._streams_instead(chat)
+        if latest.parser_error and not streamed:
             # The error holds only what did not parse. A stream shows the rest.
             latest = await self._attempt(repaired, latest, stream=True)
         lost_some = latest.report.lost_a_call or not latest.unparsed
         if latest.parser_error and lost_some and tools.offered(chat):
             # The model still sees its tools, and its calls come as text.
             latest = await self._attempt(repaired, latest, stream=True, tool_choice="none")
-        elif chat.get("stream") and self._swallowed_its_answer(repaired, latest):
+        elif streamed and self._swallowed_its_answer(repaired, latest):
             latest = await self._attempt(repaired, latest, stream=False)
         if latest.parser_error:
             if latest.is_silent or not latest.unparsed:
@@ -129,8 +130,14 @@ class Conversation:
                 {} if self.translation.streams else {"stream_options": {"include_usage": True}}
             )
             chat = chat | changes | counted
+        elif self._streams_instead(chat):
+            chat = streaming.as_stream(chat)
         body = self.payload.data if chat is self.payload.fields else codec.dumps(chat)
-        return await attempt.run(self.exchange, self._delivery, repaired, body, earlier)
+        with self._delivery.all_or_nothing():
+            return await attempt.run(self.exchange, self._delivery, repaired, body, earlier)
+
+    def _streams_instead(self, chat: Request) -> bool:
+        return self._llama is not None and streaming.may_stream_instead(chat)
 
     async def _after_refusal(
         self, request: Request, repaired: Repaired, refusal: ApiError

@@ -4,8 +4,10 @@ import re
 
 from aiohttp import web
 
+from launcher.catalog.entries import Catalog
 from launcher.config.fields import HTTP_TOKEN
 from launcher.config.schema import Cors
+from launcher.router import browsers
 
 _PREFIX = "Access-Control-"
 _NAMES = [
@@ -21,12 +23,15 @@ _TOKEN = re.compile(HTTP_TOKEN)
 _ECHOING_PATHS = ("/v1/models", "/models")  # as in llama-swap
 
 
-def decorate(request: web.Request, response: web.StreamResponse, cors: Cors) -> None:
+def decorate(request: web.Request, response: web.StreamResponse, catalog: Catalog) -> None:
     headers, origin = response.headers, request.headers.get("Origin")
+    security, cors = catalog.settings.security, catalog.settings.security.cors
     for name in _NAMES:
         headers.popall(name, None)
     is_preflight = request.method == "OPTIONS"
     if origin is None and not is_preflight:
+        return
+    if not catalog.keyring.is_required and browsers.check_use(request, security, may_load=False):
         return
     echoes = not cors.allows_any_origin or (request.path in _ECHOING_PATHS and not is_preflight)
     if echoes:

@@ -1,5 +1,9 @@
 """Takes a reply's chunks, from one attempt or several, and gives the client one reply."""
 
+import contextlib
+import copy
+from collections.abc import Iterator
+
 from aiohttp import web
 
 from launcher.chat import replies, turns
@@ -7,6 +11,7 @@ from launcher.chat.assembly import Assembler
 from launcher.chat.types import Chunk, Json
 from launcher.dialects.base import Encoder
 from launcher.dialects.openai import ChatEncoder
+from launcher.errors import ApiError
 from launcher.router.exchange import Exchange
 
 
@@ -22,6 +27,16 @@ class Delivery:
     def is_verbatim(self) -> bool:
         """Whether the next attempt's chunks would go out as they come."""
         return isinstance(self._encoder, ChatEncoder) and not (self._whole or self._identity)
+
+    @contextlib.contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Takes what a failed attempt has added out of a reply that is not streamed."""
+        before = copy.deepcopy(self._whole)
+        try:
+            yield
+        except ApiError:
+            self._whole = before
+            raise
 
     def begin_attempt(self) -> None:
         self._has_role = self._identity is not None

@@ -1,14 +1,16 @@
 """One client's dealings with a server: what is sent, and what comes back."""
 
+import contextlib
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
 
 from launcher.activity.records import Record
-from launcher.chat import codec, replies, sse
+from launcher.chat import codec, replies, sse, streaming
 from launcher.chat.types import Chunk, Json
 from launcher.dialects import openai
 from launcher.errors import ApiError, bad_gateway, context_overflow, is_the_servers_fault
@@ -42,6 +44,8 @@ class Exchange:
     ) -> web.StreamResponse:
         request, body = self.outlet.request, payload.data
         target = (endpoint.forwarded_as or request.path) + (payload.query and f"?{payload.query}")
+        if payload.fields and self.streams_instead(target, payload.fields):
+            return self.respond(await self.complete(target, payload.fields))
         generates = endpoint.wanted is Wanted.ANSWER
         with (
             self.server.generating(target, body, self.record.tally) if generates else UNNOTED,
@@ -105,6 +109,16 @@ class Exchange:
             if not has_ended:
                 raise await reply.cut_short()
 
+    def streams_instead(self, target: str, request: Json) -> bool:
+        is_text = target.partition("?")[0] in streaming.TEXT_ROUTES
+        return is_text and self.server.llama is not None and streaming.may_stream_instead(request)
+
+    async def complete(self, target: str, request: Json) -> Any:
+        """Gets a whole text completion by way of a stream."""
+        body = codec.dumps(streaming.as_stream(request))
+        async with contextlib.aclosing(self.chunks(target, body)) as chunks:
+            return streaming.join_completions([chunk async for chunk in chunks])
+
     def respond(self, value: Json) -> web.Response:
         headers = self.outlet.response.headers.copy()
         headers.popall("Content-Type", None)
@@ -151,6 +165,7 @@ class Exchange:
         headers["Accept-Encoding"] = "identity"
         if content_type:
             headers["Content-Type"] = content_type
+        target = self.server.target(self.outlet.request, target)
         return upstream.send(self.server, method, target, headers, body)
 
     def _notes(self) -> dict[str, str]:

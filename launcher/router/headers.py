@@ -1,24 +1,75 @@
-"""Which headers pass through the launcher."""
+"""Decides which headers and query parameters pass through the launcher."""
+
+from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
+
+from launcher.activity.records import is_credential
+from launcher.router import auth
+
+# With this header, newer builds of llama-server go on generating after the connection has closed.
+CONVERSATION_ID = "X-Conversation-Id"
 
 _HOP_BY_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
     *("TE", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length"),
 )
-# `Expect` has already been answered, and the body inflated.
-_CONSUMED = ("Expect", "Content-Encoding")
+# `Expect` has been answered and the body inflated. Cookies are meant for the launcher's own host.
+_CONSUMED = ("Expect", "Content-Encoding", "Cookie")
+_SHORT_KEY = 8  # Any header may contain a shorter key, such as "none", by chance.
 
 
-def forwarded(request: web.Request) -> CIMultiDict[str]:
-    headers = end_to_end(request.headers)
-    for name in _CONSUMED:
-        headers.popall(name, None)
-    if request.remote:
-        hops = [*headers.getall("X-Forwarded-For", []), request.remote]
-        headers["X-Forwarded-For"] = ", ".join(hops)
-    return headers
+@dataclass(frozen=True)
+class Forwarder:
+    """Copies a client's headers and query for a server, without what the server must not see."""
+
+    request: web.Request
+    is_for_peer: bool
+    _secrets: list[str] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        self._secrets.extend(key.secret for key in auth.caller(self.request).catalog.keyring.keys)
+        if self.is_for_peer and (presented := auth.presented_key(self.request)):
+            self._secrets.append(presented.decode(errors="surrogateescape"))
+
+    def headers(self) -> CIMultiDict[str]:
+        kept: CIMultiDict[str] = CIMultiDict()
+        for name, value in end_to_end(self.request.headers).items():
+            if name.lower() == "sec-websocket-protocol":  # Browsers put a key among these.
+                value = ",".join(it for it in value.split(",") if not self._is_secret(it, it))
+            if not self._is_secret(name, value):
+                kept.add(name, value)
+        for name in _CONSUMED:
+            kept.popall(name, None)
+        if self.request.remote:
+            hops = [*kept.getall("X-Forwarded-For", []), self.request.remote]
+            kept["X-Forwarded-For"] = ", ".join(hops)
+        return kept
+
+    def target(self, path_and_query: str) -> str:
+        path, _, query = path_and_query.partition("?")
+        # A `+` stays as it is, since a key that was not escaped may hold one.
+        pairs = ((pair, *map(unquote, pair.partition("=")[::2])) for pair in query.split("&"))
+        kept = "&".join(pair for pair, name, value in pairs if not self._is_secret(name, value))
+        return f"{path}?{kept}" if kept else path
+
+    def _is_secret(self, name: str, value: str) -> bool:
+        is_named_so = is_credential(name)
+        if self.is_for_peer and is_named_so:
+            return True
+        decoded = auth.secret_in(value).decode(errors="surrogateescape")
+        text = f"{value} {unquote(value)} {decoded}"
+        short_keys_count = is_named_so or self.is_for_peer
+        return any(
+            key in text if len(key) >= _SHORT_KEY else short_keys_count and key in text.split()
+            for key in self._secrets
+        )
+
+
+def key_headers(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}", "x-api-key": key}
 
 
 def end_to_end(received: CIMultiDictProxy[str] | CIMultiDict[str]) -> CIMultiDict[str]:

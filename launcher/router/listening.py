@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aiohttp import web
 
@@ -23,14 +23,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Door:
-    host: str  # empty for every interface
+    host: str | None  # Empty is every interface. None is that with keys, and loopback without.
     port: int
     as_ollama: bool = False
     opened: socket.socket | None = None
 
     @property
     def is_private(self) -> bool:
-        return ports.is_loopback(self.host) or bool(self.opened and not self.port)
+        return ports.is_loopback(self.host or "") or bool(self.opened and not self.port)
 
 
 def activated_or(doors: Sequence[Door]) -> list[Door]:
@@ -52,6 +52,13 @@ async def open_door(
     door: Door, parts: Parts, tls: ssl.SSLContext | None, stack: contextlib.AsyncExitStack
 ) -> web.BaseSite:
     """`stack` ends its connections."""
+    if door.host is None and not parts.catalog.keyring.is_required:
+        door = replace(door, host="127.0.0.1")
+        log.warning(
+            "with no apiKeys, only this machine is served. To serve the network, set apiKeys and "
+            "restart, or open it to everyone with: -listen :%d",
+            door.port,
+        )
     runner, tls = application.new_runner(parts, door.as_ollama), None if door.as_ollama else tls
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
@@ -65,7 +72,7 @@ async def open_door(
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise LauncherError(
-            f"cannot listen on {door.host}:{door.port}: {cause}; try -listen"
+            f"cannot listen on {door.host or ''}:{door.port}: {cause}; try -listen"
         ) from None
     log.info("listening on %s", site.name)
     return site

@@ -13,6 +13,7 @@ from launcher.host.monitor import Monitor
 from launcher.logs import Journal
 from launcher.notices import Notices
 from launcher.peers.directory import Directory
+from launcher.router.auth import Callers
 from launcher.router.intake import Intake
 from launcher.router.naming import Names
 from launcher.supervisor.supervisor import Supervisor
@@ -36,6 +37,7 @@ class Parts:
         self.session = session
         self.history = history
         self.journal = journal
+        self.callers = Callers()
         self.intake = Intake()
         self.in_flight = InFlight()
         self.monitor = Monitor()
@@ -57,6 +59,7 @@ class Parts:
 
     def configure(self, catalog: Catalog) -> None:
         self.supervisor.configure(catalog)
+        self.callers.configure(catalog)
         self._follow_settings()
         self.reloads.send(None)
 

@@ -45,11 +45,11 @@ async def _pass_on(
     if not path:
         status = 301 if request.method in ("GET", "HEAD") else 308
         return redirect(f"{sub_path(request)}{request.rel_url.raw_path}/{query}", status)
-    auth.require_target(request, target)
+    auth.caller(request).require_target(target)
     # Slots hold other clients' prompts, and a peer would take any request as the launcher's own.
     sets_properties = request.method == "POST" and "/props" in unquote(path)
     if isinstance(target, Remote) or sets_properties or _OF_OTHER_CLIENTS.search(unquote(path)):
-        auth.require_admin(request, parts.settings.security)
+        auth.caller(request).require_admin()
     is_socket = websockets.is_asked_for(request)
     if isinstance(target, Local):
         is_unseen = is_socket and target.entry.ignores_websockets
@@ -73,12 +73,12 @@ async def _relay(
     ending = endpoint.dialect if endpoint and endpoint.has_known_ending else None
 
     async def serve(server: Server) -> web.StreamResponse:
-        headers = server.headers(request)
+        headers, sent_to = server.headers(request), server.target(request, path + query)
         if endpoint:
             headers["Accept-Encoding"] = "identity"  # so that its usage can be read
         with (
             server.generating(path, body, outlet.record.tally) if generates else servers.UNNOTED,
-            await upstream.send(server, request.method, path + query, headers, body) as reply,
+            await upstream.send(server, request.method, sent_to, headers, body) as reply,
         ):
             # A chunked stream shows by itself whether it was cut, and here its words are its own.
             is_chunked = "Transfer-Encoding" in reply.received_headers
@@ -86,7 +86,7 @@ async def _relay(
 
     async def reach() -> web.StreamResponse:
         if isinstance(target, Remote):
-            return await serve(PeerServer(target, auth.presented_key(request)))
+            return await serve(PeerServer(target))
         return await servers.with_lease(
             lambda: parts.supervisor.lease(target.id, generates),
             lambda launch: serve(LocalServer(launch, target.config)),
@@ -100,7 +100,7 @@ async def _bridge(
     parts: Parts, request: web.Request, target: Target, path: str
 ) -> web.StreamResponse:
     if isinstance(target, Remote):
-        peer = PeerServer(target, auth.presented_key(request))
+        peer = PeerServer(target)
         return await websockets.bridge(parts.session, peer, request, path)
     supervisor = parts.supervisor
 

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 async def handle(parts: Parts, request: web.Request) -> web.StreamResponse:
     endpoint = ENDPOINTS[request.path]
     payload = payloads.of(request, must_be_json=endpoint.translate is not None)
-    route = auth.route(request, parts.names, payload.model)
+    route = auth.caller(request).route(parts.names, payload.model)
     outlet = tracking.new_outlet(
         parts, request, route.targets[0].id, request.path, payload.original, is_inference=True
     )
@@ -148,7 +148,7 @@ class _Call:
 
     def _reach(self, target: Target) -> Awaitable[web.StreamResponse]:
         if isinstance(target, Remote):
-            return self._serve(PeerServer(target, auth.presented_key(self.outlet.request)))
+            return self._serve(PeerServer(target))
         current = self.parts.supervisor.current_entry
         return servers.with_lease(
             lambda: self._lease(target),
@@ -192,10 +192,10 @@ class _Call:
 
     def _check_keep_alive(self, translation: Translation) -> None:
         """It can unload a model, so only an admin's counts."""
-        request, security = self.outlet.request, self.parts.settings.security
+        request = self.outlet.request
         if translation.keep_alive == 0 and not translation.request:
-            auth.require_admin(request, security)
-        elif auth.why_not_admin(request, security):
+            auth.caller(request).require_admin()
+        elif auth.caller(request).why_not_admin():
             dropped = (*translation.dropped, "keep_alive")
             self.translation = replace(translation, keep_alive=None, dropped=dropped)
 
@@ -244,6 +244,9 @@ class _Call:
 
 async def _forward(exchange: Exchange, translation: Translation, route: str) -> web.StreamResponse:
     """For a translated request that is no conversation, and so needs no repair."""
+    if exchange.streams_instead(route, translation.request):
+        reply = await exchange.complete(route, translation.request)
+        return exchange.respond(translation.encoder.whole(reply))
     delivery = Delivery(exchange, translation.encoder, translation.streams)
     async with contextlib.aclosing(
         exchange.chunks(route, codec.dumps(translation.request))

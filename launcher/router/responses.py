@@ -10,6 +10,7 @@ from aiohttp import web
 from launcher.chat import codec
 from launcher.dialects import openai
 from launcher.errors import ApiError
+from launcher.router import browsers
 from launcher.router.endpoints import dialect_at
 
 _ERROR_HEADERS = {
@@ -55,7 +56,10 @@ def error_response(request: web.Request, error: ApiError) -> web.Response:
         page = (
             f"<!doctype html><title>{error.status}</title><pre>{html.escape(error.message)}</pre>"
         )
+        if error.message.endswith(browsers.UNNAMED_PAGE):  # A click on this link names a page.
+            page += '<a href="">Continue</a>'
         response = text_response(page, error.status, "text/html")
+        response.headers["Content-Security-Policy"] = "frame-ancestors 'none'"
     else:
         response = json_response(dialect.error_body(error), error.status)
     response.headers.update(_ERROR_HEADERS.get(error.status, {}))

@@ -5,28 +5,26 @@ import errno
 import secrets
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from urllib.parse import unquote
+from dataclasses import dataclass
 
 from aiohttp import web
 from multidict import CIMultiDict
 
-from launcher.activity.records import Record, is_credential
+from launcher.activity.records import Record
 from launcher.activity.usage import Tally
 from launcher.config.schema import Served
 from launcher.errors import ApiError, StoppedError, bad_gateway
 from launcher.links import Links
 from launcher.prompts import conversations
 from launcher.prompts.cache import LaunchCache
-from launcher.router import headers
+from launcher.router import auth, headers
 from launcher.router.targets import Remote
 from launcher.supervisor.launch import Launch
 from launcher.supervisor.warmup import Llama
 
 UNNOTED = contextlib.nullcontext()
 _AFTER_SOME_WORK = (500, 502, 504)  # any other failure leaves its prompt in no slot
-_NOT_FOR_PEERS = ("host", "referer")  # a page's address may hold a key
-_SHORT_KEY = 8  # such as "none", which any header may contain by chance
+_NOT_FOR_PEERS = ("Host", "Referer", headers.CONVERSATION_ID)  # a page's address may hold a key
 _VIA = f"1.1 llama-launcher-{secrets.token_hex(8)}"
 
 
@@ -54,14 +52,17 @@ class LocalServer:
     def links(self) -> Links:
         return self.launch.links
 
-    def target(self, asked: str) -> str:
+    def target(self, request: web.Request, asked: str) -> str:
         """The path and query to send."""
-        return asked
+        return headers.Forwarder(request, is_for_peer=False).target(asked)
 
     def headers(self, request: web.Request) -> CIMultiDict[str]:
-        forwarded = headers.forwarded(request)
-        if key := self.launch.key:
-            forwarded["Authorization"] = f"Bearer {key.secret}"
+        forwarded, key = headers.Forwarder(request, is_for_peer=False).headers(), self.launch.key
+        checks_keys = auth.caller(request).catalog.keyring.is_required
+        if key and (checks_keys or not key.guards_the_model):
+            forwarded.update(headers.key_headers(key.secret))
+        if self.llama:
+            forwarded.popall(headers.CONVERSATION_ID, None)
         return forwarded
 
     def answered(self) -> None:
@@ -96,7 +97,6 @@ class PeerServer:
     """It gets the peer's own key, and nothing that could be the client's."""
 
     remote: Remote
-    clients_key: bytes = field(repr=False)
     llama = None
 
     @property
@@ -111,20 +111,15 @@ class PeerServer:
     def links(self) -> Links:
         return self.remote.peer.links
 
-    def target(self, asked: str) -> str:
-        path, _, query = asked.partition("?")
-        kept = "&".join(pair for pair in query.split("&") if not self._is_secret(*_decoded(pair)))
-        return f"{path}?{kept}" if kept else path
+    def target(self, request: web.Request, asked: str) -> str:
+        return headers.Forwarder(request, is_for_peer=True).target(asked)
 
     def headers(self, request: web.Request) -> CIMultiDict[str]:
         if any(_VIA in hops for hops in request.headers.getall("Via", ())):
             raise ApiError(508, "loop_detected", f"{self.name} leads back to this launcher")
-        kept: CIMultiDict[str] = CIMultiDict()
-        for name, value in headers.forwarded(request).items():
-            if name.lower() == "sec-websocket-protocol":  # where browsers put a key
-                value = ",".join(it for it in value.split(",") if not is_credential(it))
-            if not (self._is_secret(name, value) or name.lower() in _NOT_FOR_PEERS):
-                kept.add(name, value)
+        kept = headers.Forwarder(request, is_for_peer=True).headers()
+        for name in _NOT_FOR_PEERS:
+            kept.popall(name, None)
         kept.add("Via", _VIA)
         kept.update(self.remote.peer.credentials())
         return kept
@@ -143,10 +138,6 @@ class PeerServer:
 
     async def broken(self, symptom: str) -> ApiError:
         return bad_gateway(f"peer proxy error: {self.name} {symptom}")
-
-    def _is_secret(self, name: str, value: str) -> bool:
-        key = self.clients_key.decode(errors="surrogateescape")
-        return is_credential(name) or key in (value if len(key) >= _SHORT_KEY else value.split())
 
     def _down(self, trouble: str) -> ApiError:
         self.remote.peer.failed(trouble)
@@ -167,12 +158,6 @@ def _noted_in(cache: LaunchCache, target: str, body: bytes, tally: Tally) -> Ite
         raise
     if counts := tally.slot_use():
         cache.note(conversations.Served(target, body, *counts))
-
-
-def _decoded(pair: str) -> tuple[str, str]:
-    """A `+` stays, as a key that was not escaped may hold one."""
-    name, _, value = pair.partition("=")
-    return unquote(name), unquote(value)
 
 
 async def with_lease(

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from launcher.activity.records import CLIENT_LEFT, Record
 from launcher.errors import ApiError, our_fault, too_many_requests
-from launcher.router import auth
+from launcher.router import auth, interrupts
 from launcher.router.outlet import ClientGoneError, Outlet
 from launcher.router.parts import Parts
 from launcher.router.responses import error_response
@@ -24,7 +24,7 @@ def new_outlet(
         model, request.method, path, request.remote or "", request.headers, body, is_inference
     )
     record.capture_room = parts.history.captures.room_beside(body) if is_inference else -1
-    key = auth.caller(request)
+    key = auth.caller(request).key
     record.caller = key.digest
     if key.name:
         record.notes["key"] = [key.name]
@@ -75,7 +75,7 @@ async def run(
 def _is_over_a_limit(parts: Parts, outlet: Outlet) -> bool:
     if 0 < parts.settings.global_concurrency_limit < parts.in_flight.inference_count:
         return True
-    if not (limit := auth.caller(outlet.request).concurrency_limit):
+    if not (limit := auth.caller(outlet.request).key.concurrency_limit):
         return False
     others = parts.in_flight.records.values()
     return sum(it.is_inference and it.caller == outlet.record.caller for it in others) > limit
@@ -86,7 +86,8 @@ async def _served(
 ) -> web.StreamResponse:
     """Turns an admin's cancel, and any bug, into an error that the client can be told."""
     try:
-        return await serve()
+        with interrupts.as_errors():
+            return await serve()
     except asyncio.CancelledError:
         task = asyncio.current_task()
         if task and parts.in_flight.was_cancelled(record) and not task.uncancel():

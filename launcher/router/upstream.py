@@ -80,7 +80,7 @@ async def send(
 ) -> Reply:
     """`target` is an escaped path and query."""
     limits = server.config.timeouts
-    asking = server.links.request(method, server.target(target), headers, body, limits.connect)
+    asking = server.links.request(method, target, headers, body, limits.connect)
     try:
         link = await (
             asyncio.wait_for(asking, limits.response_header) if limits.response_header else asking

@@ -9,7 +9,7 @@ import aiohttp
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from launcher.errors import ApiError
-from launcher.router import upstream
+from launcher.router import interrupts, upstream
 from launcher.router.servers import Server
 
 LARGEST_MESSAGE = 128 << 20
@@ -62,8 +62,7 @@ async def bridge(
         chores = pump(ours, theirs), pump(theirs, ours), yield_when_needed()
         tasks = [asyncio.create_task(chore) for chore in chores]
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            code, reason = done.pop().result()
+            code, reason = await _first_ending(tasks)
             await asyncio.gather(
                 *(it.close(code=code, message=reason.encode()) for it in (ours, theirs))
             )
@@ -71,6 +70,15 @@ async def bridge(
             for task in tasks:
                 task.cancel()
     return ours
+
+
+async def _first_ending(tasks: list[asyncio.Task[tuple[int, str]]]) -> tuple[int, str]:
+    try:
+        with interrupts.as_errors():
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    except ApiError as refusal:
+        return WSCloseCode.POLICY_VIOLATION, refusal.code
+    return done.pop().result()
 
 
 async def _connect(
@@ -83,7 +91,7 @@ async def _connect(
     try:
         async with asyncio.timeout(server.config.timeouts.response_header or None):
             return await session.ws_connect(
-                server.links.url(server.target(target)),
+                server.links.url(server.target(request, target)),
                 headers=headers,
                 protocols=[name for each in offered.split(",") if (name := each.strip())],
                 max_msg_size=LARGEST_MESSAGE,

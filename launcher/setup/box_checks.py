@@ -68,7 +68,9 @@ def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterat
         yield Finding("error", "ports", f"cannot listen on {host}:{port}: {trouble}", mend)
     else:
         yield Finding("ok", "ports", f"{host}:{port} is free")
-    if not (ports.is_loopback(host) or catalog.keys or is_running):  # which may have a credential
+    if not (
+        ports.is_loopback(host) or catalog.keyring.keys or is_running
+    ):  # which may have a credential
         text = "it would be open to the network with no key"
         yield Finding("warning", "ports", text, "Set apiKeys, or listen on 127.0.0.1")
     for entry in catalog.entries.values():

@@ -110,7 +110,7 @@ def test_keys_come_from_files_and_from_a_credential(launch, tmp_path):
     assert statuses() == [200, 200, 403, 401]
     (tmp_path / "keys").write_text("# none left\n")
     launcher.reload(config)
-    assert ("reload failed" in launcher.log, statuses()) == (True, [200, 200, 403, 401])
+    assert ("its keys are revoked" in launcher.log, statuses()) == (True, [401, 200, 403, 401])
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,6 @@ def test_with_no_keys_another_page_can_neither_read_nor_unload(launch):
         assert (
             launcher.post("/api/generate", {"model": "a", "keep_alive": 0}, headers).status == 403
         )
-        assert launcher.chat("a", headers=headers).status == 200
     assert launcher.get("/unload", FIREFOX).status == 403
     assert launcher.running() == {"a": "ready"}
 
@@ -227,3 +226,52 @@ def test_a_secret_is_masked_whole_if_it_has_spaces_or_straddles_a_cut(launch):
     assert all("[REDACTED]" in it for it in errors) and launcher.chat("spaced").status == 200
     shown = *errors, launcher.get("/running").text, launcher.get("/logs/history/upstream").text
     assert re.findall(r"secret-\d", "".join(shown) + launcher.log) == []
+
+
+def test_with_no_keys_apps_extensions_and_programs_work_but_public_pages_do_not(launch):
+    launcher = launch({"models": MODELS})
+    public = {"Host": "llm.example.com"}
+    for headers in [
+        {"Origin": "https://8.8.8.8"},
+        {"Origin": "https://localhost.example.com"},
+        {"Origin": "https://funnel.stranger.ts.net", "Host": "box.ours.ts.net"},
+        {"Origin": "null"},
+        {"Origin": "http://["},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "no-cors"},
+        public | {"Sec-Fetch-Site": "same-origin"},
+        public | {"Origin": "http://llm.example.com"},
+    ]:
+        answers = launcher.chat("a", headers=headers), launcher.get("/running", headers)
+        assert [it.status for it in answers] == [403, 403], headers
+        assert (
+            "Access-Control-Allow-Origin"
+            not in launcher.request("OPTIONS", CHAT, None, headers).headers
+        )
+    disguised = {"User-Agent": "curl", "Priority": "u=4", "Accept-Encoding": "gzip, deflate"}
+    assert launcher.get("/running", public | disguised).status == 403
+    assert "starting" not in launcher.log
+
+    origins = [
+        *("http://192.168.1.5:3000", "http://[::1]:3000", "http://100.64.0.7", "file://"),
+        *("tauri://localhost", "http://tauri.localhost", "app://obsidian.md"),
+        *("chrome-extension://abc", "moz-extension://abc", "vscode-webview://abc"),
+    ]
+    for headers in [
+        *({"Origin": origin, "Sec-Fetch-Site": "cross-site"} for origin in origins),
+        {"Origin": "https://chat.ours.ts.net", "Host": "box.ours.ts.net"},
+        {"Origin": "null", "User-Agent": "Mozilla/5.0 (like Gecko) Electron/33.0.0"},
+        public,
+        public | {"Sec-Fetch-Mode": "cors", "Accept-Language": "*", "User-Agent": "node"},
+        public | {"HTTP-Referer": "https://opencode.ai/"},
+    ]:
+        answers = launcher.chat("a", headers=headers), launcher.get("/running", headers)
+        assert [it.status for it in answers] == [200, 200], headers
+    assert launcher.chat("a", headers={"Referer": "https://some-agent.example"}).status == 200
+
+
+def test_a_remembered_password_does_not_serve_a_public_page(launch):
+    launcher = launch({"apiKeys": KEYS, "models": MODELS})
+    basic = {"Authorization": "Basic " + base64.b64encode(b":plain-key").decode()}
+    basic |= {"Host": "llm.example.com"}
+    for origin, status in (("http://llm.example.com", 200), ("http://page.example", 403)):
+        assert launcher.chat("a", headers=basic | {"Origin": origin}).status == status

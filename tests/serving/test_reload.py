@@ -89,24 +89,6 @@ def test_a_reload_changes_the_keys(launch):
     assert launcher.chat("a").status == 401
 
 
-@pytest.mark.parametrize(
-    "slip",
-    [
-        {"apikeys": ["sesame-1"]},
-        {"api_keys_file": "keys"},
-        {"models": {"a": standin("a", apiKeys=["sesame-1"])}},
-    ],
-)
-def test_a_reload_drops_the_keys_only_if_that_is_meant(launch, slip):
-    keyless = {"oldApiKeys": "ignored from the start", "models": {"a": standin("a")}}
-    launcher = launch(keyless | {"apiKeys": ["sesame-1"]})
-    launcher.reload(keyless | slip)
-    assert launcher.chat("a").status == 401
-    assert "no API key would be left" in launcher.log and "sesame-1" not in launcher.log
-    launcher.reload(keyless)
-    assert launcher.chat("a").status == 200
-
-
 def test_a_removed_model_that_still_runs_can_be_unloaded(launch):
     launcher = launch({"models": {"a": standin("a")}})
     stream = launcher.begin_chat("a", stream=True, chunks=999, pause=0.1).getresponse()

@@ -5,8 +5,10 @@ import time
 
 import anthropic
 import openai
+import psutil
 import pytest
 
+from launcher.process import ports
 from tests.support.harness import CHAT, HELLO, eventually, finish, is_alive, standin
 
 
@@ -183,3 +185,14 @@ def test_no_key_reaches_the_log_or_running_and_no_client_forges_a_line(launch):
 def test_an_open_address_without_keys_is_warned_of(launch, host, keys, warns):
     launcher = launch({"apiKeys": keys, "models": {}}, host=host)
     assert ("open to the network" in launcher.log) == warns
+
+
+def test_with_no_address_the_network_is_served_only_if_there_are_keys(launch):
+    if ports.is_answering("127.0.0.1", 8080):
+        pytest.skip("another program has the default port")
+    for keys, address in (([], "127.0.0.1"), (["a-key"], "0.0.0.0")):
+        launcher = launch({"apiKeys": keys, "models": {}}, flags=["-listen="], port=8080)
+        sockets = psutil.Process(launcher.process.pid).net_connections("tcp4")
+        assert {it.laddr.ip for it in sockets if it.status == "LISTEN"} == {address}
+        assert ("-listen :8080" in launcher.log) == (not keys)
+        launcher.stop()

@@ -11,7 +11,7 @@ from launcher.router.responses import json_response
 
 async def load(parts: Parts, request: web.Request) -> web.Response:
     """As in llama.cpp's router, but it answers only once the model is ready."""
-    await parts.supervisor.load(auth.local(request, parts.names, _named_model(request)).id)
+    await parts.supervisor.load(auth.caller(request).local(parts.names, _named_model(request)).id)
     return json_response({"success": True})
 
 

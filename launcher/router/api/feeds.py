@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from launcher.errors import ApiError
+from launcher.router import interrupts
 from launcher.router.outlet import UNBUFFERED
 from launcher.router.parts import Parts
 
@@ -43,7 +45,11 @@ class Feed:
     ) -> web.StreamResponse:
         """Both callbacks may put messages. `poll` is called at least `every` so many seconds."""
         response = web.StreamResponse(headers=self._headers | UNBUFFERED)
-        with contextlib.suppress(ConnectionError), self._parts.closing.heard_by(self._end):
+        with (
+            contextlib.suppress(ConnectionError, ApiError),
+            interrupts.as_errors(),
+            self._parts.closing.heard_by(self._end),
+        ):
             await response.prepare(request)
             while request.method != "HEAD":
                 if poll:

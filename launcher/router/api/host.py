@@ -44,7 +44,7 @@ async def metrics(parts: Parts, request: web.Request) -> web.Response:
         raise ApiError(503, "service_unavailable", "metrics are off (performance.disabled)")
     parts.history.digest()
     latest, meters = samples[-1] if samples else None, parts.history.meters
-    body = prometheus.exposition(latest, meters, lambda model: auth.may_see(request, model))
+    body = prometheus.exposition(latest, meters, lambda model: auth.caller(request).may_see(model))
     return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
 

@@ -29,7 +29,7 @@ _MESSAGES_ONLY = ('"input_schema"', '"tool_use"', '"tool_result"', '"media_type"
 
 
 async def probe(parts: Parts, request: web.Request) -> web.Response:
-    target = auth.local(request, parts.names, request.match_info["name"])
+    target = auth.caller(request).local(parts.names, request.match_info["name"])
     async with _llama(parts, target) as (model, llama):
         report = {
             "findings": [dataclasses.asdict(finding) for finding in llama.verdict.findings],
@@ -42,7 +42,7 @@ async def probe(parts: Parts, request: web.Request) -> web.Response:
 
 
 async def explain(parts: Parts, request: web.Request) -> web.Response:
-    target = auth.local(request, parts.names, request.match_info["name"])
+    target = auth.caller(request).local(parts.names, request.match_info["name"])
     payload = payloads.of(request, must_be_json=True)
     body = payload.fields or {}
     path = request.query.get("endpoint") or _likely_endpoint(body)
@@ -70,7 +70,9 @@ async def explain(parts: Parts, request: web.Request) -> web.Response:
         "failed": repair.failed,
         "request": repair.request,
     }
-    return json_response(report | dataclasses.asdict(rendering))
+    # A filter may have added one of the config's secrets.
+    masked = parts.journal.mask.in_bytes(codec.dumps(report | dataclasses.asdict(rendering)))
+    return web.Response(body=masked, content_type="application/json")
 
 
 async def changes(parts: Parts, request: web.Request) -> web.Response:

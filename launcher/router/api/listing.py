@@ -38,7 +38,7 @@ async def running(parts: Parts, request: web.Request) -> web.Response:
     rows = []
     for launch, state in parts.supervisor.running():
         entry = parts.supervisor.current_entry(launch)
-        if not auth.may_see(request, entry.id):
+        if not auth.caller(request).may_see(entry.id):
             continue
         rows.append(
             {
@@ -67,7 +67,9 @@ def listed(parts: Parts, request: web.Request) -> list[Json]:
         *_selectors(parts),
         *_models(parts),
     ]
-    by_id = {item["id"]: item for item in items if auth.may_see(request, *_names_of(item, parts))}
+    by_id = {
+        item["id"]: item for item in items if auth.caller(request).may_see(*_names_of(item, parts))
+    }
     return [by_id[name] for name in sorted(by_id)]
 
 

@@ -49,7 +49,7 @@ async def tags(parts: Parts, request: web.Request) -> web.Response:
 async def ps(parts: Parts, request: web.Request) -> web.Response:
     models = []
     for launch, _ in parts.supervisor.running():
-        if not auth.may_see(request, launch.entry.id):
+        if not auth.caller(request).may_see(launch.entry.id):
             continue
         left = parts.supervisor.time_to_live(launch.entry.id)
         loaded = {
@@ -63,7 +63,9 @@ async def ps(parts: Parts, request: web.Request) -> web.Response:
 
 async def show(parts: Parts, request: web.Request) -> web.Response:
     body = payloads.fields_of(request)
-    target = auth.route(request, parts.names, body.get("model") or body.get("name")).targets[0]
+    target = (
+        auth.caller(request).route(parts.names, body.get("model") or body.get("name")).targets[0]
+    )
     llama, known, may_see = None, facts.Facts(), False
     if isinstance(target, Local):
         llama = parts.supervisor.last_seen(target.entry)

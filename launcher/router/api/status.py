@@ -21,7 +21,7 @@ async def status(parts: Parts, request: web.Request) -> web.Response:
     """Of the models that are loaded or awaited, or with `?all` of every one."""
     supervisor = parts.supervisor
     names = supervisor.busy_models() | {*(parts.catalog.entries if "all" in request.query else ())}
-    shown = sorted(name for name in names if auth.may_see(request, name))
+    shown = sorted(name for name in names if auth.caller(request).may_see(name))
     rows = [_describe(parts, name) for name in shown]
     pids = [launch.root_pid if launch else None for launch in map(supervisor.launch_of, shown)]
     files = Files(parts.catalog.prompt_folder, 0)

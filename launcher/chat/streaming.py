@@ -1,0 +1,41 @@
+"""Streams from llama-server even when the client wants a whole reply.
+
+llama-server looks for a closed connection only after a second in which it has sent nothing to
+anyone. While another request streams, a cancelled one that is not streamed runs on to its end.
+"""
+
+from typing import Any
+
+from launcher.chat import replies
+from launcher.chat.types import Chunk, Json
+
+TEXT_ROUTES = ("/v1/completions", "/completions", "/completion", "/infill")
+# A stream leaves out part of what these fields ask for.
+_NEED_A_WHOLE_REPLY = ("logprobs", "n_probs", "return_tokens", "response_fields", "verbose")
+
+
+def may_stream_instead(request: Json) -> bool:
+    # Some builds stream every choice's finish reason as the first one's.
+    would_lose = any(map(request.get, _NEED_A_WHOLE_REPLY)) or not replies.is_single(request)
+    return request.get("stream") in (None, False) and not would_lose
+
+
+def as_stream(request: Json) -> Json:
+    return request | {"stream": True, "stream_options": {"include_usage": True}}
+
+
+def join_completions(chunks: list[Chunk]) -> Any:
+    """Builds the whole reply of one of the TEXT_ROUTES, which may answer several prompts."""
+    is_openai = any("choices" in chunk for chunk in chunks)
+    field = "text" if is_openai else "content"
+    texts: dict[int, list[str]] = {}
+    last: dict[int, tuple[Chunk, Json]] = {}
+    for chunk in chunks:
+        for piece in chunk["choices"] if is_openai else [chunk]:
+            index = piece.get("index", 0)
+            texts.setdefault(index, []).append(piece.get(field) or "")
+            last[index] = chunk, piece
+    results = [last[index][1] | {field: "".join(texts[index])} for index in sorted(last)]
+    if is_openai:
+        return last[min(last)][0] | {"choices": results}
+    return results if len(results) > 1 else results[0]
