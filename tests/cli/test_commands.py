@@ -17,7 +17,7 @@ INSTALLED = {"XDG_DATA_HOME": str(ROOT / ".cache/data"), "XDG_CACHE_HOME": str(R
     [
         ("serve -config c", ("127.0.0.1", 8080), False),
         ("-config c", (None, 8080), False),
-        ("-config c -tls-cert-file a -tls-key-file b", ("", 8443), False),
+        ("-config c -tls-cert-file a -tls-key-file b", (None, 8443), False),
         ("--config=c -listen=[::1]:9 -watch-config", ("::1", 9), True),
         ("--watch-config=false -config-dir d --listen localhost:9", ("localhost", 9), False),
     ],
