@@ -5,6 +5,7 @@ import itertools
 import json
 from typing import Any
 
+from launcher.chat import codec
 from launcher.chat.types import Json
 
 _SECTIONS = ("usage", "timings", "metrics")
@@ -103,7 +104,6 @@ class Tally:
 def _first(*values: Any) -> float:
     """The first that is a plausible number."""
     for value in values:
-        if type(value) in (int, float) and 0 <= value < 1e15:
-            number: float = value
-            return number
+        if codec.is_number(value) and 0 <= value < 1e15:
+            return value
     return _UNKNOWN

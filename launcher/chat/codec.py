@@ -1,14 +1,17 @@
-"""JSON in and out: orjson, and the standard library for what orjson refuses.
+"""JSON in and out. Every number keeps its value, however many digits it has.
 
-JavaScript clients send lone surrogates when they cut a string in half. They must parse, so that
-a fixup can mend them.
+msgspec reads, because orjson rounds long numbers and the standard library is several times slower.
+Both fast libraries refuse lone surrogates, which JavaScript clients send when they cut a string in
+half. Those must parse, so that a fixup can mend them.
 """
 
+import decimal
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
+import msgspec
 import orjson
 
 from launcher.chat.types import Json
@@ -16,18 +19,52 @@ from launcher.chat.types import Json
 DEEPEST = 254  # levels of lists and objects; what orjson can write
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _COLON = re.compile(r"\s*:\s*")
+_NO_TRAPS = decimal.Context(traps=[])  # An absurd exponent then gives NaN, which equals nothing.
+
+
+class ExactFloat(float):
+    """A number that a float would round. It computes as a float and is written as it was read."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    return type(value) in (int, float, ExactFloat)
+
+
+def _parse_float(text: str) -> float:
+    value = float(text)
+    if (short := repr(value)) == text or decimal.Decimal(short) == decimal.Decimal(text, _NO_TRAPS):
+        return value
+    exact = ExactFloat(value)
+    exact.text = text
+    return exact
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not valid JSON")
+
+
+_FAST_DECODER = msgspec.json.Decoder(float_hook=_parse_float)
 _DECODER = json.JSONDecoder()
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
-def loads(data: bytes | str) -> Any:
-    """Raises ValueError if `data` is not JSON."""
+def loads(data: bytes | str, strict: bool = True) -> Any:
+    """Raises ValueError if `data` is not JSON. Unless `strict`, a string may hold line breaks."""
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
         try:
-            return json.loads(data, parse_constant=_refuse_constant)
-        except RecursionError:
-            raise ValueError("nested too deeply") from None
+            return _FAST_DECODER.decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            return json.loads(
+                data, parse_float=_parse_float, parse_constant=_refuse_constant, strict=strict
+            )
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
 
 
 def loads_object(data: bytes | str) -> Json | None:
@@ -41,9 +78,19 @@ def loads_object(data: bytes | str) -> Json | None:
 
 def dumps(value: Any) -> bytes:
     try:
-        return orjson.dumps(value)
+        return orjson.dumps(value, default=lambda number: orjson.Fragment(number.text))
     except orjson.JSONEncodeError:
-        return json.dumps(value, separators=(",", ":")).encode()
+        return _write(value).encode(errors="backslashreplace")
+
+
+def _write(value: Any) -> str:
+    """Writes what orjson refuses. `json.dumps` would round an ExactFloat."""
+    if isinstance(value, dict):
+        keys = (_write(key if isinstance(key, str) else _write(key)) for key in value)
+        return "{" + ",".join(map("{}:{}".format, keys, map(_write, value.values()))) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_write, value)) + "]"
+    return repr(value) if is_number(value) else _ENCODER.encode(value)
 
 
 def compact(data: bytes) -> bytes:
@@ -83,7 +130,7 @@ def dumps_text(value: Any) -> str:
 
 
 def is_ordinary(value: Any) -> bool:
-    """No deeper than DEEPEST, with no lone surrogate or huge integer. Much quicker than a walk."""
+    """No deeper than DEEPEST, with no lone surrogate or long number. Much quicker than a walk."""
     try:
         orjson.dumps(value)
     except orjson.JSONEncodeError:
@@ -97,7 +144,3 @@ def has_lone_surrogate(value: Any) -> bool:
 
 def without_surrogates(value: Any) -> Any:
     return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not valid JSON")

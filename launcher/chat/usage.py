@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from launcher.chat import codec
 from launcher.chat.types import Chunk
 
 _LARGEST_FIGURE = 2**40
@@ -38,4 +39,4 @@ def figure(holder: Any, path: str) -> float:
     """The count or time at a dotted path. 0 if it is absent or absurd, which spoils no answer."""
     for key in path.split("."):
         holder = holder.get(key) if type(holder) is dict else None
-    return holder if type(holder) in (int, float) and 0 < holder < _LARGEST_FIGURE else 0
+    return holder if codec.is_number(holder) and 0 < holder < _LARGEST_FIGURE else 0

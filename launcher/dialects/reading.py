@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.errors import ApiError, bad_field
 
@@ -53,7 +54,7 @@ class Reader:
 
     def number(self, key: str) -> float | None:
         value: float | None = self.take(key)
-        if value is None or type(value) in (int, float):
+        if value is None or codec.is_number(value):
             return value
         raise self.refuse(key, "expected a number")
 

@@ -95,7 +95,7 @@ def _parsable(request: Json) -> Json:
     """For a request that passes no fixups. llama-server answers 500 to JSON that it cannot read."""
 
     def mend(value: Any) -> Any:
-        if isinstance(value, int) and abs(value) > sys.float_info.max:
+        if codec.is_number(value) and abs(value) > sys.float_info.max:
             raise ApiError(400, "bad_request", "a number in the request is too large")
         return codec.without_surrogates(value)
 

@@ -2,6 +2,7 @@
 
 import math
 
+from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.dialects import sampling, writing
 from launcher.dialects.reading import Reader
@@ -58,6 +59,6 @@ def keep_alive(source: Reader) -> float | None:
     if (value := source.take("keep_alive")) is None:
         return None
     value = seconds_in(value) if isinstance(value, str) else value
-    if value is None or type(value) not in (int, float):
+    if not codec.is_number(value):
         raise source.refuse("keep_alive", 'expected seconds, or a duration such as "10m"')
     return float(value) if 0 <= value < _FOR_EVER else math.inf

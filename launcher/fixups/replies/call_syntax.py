@@ -2,7 +2,6 @@
 far, so more text can never undo one.
 """
 
-import json
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -223,7 +222,7 @@ class Parser:
                 raise NoCallError
             if not depth:
                 try:
-                    return json.loads(self._text[start : self.at], strict=False)
+                    return codec.loads(self._text[start : self.at], strict=False)
                 except ValueError:
                     raise NoCallError from None
         raise UnfinishedError if _JSON_UNFINISHED.match(self._text, self.at) else NoCallError

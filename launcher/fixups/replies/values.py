@@ -13,6 +13,7 @@ _TYPES_OF = {
     bool: {"boolean"},
     int: {"integer", "number"},
     float: {"number"},
+    codec.ExactFloat: {"number"},
     list: {"array"},
     dict: {"object"},
     type(None): {"null"},
@@ -49,8 +50,8 @@ def _types(schema: Json) -> list[str]:
 
 def _fitted(value: Any, allowed: set[str]) -> Any:
     if not isinstance(value, str):
-        is_number = type(value) in (int, float)
-        return codec.dumps_text(value) if is_number and allowed == {"string"} else value
+        wants_text = codec.is_number(value) and allowed == {"string"}
+        return codec.dumps_text(value) if wants_text else value
     try:
         parsed = nesting.loads(_PYTHON_WORDS.get(value.strip(), value))
     except ValueError:

@@ -3,7 +3,7 @@
 Neither repair narrows what the model may write, since the grammar follows `anyOf` before `type`.
 """
 
-from launcher.chat import turns
+from launcher.chat import codec, turns
 from launcher.chat.types import Json, Request
 from launcher.fixups.base import Fixup, Scope, Target
 from launcher.fixups.schemas import walk
@@ -21,7 +21,14 @@ _IMPLIED_BY = {
     **dict.fromkeys(("items", "prefixItems"), "array"),
     **dict.fromkeys(("properties", "required", "additionalProperties"), "object"),
 }
-_TYPE_OF_VALUE = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_TYPE_OF_VALUE = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    codec.ExactFloat: "number",
+    list: "array",
+    dict: "object",
+}
 
 
 def spell_out_any(request: Request, target: Target) -> Request:
