@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from launcher.fixups import numbers
 from launcher.fixups.base import Fixup
 from launcher.fixups.calls import (
     arguments,
@@ -97,9 +98,11 @@ ORDER: tuple[tuple[Fixup, str], ...] = (
     (property_names.KEYWORD_PROPERTIES, PROBED),
     (choice.FIXUP, RULE),
     (limits.EXPANSION, RULE),
+    (numbers.CONSTANTS, RULE),
     (tool_fields.FIXUP, PROBED),
     (types.ANY_TYPE, PROBED),
     (types.ONE_TYPE, PROBED),
+    (numbers.IN_SCHEMAS, PROBED),
     (details.IN_EACH_PARAMETER, PROBED),
     (details.IN_THE_TOOL, PROBED),
     # Whatever turns one role into another.
@@ -128,6 +131,8 @@ ORDER: tuple[tuple[Fixup, str], ...] = (
     (short_ids.FIXUP, PROBED),
     (empty_turns.FIXUP, PROBED),
     (flatten_text.FIXUP, PROBED),
+    (numbers.IN_CALLS, PROBED),
+    (numbers.IN_RESULTS, PROBED),
     (prefill.WITHOUT_THINKING, PROBED),
     (thinking.FIXUP, RULE),
     (effort.FIXUP, RULE),

@@ -1,8 +1,8 @@
 """A piece of conversation with a unique marker in each place that must reach the prompt.
 
 A sample's text holds `@a` for a marker that must appear in order, `~a` for one that may appear
-anywhere, and `#a` for an id or a name. Samples combine into one request, because a render can take
-tens of milliseconds and most samples pass.
+anywhere, and `#a` for an id or a name. A long number must appear with every digit. Samples combine
+into one request, because a render can take tens of milliseconds and most samples pass.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from launcher.chat.types import Json, Message, Request
 Remedy = tuple[str, ...]  # names of fixups that work together
 
 _SIGN = re.compile(r"([@~#])([a-z])\b")
+_LONG_NUMBER = re.compile(r"\d+\.\d{7,}|\d{19,}")
 TOOL: Json = {
     "type": "function",
     "function": {
@@ -70,6 +71,8 @@ class Sample:
         ]
         if any(place < 0 for _, place in places):
             return "dropped"
+        if any(it not in rendering.prompt for it in _LONG_NUMBER.findall(self.source)):
+            return "inexact"
         stem = self._marker("")
         if re.search(rf"{stem}.{stem}|[\"']text[\"']: ?[\"']{stem}", rendering.prompt):
             return "garbled"  # parts were run together, or printed as code

@@ -27,8 +27,8 @@ def _answer(said: Any = "Done.", **fields: Any) -> Message:
     return _say("assistant", said, **fields)
 
 
-def _call(call_id: str, path: str) -> ToolCall:
-    function = {"name": "look", "arguments": f'{{"path": "{path}"}}'}
+def _call(call_id: str, path: str, more: str = "") -> ToolCall:
+    function = {"name": "look", "arguments": f'{{"path": "{path}"{more}}}'}
     return {"id": call_id, "type": "function", "function": function}
 
 
@@ -262,6 +262,24 @@ _FOLLOW_UPS = (
             **{"$defs": {"Inner": _INNER | {"description": "It."}}},
         ),
         often_refused=True,
+    ),
+    Sample(
+        "long numbers in a call",
+        _either("call-numbers"),
+        loop=[
+            _answer("", tool_calls=[_call("#i", "@p", f', "x": 37.7749295, "y": {3**60}')]),
+            _result("#i", "@r"),
+        ],
+    ),
+    Sample(
+        "long numbers in a result",
+        _either("result-numbers"),
+        loop=_step(result=f'{{"path": "@r", "x": 48.8566142, "y": {3**61}}}'),
+    ),
+    Sample(
+        "a long number in a schema",
+        _either("schema-numbers"),
+        tools=_tool({"~a": {"type": "number", "description": "A place.", "default": 51.5073509}}),
     ),
 )
 

@@ -59,7 +59,7 @@ class Writer:
 
     def call(self):
         arguments = self.pick(
-            lambda: json.dumps({"type": self.mark()}),
+            lambda: json.dumps({"type": self.mark(), "at": 37.7749295}),
             lambda: "",
             lambda: f'{{"path": "{self.mark()}',
             lambda: {"path": self.mark()},
@@ -95,7 +95,7 @@ class Writer:
             dict,
             lambda: {"type": "STRING", "pattern": f"^\\d(?!{self.mark()})$"},
             lambda: {"type": "string", "pattern": "^\\d{4}$", "maxLength": 99999},
-            lambda: {"enum": [self.mark()]},
+            lambda: {"enum": [self.mark(), 37.7749295], "default": 10**30},
             lambda: {"$ref": "#/$defs/Shared"},
             lambda: {"$ref": "#/$defs/Own", "$defs": {"Own": {"type": "integer"}}},
         ]
