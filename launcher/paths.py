@@ -37,12 +37,17 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def stamp(path: Path) -> str:
-    """Differs once the file has been replaced."""
+    """Misses a replacement with the same size and mtime, which `version` does not."""
     try:
         stat = path.stat()
     except OSError:
         return str(path)
     return f"{path} {stat.st_size} {stat.st_mtime_ns}"
+
+
+def version(stat: os.stat_result) -> str:
+    """Differs once a file has changed. The device is left out, as a reboot may renumber it."""
+    return f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
 def _directory(systemd_variable: str, xdg_variable: str, default: str) -> Path:

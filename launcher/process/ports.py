@@ -76,21 +76,24 @@ def delegates(command: Command) -> bool:
 class Listener:
     address: str | None  # where a process of the tree listens on the port, if one does
     may_be_elsewhere: bool  # the tree hands its work to others, or cannot be inspected
+    pid: int | None
 
 
 def find_listener(root_pid: int, port: int) -> Listener:
     addresses = []
-    may_be_elsewhere = False
+    may_be_elsewhere, pid = False, None
     for process in lineage.descendants(root_pid):
         try:
             may_be_elsewhere |= process.name() in _DELEGATORS
-            addresses += _ipv4_listeners(process.pid, port) or _listeners(process, port)
+            if found := _ipv4_listeners(process.pid, port) or _listeners(process, port):
+                addresses += found
+                pid = process.pid
         except psutil.AccessDenied:
             may_be_elsewhere = True
         except psutil.NoSuchProcess:
             continue
     reachable = ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(each, each) for each in addresses)
-    return Listener(min(reachable, default=None), may_be_elsewhere)
+    return Listener(min(reachable, default=None), may_be_elsewhere, pid)
 
 
 def _listeners(process: psutil.Process, port: int) -> list[str]:
