@@ -19,7 +19,9 @@ UPSTREAM = "launcher.upstream"  # the logger of the servers' output; its records
 HISTORY = 100 << 10  # characters, for each source and each model
 LONGEST_LINE = 4096
 MASK = "[REDACTED]"
-LAUNCH_KEY_PREFIX = "llama-launch-"  # Each launch has a new key, so these are masked by their shape.
+LAUNCH_KEY_PREFIX = (
+    "llama-launch-"  # Each launch has a new key, so these are masked by their shape.
+)
 _LEVELS = {"debug": logging.DEBUG, "warn": logging.WARNING, "error": logging.ERROR}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARN": 4}

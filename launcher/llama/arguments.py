@@ -140,10 +140,14 @@ def load_modes(argv: Sequence[str]) -> set[str]:
     return {*filter(None, newer), *(older[word] for word in argv if word in older)}
 
 
-def preset_stamps(environment: Mapping[str, str]) -> list[str]:
-    """Of the files from which later builds take default flags, where they exist."""
+def preset_files(environment: Mapping[str, str]) -> list[Path]:
+    """Later builds take default flags from these, where they exist."""
     own = environment.get("XDG_CONFIG_HOME") or f"{environment.get('HOME')}/.config"
-    files = (Path(folder, "llama.cpp/config.ini") for folder in ("/etc", own))
+    return [Path(folder, "llama.cpp/config.ini") for folder in ("/etc", own)]
+
+
+def preset_stamps(environment: Mapping[str, str]) -> list[str]:
+    files = preset_files(environment)
     return [paths.stamp(file) for file in files if os.path.exists(file)]  # noqa: PTH110
 
 

@@ -15,10 +15,13 @@ import aiohttp
 
 from launcher.config.schema import PromptCache
 from launcher.llama.slots import SlotError, Slots
-from launcher.prompts import files
+from launcher.process.command import Command
+from launcher.prompts import files, identity, legacy
 from launcher.prompts.conversations import Conversations, Served
 from launcher.prompts.experience import MISSES_TO_GIVE_UP, Experience, should_have_reused
 from launcher.prompts.files import Files, Saved
+from launcher.prompts.identity import Identity, Loaded
+from launcher.prompts.lookups import Snapshot
 
 BRING_BACK_TIMEOUT = 3
 _TIME_ROUNDING = 2  # seconds that a file system may take off a file's time
@@ -58,13 +61,14 @@ class Archive:
 
 
 class LaunchCache:
-    def __init__(self, archive: Archive, model: str, exchange: Path) -> None:
-        """`exchange` is the server's --slot-save-path."""
+    def __init__(self, archive: Archive, model: str, exchange: Path, launch: Snapshot) -> None:
+        """`exchange` is the server's --slot-save-path, and `launch` is from before its start."""
         self._archive = archive
         self._model = model
         self._exchange = exchange
         self._slots: Slots | None = None
-        self._key = ""
+        self._launch = launch
+        self._identity: Identity | None = None
         self._experience = Experience()
         self._conversations = Conversations(0)
         self._unjudged: list[Served] = []  # what was restored, until the first long request
@@ -74,15 +78,23 @@ class LaunchCache:
         # While the weights load. It also brings the files into the page cache.
         self._intact = archive.do(self._check_files)
 
-    async def restore(self, slots: Slots, key: str) -> None:
-        self._slots, self._key, self._conversations = slots, key, Conversations(slots.count)
-        self._experience = self._archive.experience.setdefault((self._model, key), Experience())
+    async def restore(self, slots: Slots, command: Command, loaded: Loaded) -> None:
+        async with self._best_effort("restore or save"):
+            self._identity = await asyncio.to_thread(identity.identify, loaded, self._launch)
+        if (own := self._identity) is None:
+            return
+        self._slots, self._conversations = slots, Conversations(slots.count)
+        self._experience = self._archive.experience.setdefault((self._model, own.key), Experience())
         if self._experience.is_useless:
             return
         began, tokens = time.monotonic(), 0
         async with self._best_effort("restore"):
-            for saved in await self._intact:
-                if saved.key == key and saved.number < slots.count:
+            intact = await self._intact
+            valid = [it for it in intact if it.key == own.key]
+            if not valid and (old := [it for it in intact if it.is_legacy]):
+                valid = await self._archive.do(lambda: self._upgrade(old, command, loaded, own))
+            for saved in valid:
+                if saved.number < slots.count:
                     tokens += await self._restore_one(slots, saved)
         if tokens:
             log.info(
@@ -103,12 +115,13 @@ class LaunchCache:
 
     async def save(self) -> None:
         slots = self._slots
-        if slots is None or self._experience.is_useless:
+        if slots is None or self._identity is None or self._experience.is_useless:
             return
         began, tokens = time.monotonic(), 0
         async with self._best_effort("save"):
             if await slots.are_asleep():
                 return
+            await asyncio.to_thread(self._identity.confirm)
             await self._judge(slots)
             used, are_all_idle = ([], False) if self._experience.is_useless else await slots.used()
             for slot in used:
@@ -137,6 +150,12 @@ class LaunchCache:
                     log.warning("%s: a saved prompt cache is damaged, and is removed", self._model)
                     saved.remove()
         return intact
+
+    def _upgrade(
+        self, old: list[Saved], command: Command, loaded: Loaded, own: Identity
+    ) -> list[Saved]:
+        valid = (it for it in old if legacy.is_valid(it, command, loaded, own))
+        return [self._archive.files.upgrade(self._model, it, own.key) for it in valid]
 
     async def _restore_one(self, slots: Slots, saved: Saved) -> int:
         try:
@@ -182,7 +201,9 @@ class LaunchCache:
         self._experience.saved[number] = served
         used_at = served.at if served else min(self._oldest_saved, time.time())
         self._oldest_saved = min(self._oldest_saved, used_at - _TIME_ROUNDING)
-        keep = functools.partial(store.keep, self._model, self._key, number, written, used_at)
+        assert self._identity
+        key = self._identity.key
+        keep = functools.partial(store.keep, self._model, key, number, written, used_at)
         self._archive.do_later(self._model, keep)
         return tokens
 

@@ -1,8 +1,9 @@
 """The saved slots on disk. Every function blocks, and may raise OSError.
 
-Format 1 is `v1/MODEL/KEY-NUMBER-CRC.slot`, which holds llama-server's own bytes. MODEL is a hash of
+Format 2 is `v2/MODEL/KEY-NUMBER-CRC.slot`, which holds llama-server's own bytes. MODEL is a hash of
 the id. Its time is that of the conversation's last request. The CRC-32 is there because
 llama-server checks only a file's shape, and would answer from a damaged cache without complaint.
+Format 1, in `v1/`, differs only in how KEY is made. Its files count towards the same size limit.
 """
 
 import contextlib
@@ -14,10 +15,11 @@ import shutil
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-FORMAT = 1
+FORMAT = 2
+_READABLE = "v[12]"
 KEPT_FREE = 1 << 30  # of the disk; on a small one, a twentieth
 _NAME = re.compile(r"([0-9a-f]+)-([0-9]+)-([0-9a-f]{8})\.slot")
 _ABANDONED_AFTER = 3600
@@ -32,6 +34,10 @@ class Saved:
     checksum: int
     size: int
     time: float
+
+    @property
+    def is_legacy(self) -> bool:
+        return self.path.parent.parent.name == "v1"
 
     def is_intact(self) -> bool:
         return _checksum(self.path) == self.checksum
@@ -54,14 +60,14 @@ class Files:
         """Also clears away what a killed launcher left half written."""
         for folder in (self.root, exchange_in(self.root), self._store):
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        for path in (*exchange_in(self.root).iterdir(), *self._store.glob("*/*.part")):
+        for path in (*exchange_in(self.root).iterdir(), *self.root.glob(f"{_READABLE}/*/*.part")):
             with contextlib.suppress(OSError):
                 if path.lstat().st_mtime < time.time() - _ABANDONED_AFTER:
                     path.unlink()
 
     def of(self, model: str) -> list[Saved]:
         """The newest first."""
-        return _described(self._folder(model).glob("*.slot"))
+        return _described(self.root.glob(f"{_READABLE}/{self._folder(model).name}/*.slot"))
 
     def room(self) -> int:
         """For all the files, those that are there included."""
@@ -97,6 +103,12 @@ class Files:
                 saved.remove()
         self.trim()
 
+    def upgrade(self, model: str, saved: Saved, key: str) -> Saved:
+        """Moves a file of format 1 to the current format, under the key that it has there."""
+        path = self._folder(model) / f"{key}-{saved.number}-{saved.checksum:08x}.slot"
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        return replace(saved, path=saved.path.replace(path), key=key)
+
     def forget(self, model: str) -> None:
         for saved in self.of(model):
             saved.remove()
@@ -116,7 +128,7 @@ class Files:
         return self._store / hashlib.sha256(model.encode(errors="replace")).hexdigest()[:16]
 
     def _all(self) -> list[Saved]:
-        return _described(self._store.glob("*/*.slot"))
+        return _described(self.root.glob(f"{_READABLE}/*/*.slot"))
 
     def _spare(self) -> int:
         disk = shutil.disk_usage(next(it for it in (self.root, *self.root.parents) if it.exists()))

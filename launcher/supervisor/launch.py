@@ -233,7 +233,7 @@ class Launch:
                 self._report(events.Answered(self.id))
                 client = LlamaClient(services.session, url, api_key)
                 self.llama = await warmup.recognise(
-                    client, self.entry.id, command, services.verdicts
+                    client, self.entry.id, command, services.verdicts, child.root_pid
                 )
                 if self.llama is None and await server_key.is_ignored(client):
                     self.key = None
@@ -246,8 +246,7 @@ class Launch:
         finally:
             watching.cancel()
         if self.cache and (llama := self.llama):
-            key = identity.key_for(command, llama.build, llama.model_path)
-            await self.cache.restore(Slots(llama.client, llama.total_slots), key)
+            await self.cache.restore(Slots(llama.client, llama.total_slots), command, llama.loaded)
             if self.cache and self.cache.is_restoring:
                 await asyncio.sleep(_EXIT_NOTICE)  # the connection broke, so it may be dying
         if self._memory:
@@ -263,7 +262,8 @@ class Launch:
             log.warning("%s: runs with no saved prompt cache: %s", self.entry.id, error)
             self.spec = self.spec.without_slot_folder(exchange_in(archive.files.root))
         else:
-            self.cache = LaunchCache(archive, self.entry.id, folder)
+            snapshot = await asyncio.to_thread(identity.before_launch, self.spec.command)
+            self.cache = LaunchCache(archive, self.entry.id, folder, snapshot)
 
     def fail(self, cause: str) -> None:
         cause = self._services.mask(cause)

@@ -7,14 +7,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import aiohttp
+from yarl import URL
 
+from launcher import paths
 from launcher.chat.types import Json
 from launcher.fixups import probe
 from launcher.fixups.base import Target
 from launcher.fixups.sample import Rendering
 from launcher.llama import arguments, verdicts
 from launcher.llama.client import KeyRefusedError, LlamaClient, StillLoadingError
+from launcher.process import server
 from launcher.process.command import Command
+from launcher.prompts.identity import Loaded
 
 PARALLEL_RENDERS = 4  # llama-server has at least this many HTTP threads
 _FOREIGN = "%s: is not llama-server, so its requests go through untouched"
@@ -31,8 +35,7 @@ class Llama:
     total_slots: int
     context: int  # tokens, for one request
     keeps_raw_reasoning: bool  # the user has asked for it to stay in the answer
-    build: str
-    model_path: str
+    loaded: Loaded
     verdict: probe.Verdict = field(default_factory=probe.Verdict)
     probed: bool = False
     learned: set[str] = field(default_factory=set)  # fixups that no render could show the need of
@@ -40,7 +43,11 @@ class Llama:
 
 
 async def recognise(
-    client: LlamaClient, name: str, command: Command, store: verdicts.VerdictStore
+    client: LlamaClient,
+    name: str,
+    command: Command,
+    store: verdicts.VerdictStore,
+    root_pid: int = 0,
 ) -> Llama | None:
     try:
         props = await _loaded_props(client)
@@ -55,12 +62,16 @@ async def recognise(
     target = target_of(props)
     slots = total_slots if _renders_in_parallel(target) else 1
     context = (props.get("default_generation_settings") or {}).get("n_ctx") or 0
-    reasoning_format = arguments.last(command.argv, "--reasoning-format")
-    reasoning_format = reasoning_format or command.environment().get("LLAMA_ARG_THINK", "")
+    loaded = await asyncio.to_thread(_inspect, props, root_pid, URL(client.url).port or 0)
+    process = loaded.process
+    argv = process.argv if process else command.argv
+    environment = process.environment if process else command.environment()
+    reasoning_format = arguments.last(argv, "--reasoning-format")
+    reasoning_format = reasoning_format or environment.get("LLAMA_ARG_THINK", "")
     keeps_raw = reasoning_format in ("none", "deepseek-legacy")
-    build, model_path = (str(props.get(name) or "") for name in ("build_info", "model_path"))
-    llama = Llama(client, target, slots, total_slots, context, keeps_raw, build, model_path)
-    key = verdicts.key_for(props, _settings(command))
+    llama = Llama(client, target, slots, total_slots, context, keeps_raw, loaded)
+    settings = arguments.template_settings(argv, environment) + arguments.preset_stamps(environment)
+    key = verdicts.key_for(props, settings + _binary_versions(command, process))
     verdict = store.get(key)
     if verdict is None:
         try:
@@ -112,10 +123,16 @@ async def _loaded_props(client: LlamaClient) -> Json | None:
             await asyncio.sleep(0.1)
 
 
-def _settings(command: Command) -> list[str]:
-    settings = arguments.template_settings(command.argv, command.environment())
-    settings += arguments.preset_stamps(command.environment())
-    # Some builds report no version, so a rebuilt binary is told by its time.
+def _inspect(props: Json, root_pid: int, port: int) -> Loaded:
+    build, model_path = (str(props.get(name) or "") for name in ("build_info", "model_path"))
+    process = server.find(root_pid, port, model_path) if root_pid else None
+    return Loaded(process, build, model_path, any((props.get("modalities") or {}).values()))
+
+
+def _binary_versions(command: Command, process: server.ServerProcess | None) -> list[str]:
+    """Some builds report no version, so a rebuilt one is told by its files."""
+    if process:
+        return [paths.version(it) for it in process.binaries]
     with contextlib.suppress(OSError):
-        settings.append(str(Path(command.executable() or "").stat().st_mtime_ns))
-    return settings
+        return [paths.version(Path(command.executable() or "").stat())]
+    return []
