@@ -18,6 +18,7 @@ from launcher.chat.types import Json
 
 DEEPEST = 254  # levels of lists and objects; what orjson can write
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LONE_ESCAPE = re.compile(rb"(?<!\\)((?:\\\\)*)(\\ud[89a-f])")
 _COLON = re.compile(r"\s*:\s*")
 _NO_TRAPS = decimal.Context(traps=[])  # An absurd exponent then gives NaN, which equals nothing.
 
@@ -91,6 +92,12 @@ def _write(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(_write, value)) + "]"
     return repr(value) if is_number(value) else _ENCODER.encode(value)
+
+
+def indented(value: Any) -> str:
+    """Writes JSON for people to read. A lone surrogate is shown as its escape."""
+    escaped = _LONE_ESCAPE.sub(rb"\1\\\2", dumps(value))
+    return msgspec.json.format(escaped, indent=2).decode()
 
 
 def compact(data: bytes) -> bytes:

@@ -73,6 +73,9 @@ async def _relay(
     ending = endpoint.dialect if endpoint and endpoint.has_known_ending else None
 
     async def serve(server: Server) -> web.StreamResponse:
+        is_adapting = request.method == "POST" and "/lora-adapters" in unquote(path)
+        if is_adapting and isinstance(server, LocalServer) and server.launch.cache:
+            server.launch.cache.adapters_changed()
         headers, sent_to = server.headers(request), server.target(request, path + query)
         if endpoint:
             headers["Accept-Encoding"] = "identity"  # so that its usage can be read

@@ -116,7 +116,10 @@ def test_reasoning_replay():
         ({"not": {"$ref": "#/no"}}, {"description": '(not: {"$ref":"#/no"})'}),
         ({"pattern": "^(?!x).$"}, {"description": "(pattern: ^(?!x).$)"}),
         ({"minLength": 1, "maxLength": 2000}, {"minLength": 1, "description": "(maxLength: 2000)"}),
-        ({"type": "ARRAY", "items": True}, {"type": "array", "items": {}}),
+        (
+            {"type": "ARRAY", "items": True},
+            {"type": "array", "items": {"description": "Any value."}},
+        ),
         ({"$ref": "https://example.com/s"}, {"description": "($ref: https://example.com/s)"}),
         ({"properties": {"pattern": {"type": "string"}}, "default": {"pattern": "("}}, None),
     ],

@@ -18,37 +18,6 @@ def going_on(messages):
     return [*messages, answer("One two"), user("More")]
 
 
-class Box:
-    """Model a keeps its prompts. Model b only pushes it out."""
-
-    def __init__(self, launch, model, folder, binary):
-        self.launch, self.model, self.folder, self.binary = launch, model, folder, binary
-
-    def config(self, flags="", keys=None, **settings):
-        a = {"model": self.model, "flags": f"--jinja -c 16384 -t 1 {flags}"} | (keys or {})
-        backend = {"backend": "cpu", "backends": {"cpu": {"binary": self.binary}}}
-        return {"models": {"a": a, "b": standin("b")}, **backend, **settings}
-
-    def start(self, *arguments, **settings):
-        self.launcher = self.launch(self.config(*arguments, **settings))
-        return self.launcher
-
-    def reused(self, messages):
-        timings = self.launcher.chat("a", messages=messages).json["timings"]
-        return timings["cache_n"] / (timings["cache_n"] + timings["prompt_n"])
-
-    def swap(self):
-        assert self.launcher.chat("b").status == 200
-
-    def files(self):
-        return sorted(self.folder.rglob("*.slot"))
-
-
-@pytest.fixture
-def box(launch, scripted, tmp_path, server):
-    return Box(launch, scripted("One", " two"), tmp_path / "CACHE/llama-launcher/prompts", server)
-
-
 @pytest.fixture
 def fault(box, tmp_path, server):
     file, script = tmp_path / "fault", tmp_path / "llama-server"
@@ -404,3 +373,15 @@ def test_a_second_signal_cuts_a_save_short(box, fault):
     eventually(lambda: calls(fault))
     launcher.process.terminate()
     assert launcher.process.wait(60) == 0
+
+
+def test_a_prompt_that_was_read_with_other_adapter_scales_is_not_saved(box):
+    launcher, scales = box.start(), [{"id": 0, "scale": 0.5}]
+    for change in (
+        lambda: launcher.chat("a", messages=LONG, lora=scales),
+        lambda: launcher.post("/upstream/a/lora-adapters", scales),
+    ):
+        box.reused(LONG)
+        assert change().status == 200
+        box.swap()
+        assert box.reused(going_on(LONG)) == 0

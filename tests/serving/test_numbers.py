@@ -186,3 +186,11 @@ def test_reasoning_is_remembered_by_the_exact_arguments():
 def test_the_codec_keeps_numbers_whatever_is_beside_them(beside):
     text = f'{{"a":[{PRECISE},1e400,1e-99999999999999999999,0.5,null,true],"b":{beside}}}'
     assert codec.dumps_text(codec.loads(text.encode())) == text
+
+
+@pytest.mark.parametrize("items", [{}, {"items": True}])
+def test_an_array_of_anything_may_hold_numbers(launch, llama, each_server, items):
+    launcher = launch({"models": {"a": llama("[12345", ", 67890]", binary=each_server)}})
+    shape = {"type": "json_schema", "json_schema": {"schema": {"type": "array", **items}}}
+    reply = launcher.chat("a", response_format=shape, max_tokens=9)
+    assert reply.said[1] == "[12345, 67890]"

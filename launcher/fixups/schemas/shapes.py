@@ -21,6 +21,7 @@ _TYPE_NAMES = {name: name for name in _TYPES} | {
 }
 _KINDS = {"properties": dict, "required": list, "enum": list, "description": str}
 _NOTHING: Json = {"not": {}}
+_ANYTHING: Json = {"description": "Any value."}  # The grammar takes `{}` to mean an object.
 _SHAPE_KEYS = {"type", "$ref", "const", "enum", "properties", "items", "allOf", *walk.UNIONS}
 
 
@@ -43,15 +44,16 @@ def _mend(original: Json) -> Json:
             schema = _with_usable_branches(schema, key, original[key])
     if schema.get("type") == "array" and "items" not in schema:
         # A list in `items` is the older way to write a tuple, and the grammar knows it.
-        schema = turns.without(schema, "prefixItems") | {"items": schema.get("prefixItems") or {}}
+        items = schema.get("prefixItems") or _ANYTHING
+        schema = turns.without(schema, "prefixItems") | {"items": items}
     return schema
 
 
 def _without_booleans(schema: Json) -> Json:
-    """`true` is the empty schema. `false` allows nothing, so what it describes goes."""
+    """`true` allows anything. `false` allows nothing, so what it describes goes."""
     if "items" in schema and schema["items"] in (False, None):
         schema = turns.without(schema, "items")
-    schema = walk.children(schema, lambda child: child, lambda allows: {} if allows else _NOTHING)
+    schema = walk.children(schema, lambda child: child, lambda it: _ANYTHING if it else _NOTHING)
     properties = schema.get("properties")
     if isinstance(properties, dict) and _NOTHING in properties.values():
         schema = schema | {"properties": {k: v for k, v in properties.items() if v != _NOTHING}}

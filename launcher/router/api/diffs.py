@@ -3,11 +3,11 @@
 import bisect
 import difflib
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from launcher.chat import codec
 from launcher.chat.types import Json
 
 _LONG_LINE = 200
@@ -25,7 +25,7 @@ def between(stages: Sequence[Stage], mask: Callable[[str], str] = str) -> list[J
 
 def _lines(body: Json, mask: Callable[[str], str]) -> list[str]:
     """A long text is split at its own line breaks, or a small change would be lost in it."""
-    lines = mask(json.dumps(body, indent=2, ensure_ascii=False)).split("\n")
+    lines = mask(codec.indented(body)).split("\n")
     return [
         piece
         for line in lines
