@@ -110,6 +110,10 @@ def patch(original: bytes, before: Json, after: Json) -> bytes:
     if after is before:
         return original
     try:
+        if before and all(key in after and after[key] is it for key, it in before.items()):
+            added = dumps({key: it for key, it in after.items() if key not in before})
+            if added != b"{}" and original.rstrip().endswith(b"}"):
+                return original.rstrip()[:-1] + b"," + added[1:]
         spellings = dict(_fields(original.decode()))
     except (ValueError, RecursionError):  # not UTF-8, or too deep for this parser
         return dumps(after)

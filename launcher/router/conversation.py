@@ -132,7 +132,8 @@ class Conversation:
             chat = chat | changes | counted
         elif self._streams_instead(chat):
             chat = streaming.as_stream(chat)
-        body = self.payload.data if chat is self.payload.fields else codec.dumps(chat)
+        is_untouched = repaired.repair.request is self.payload.fields
+        body = self.payload.with_fields(chat).data if is_untouched else codec.dumps(chat)
         with self._delivery.all_or_nothing():
             return await attempt.run(self.exchange, self._delivery, repaired, body, earlier)
 

@@ -98,6 +98,8 @@ class Exchange:
                         if event.is_done:
                             is_done = True
                             continue
+                        if event.data == b"null":  # Some builds begin each further prompt so.
+                            continue
                         chunk = replies.well_formed(self._parse(event))
                         has_ended |= bool(
                             replies.first_choice(chunk).get("finish_reason") or chunk.get("stop")

@@ -76,7 +76,7 @@ def test_reload_tells_how_it_went(launcher):
     assert (refused.returncode, ".yaml:2: invalid YAML" in refused.stderr) == (1, True), (
         refused.stderr
     )
-    launcher.write_config(MODELS | {"maxWiat": 1})
+    launcher.write_config(MODELS | {"apiKeys": ["admin-key"], "maxWiat": 1})
     done = run("reload", env=launcher.env)
     assert (done.stdout, "did you mean maxWait?" in done.stderr) == (
         "Reloaded, with 2 models.\n",

@@ -33,7 +33,6 @@ def test_a_peer_gets_its_own_key_and_the_bare_name(launch):
     answer = near.chat("far/m", headers=key, top_k=5)
     assert answer.sent == {"model": "m", "messages": HELLO, "seed": 1, "n": 2}
     seen = {name.lower(): value for name, value in answer.json["headers"].items()}
-    assert (seen["authorization"], seen["x-api-key"]) == ("Bearer peers-own-key", "peers-own-key")
     assert seen["host"] == f"127.0.0.1:{far.port}"
     assert [near.chat(it, headers=key).json["name"] for it in ("m", "n")] == ["m", "local"]
     assert near.post(f"/upstream/far/m{CHAT}", {"model": "m"}, key).json["name"] == "m"
@@ -42,6 +41,12 @@ def test_a_peer_gets_its_own_key_and_the_bare_name(launch):
     assert (item["id"], item["name"], item["status"]) == ("far/m", "far: m", {"value": "unloaded"})
     assert item["meta"] == {"llamaswap": {"type": "peer", "peerID": "far"}}
     assert "peers-own-key" not in near.log
+
+    far.stop()
+    keyless = launch({"models": {"m": standin("m")}}, port=far.port)
+    seen = near.chat("far/m", headers=key).json["headers"]
+    assert (seen["Authorization"], seen["x-api-key"]) == ("Bearer peers-own-key", "peers-own-key")
+    assert "peers-own-key" not in keyless.log
 
 
 def test_a_clients_key_never_reaches_a_peer(launch):

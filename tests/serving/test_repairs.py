@@ -14,9 +14,10 @@ def test_a_request_that_needs_nothing_arrives_byte_for_byte_and_a_verdict_is_reu
     entry = llama("Hi.", flags="-lv 5")
     launcher = launch({"logToStdout": "both", "models": {"a": entry}})
     raw = '{ "model":"a",  "messages":[{"content":"\\u0041","role":"user"}], "temperature":1.50 }'
-    assert launcher.post(CHAT, raw.encode()).fixups == []
+    streamed = raw.replace("{", '{"stream":true,', 1)
+    assert [launcher.post(CHAT, it.encode()).fixups for it in (raw, streamed)] == [[], []]
     launcher.get("/unload")
-    assert raw in launcher.log
+    assert streamed in launcher.log and f'{raw[:-1]},"stream":true,' in launcher.log
 
     renders = launcher.log.count("POST /apply-template")
     assert launcher.chat("a").status == 200
