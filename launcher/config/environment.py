@@ -1,10 +1,11 @@
-"""`${env.NAME}`, which llama-swap replaces in the raw text, so that it works anywhere.
+"""Replaces `${env.NAME}` in the raw text, as llama-swap does, so that it works anywhere.
 
-A harmless value is pasted in just so. Any other goes in as a stand-in word and is put back after
+A harmless value is pasted in as it is. Any other goes in as a stand-in word and is put back after
 parsing, so that a quote or a `#` in a password is not read as YAML. An unset variable is an error
 only if its stand-in survives parsing, which one in a comment does not.
 """
 
+import bisect
 import re
 import uuid
 from collections.abc import Mapping
@@ -20,28 +21,42 @@ _REFERENCE = re.compile(r"\$\{env\.([A-Za-z_][A-Za-z0-9_]*)\}")
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 # YAML gives the second kind of character a meaning only where a word begins or ends.
 _HARMLESS = re.compile(r"(?:[\w ,./+=\[\]-]|(?<=\w)[@%!*&$~^;:](?=[\w/]))*+")
+_SPACES = re.compile(r"[ \t]*")
 _MARK = f"env{uuid.uuid4().hex}"
 _STAND_IN = re.compile(rf"{_MARK}(\w+?){_MARK}")
 
 
 def names_in(text: str) -> set[str]:
-    """Of the variables that a config uses, outside its comments."""
+    """Returns the names of the variables that a config uses, outside its comments."""
     return set(_REFERENCE.findall(_COMMENT.sub("", text)))
 
 
 def parse_with_environment(text: str, file: Path, environ: Mapping[str, str], tally: Tally) -> Node:
     room = MAX_TEXT - tally.characters
+    growth = 0
+    # An empty variable leaves no trace in the text, so its offset there is noted.
+    empty: list[tuple[int, str]] = []
 
     def paste(reference: re.Match[str]) -> str:
-        nonlocal room
+        nonlocal room, growth
         value = environ.get(reference[1])
         room -= len(value or "")
         if room < 0:
             cause = f"{reference[0]} takes the config past {MAX_TEXT // MIB} MiB of text"
             raise fail(Place.after(file, text[: reference.start()]), (), cause)
-        if value is not None and _HARMLESS.fullmatch(value):
-            return value
-        return f"{_MARK}{reference[1]}{_MARK}"
+        if value is not None and not value.strip():
+            empty.append((reference.start() + growth + len(value), reference[0]))
+        if value is None or not _HARMLESS.fullmatch(value):
+            value = f"{_MARK}{reference[1]}{_MARK}"
+        growth += len(value) - len(reference[0])
+        return value
+
+    def empty_variable(start: int, end: int) -> str:
+        # A null has no width, and the parser puts it before the spaces that follow its colon.
+        spaces = _SPACES.match(pasted, end)
+        index = bisect.bisect_left(empty, (start, ""))
+        is_inside = spaces and index < len(empty) and empty[index][0] <= spaces.end()
+        return empty[index][1] if is_inside else ""
 
     def put_back(scalar: str, place: Place, key: KeyPath) -> str:
         def value_of(stand_in: re.Match[str]) -> str:
@@ -54,4 +69,5 @@ def parse_with_environment(text: str, file: Path, environ: Mapping[str, str], ta
 
         return _STAND_IN.sub(value_of, scalar)
 
-    return parsing.parse(_REFERENCE.sub(paste, text), file, put_back, tally)
+    pasted = _REFERENCE.sub(paste, text)
+    return parsing.parse(pasted, file, put_back, empty_variable, tally)

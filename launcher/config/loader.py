@@ -8,10 +8,10 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from launcher.config import files, macros, parsing, review, unknown_keys
+from launcher.config import files, macros, missing_keys, parsing, review, unknown_keys
 from launcher.config.environment import parse_with_environment
 from launcher.config.limits import Tally
-from launcher.config.merge import merge_files
+from launcher.config.merge import as_whole_config, merge_files
 from launcher.config.problems import ConfigError, Finding, KeyPath, Problem, fail, first_few
 from launcher.config.schema import Settings
 from launcher.config.tree import Node
@@ -32,7 +32,7 @@ _MENDS = {
 class Config:
     settings: Settings
     ports: Mapping[str, int]
-    written: Node = field(repr=False)  # the files merged, with their macros unexpanded
+    written: Node = field(repr=False)  # The files are merged, but macros are not expanded.
     false_spaces: tuple[Problem, ...]
 
     def problem(self, key: KeyPath, text: str, is_of_the_box: bool = False) -> Problem:
@@ -65,14 +65,16 @@ def load(source: files.Source, environ: Mapping[str, str]) -> Config:
     spaces = tuple(it for file, text in texts.items() for it in parsing.false_spaces(text, file))
     written = None
     try:
-        written = merge_files(
-            [parse_with_environment(text, file, environ, tally) for file, text in texts.items()]
-        )
+        parsed = (parse_with_environment(it, file, environ, tally) for file, it in texts.items())
+        documents = [*map(as_whole_config, parsed)]
+        written = merge_files(documents)
         settings, ports = _validated(written, tally)
     except ConfigError as error:
         raise _with_likely_causes(error.problems, spaces, written) from None
     config = Config(settings, ports, written, spaces)
     config.refuse(review.errors(settings, ports))
+    if problems := first_few(missing_keys.errors(documents, settings)):
+        raise ConfigError(*problems, *first_few(spaces))
     return config
 
 
@@ -89,12 +91,14 @@ def _validated(written: Node, tally: Tally) -> tuple[Settings, dict[str, int]]:
 
 def _explain(error: ErrorDetails, root: Node) -> Problem:
     text = error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
-    return Problem(root.closest(error["loc"]).place, error["loc"], _MENDS.get(error["type"], text))
+    node = root.closest(error["loc"])
+    cause = f" ({node.empty_variable} is empty)" if node.empty_variable else ""
+    return Problem(node.place, error["loc"], _MENDS.get(error["type"], text) + cause)
 
 
 def _with_likely_causes(
     problems: Iterable[Problem], false_spaces: Iterable[Problem], written: Node | None
 ) -> ConfigError:
-    """These are only warnings, but `Macros:` or `Proxy:` shows as an error somewhere else."""
+    """Adds the warnings, because `Macros:` or `Proxy:` shows as an error somewhere else."""
     misspelt = unknown_keys.misspelt(written) if written else ()
     return ConfigError(*problems, *first_few(itertools.chain(false_spaces, misspelt)))

@@ -17,10 +17,10 @@ _DEFINED_ONCE: set[KeyPath] = {
 
 
 def merge_files(documents: list[Node]) -> Node:
-    return _merge([*map(_as_whole_config, documents)], ())
+    return _merge(documents, ())
 
 
-def _as_whole_config(document: Node) -> Node:
+def as_whole_config(document: Node) -> Node:
     """A file that describes one model becomes that model, named after the file."""
     if document.value is not None and not isinstance(document.value, dict):
         raise fail(document.place, (), "expected 'key: value' lines, such as 'models:'")

@@ -1,14 +1,14 @@
 """Turns YAML text into a tree.
 
-Built from PyYAML's events, because its composer refuses a redefined anchor, which llama-swap
-allows, and its constructor forgets lines.
+The tree is built from PyYAML's events, because its composer refuses a redefined anchor, which
+llama-swap allows, and its constructor forgets lines.
 """
 
 import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,16 @@ _TAG_DIRECTIVE = re.compile("(?<![^\r\n\x85\u2028\u2029])%TAG")
 _FALSE_SPACE = re.compile("^[^#\n]*?([\xa0\u2002-\u200b\u202f\ufeff])", re.MULTILINE)
 
 TextHook = Callable[[str, Place, KeyPath], str]
+SpanHook = Callable[[int, int], str]
 
 
-def parse(text: str, file: Path, finish_text: TextHook, tally: Tally) -> Node:
-    """`finish_text` sees each scalar's text, keys included, before its type is decided."""
+def parse(
+    text: str, file: Path, finish_text: TextHook, empty_variable: SpanHook, tally: Tally
+) -> Node:
+    """`finish_text` sees each scalar's text, keys included, before its type is decided.
+
+    `empty_variable` gets the offsets of each empty value, and names the variable that was there.
+    """
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         cause = f"holds the control character U+{ord(control[0]):04X}; remove it"
         raise fail(Place.after(file, text[: control.start()]), (), cause)
@@ -36,12 +42,12 @@ def parse(text: str, file: Path, finish_text: TextHook, tally: Tally) -> Node:
     if excess := next(itertools.islice(directives, MAX_TAG_DIRECTIVES, None), None):
         cause = f"more than {MAX_TAG_DIRECTIVES} %TAG lines; a config needs none"
         raise fail(Place.after(file, text[: excess.start()]), (), cause)
-    builder = _Builder(yaml.parse(text, _LOADER), file, finish_text, tally)
+    builder = _Builder(yaml.parse(text, _LOADER), file, finish_text, empty_variable, tally)
     try:
         return builder.document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
-    except UnicodeDecodeError:  # libyaml lets some through
+    except UnicodeDecodeError:  # libyaml does not check the escapes in a tag.
         raise fail(builder.place, (), "invalid YAML: a tag from here on has a bad '%'") from None
 
 
@@ -80,13 +86,20 @@ class _Anchored:
 
 class _Builder:
     def __init__(
-        self, events: Iterator[Any], file: Path, finish_text: TextHook, tally: Tally
+        self,
+        events: Iterator[Any],
+        file: Path,
+        finish_text: TextHook,
+        empty_variable: SpanHook,
+        tally: Tally,
     ) -> None:
-        self.place = Place(file, 1)  # of the latest value
+        self.place = Place(file, 1)  # This follows the latest value.
+        self._end_of_collection = 0
         self._events = events
         self._finish_text = finish_text
+        self._empty_variable = empty_variable
         self._tally = tally
-        self._anchors: dict[str, _Anchored | None] = {}  # None until its value has ended
+        self._anchors: dict[str, _Anchored | None] = {}  # Each is None until its value ends.
 
     def document(self) -> Node:
         root = Node(None, Place(self.place.file))
@@ -113,18 +126,22 @@ class _Builder:
         node = self._written_out(event, place, key)
         size = tally.values - values, tally.characters - characters
         self._anchors[event.anchor] = _Anchored(node, *size)
-        return node
+        return replace(node, is_anchored=True)
 
     def _written_out(self, event: Any, place: Place, key: KeyPath) -> Node:
         is_scalar = isinstance(event, yaml.ScalarEvent)
         text = self._finish_text(event.value, place, key) if is_scalar else ""
         self._tally.add(place, key, "this value", 1, len(text))
+        start = event.start_mark.index
         if is_scalar:
             is_string = event.style or event.tag == _STRING_TAG
-            return Node(text if is_string else scalars.resolve(text), place)
+            variable = "" if text.strip() else self._empty_variable(start, event.end_mark.index)
+            return Node(text if is_string else scalars.resolve(text), place, variable)
         if isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self._until_end())
-            return Node([self._node(item, (*key, index)) for index, item in items], place)
+            nodes = [self._node(item, (*key, index)) for index, item in items]
+            variable = "" if nodes else self._empty_variable(start, self._end_of_collection)
+            return Node(nodes, place, variable)
         return Node(self._mapping(key), place)
 
     def _alias(self, name: str, place: Place, key: KeyPath) -> Node:
@@ -153,7 +170,7 @@ class _Builder:
                 first = own[name].place.line
                 raise fail(place, (*key, name), f"already set on line {first}; remove one")
             else:
-                own[name] = Node(value.value, place)
+                own[name] = Node(value.value, place, value.empty_variable, value.is_anchored)
         inherited = {k: v for source in reversed(sources) for k, v in source.entries.items()}
         return inherited | own
 
@@ -170,3 +187,4 @@ class _Builder:
     def _until_end(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
+        self._end_of_collection = event.start_mark.index if event.start_mark else 0

@@ -12,14 +12,16 @@ from launcher.config.scalars import Scalar
 class Node:
     value: "Scalar | list[Node] | dict[str, Node]"
     place: Place
+    empty_variable: str = ""  # This is the `${env.NAME}` that left the value empty, if one did.
+    is_anchored: bool = False
 
     @property
     def entries(self) -> "dict[str, Node]":
-        """Empty unless this is a mapping."""
+        """Is empty unless this is a mapping."""
         return self.value if isinstance(self.value, dict) else {}
 
     def children(self) -> "Iterable[tuple[str | int, Node]]":
-        """Each with its key or index."""
+        """Returns each child with its key or index."""
         return enumerate(self.value) if isinstance(self.value, list) else self.entries.items()
 
     def child(self, step: str | int) -> "Node | None":
@@ -28,7 +30,7 @@ class Node:
         return self.value[step] if isinstance(self.value, list) and step < len(self.value) else None
 
     def holding(self, value: "Scalar | list[Node] | dict[str, Node]") -> "Node":
-        return Node(value, self.place)
+        return Node(value, self.place, self.empty_variable, self.is_anchored)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -38,10 +40,10 @@ class Node:
         return self.value
 
     def depth(self) -> int:
-        """0 for a scalar."""
+        """A scalar has a depth of 0."""
         return max((child.depth() + 1 for _, child in self.children()), default=0)
 
     def closest(self, key: KeyPath) -> "Node":
-        """The node at `key`, or its nearest ancestor that exists."""
+        """Returns the node at `key`, or its nearest ancestor that exists."""
         child = self.child(key[0]) if key else None
         return child.closest(key[1:]) if child else self

@@ -95,7 +95,7 @@ def test_a_refusal_has_the_line_and_the_cause(build, saved, message):
     ("saved", "message"),
     [
         (MODEL + "    TTL: 5", ":4: models.a.TTL: unknown key, ignored; did you mean ttl?"),
-        (MODEL + "apikeys: [k]", ":4: apikeys: unknown key, ignored; did you mean apiKeys?"),
+        (MODEL + "maxwait: 5", ":4: maxwait: unknown key, ignored; did you mean maxWait?"),
         (MODEL + "\xa0\xa0\xa0\xa0ttl: 5", ":4: holds U+00A0 NO-BREAK SPACE"),
         (MODEL + "    flags: -c\xa08192", ":4: holds U+00A0 NO-BREAK SPACE"),
         (
