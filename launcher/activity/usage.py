@@ -1,13 +1,15 @@
-"""Token counts and speeds, from a reply in any dialect and from any server."""
+"""Reads token counts and speeds from a reply in any dialect and from any server."""
 
 import contextlib
 import itertools
 import json
+import re
 from typing import Any
 
 from launcher.chat.types import Json
 
 _SECTIONS = ("usage", "timings", "metrics")
+_KEYS = {name: re.compile(rf'"{name}"\s*:'.encode()) for name in _SECTIONS}
 _DECODER = json.JSONDecoder()
 _LONGEST_SECTION = 4096
 _UNKNOWN = -1
@@ -23,13 +25,13 @@ class Tally:
         self._unscanned = b""
 
     def count(self, reply: Json) -> None:
-        """A reply, or one chunk of it. Later figures replace earlier ones."""
+        """Takes a reply, or one chunk of it. Later figures replace earlier ones."""
         for name in _SECTIONS:
             if isinstance(section := reply.get(name), dict):
                 self._sections[name] = self._found.get(name, {}) | section
 
     def scan(self, data: bytes) -> None:
-        """For part of a reply that nothing else parses. It is read when a figure is wanted."""
+        """Takes part of a reply that nothing else parses. It is read when a figure is wanted."""
         self._unscanned += data
 
     @property
@@ -41,22 +43,20 @@ class Tally:
 
     def _count_in(self, data: bytes) -> None:
         """Quotes in text are escaped, so no text can pass for a section."""
-        for name in _SECTIONS:
-            key = f'"{name}":'.encode()
-            for start in dict.fromkeys([data.find(key), data.rfind(key)]):
-                if start >= 0:
-                    section = data[start + len(key) : start + _LONGEST_SECTION]
-                    text = section.decode(errors="replace")
-                    with contextlib.suppress(ValueError, RecursionError):
-                        self.count({name: _DECODER.raw_decode(text.lstrip())[0]})
+        for name, key in _KEYS.items():
+            starts = [found.end() for found in key.finditer(data)]
+            for start in starts[:1] + starts[1:][-1:]:
+                text = data[start : start + _LONGEST_SECTION].decode(errors="replace")
+                with contextlib.suppress(ValueError, RecursionError):
+                    self.count({name: _DECODER.raw_decode(text.lstrip())[0]})
 
     def milliseconds(self) -> tuple[float, float]:
-        """Of prefill and of generation, where the server tells them."""
+        """Returns the times of prefill and of generation, where the server tells them."""
         timings = self._found.get("timings", {})
         return _first(timings.get("prompt_ms")), _first(timings.get("predicted_ms"))
 
     def slot_use(self) -> tuple[int, ...]:
-        """From llama-server: the tokens that it reused, the prompt's, and all in its slot now."""
+        """Counts the tokens that llama-server reused, the prompt's, and all in its slot now."""
         timings = self._found.get("timings", {})
         counts = [int(_first(timings.get(name))) for name in ("cache_n", "prompt_n", "predicted_n")]
         return () if _UNKNOWN in counts else tuple(itertools.accumulate(counts))
@@ -67,7 +67,7 @@ class Tally:
         return "prompt_n" not in timings and "cache_read_input_tokens" not in usage
 
     def figures(self) -> tuple[float, ...]:
-        """In the order of COLUMNS. With llama.cpp's `timings`, input leaves out cached tokens."""
+        """The order is that of COLUMNS. With `timings`, the input leaves out cached tokens."""
         if not self._found:
             return (0,) * len(COLUMNS)
         usage, timings, metrics = (self._found.get(name, {}) for name in _SECTIONS)
@@ -101,7 +101,7 @@ class Tally:
 
 
 def _first(*values: Any) -> float:
-    """The first that is a plausible number."""
+    """Returns the first that is a plausible number."""
     for value in values:
         if type(value) in (int, float) and 0 <= value < 1e15:
             number: float = value
