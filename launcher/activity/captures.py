@@ -1,7 +1,8 @@
-"""The latest requests and replies, whole, in bounded memory. They never reach the disk."""
+"""Keeps the latest requests and replies whole, in bounded memory. They never reach the disk."""
 
 import base64
 from collections import deque
+from collections.abc import Callable
 
 from launcher.activity.records import OVERHEAD, Record, redacted
 from launcher.chat import codec
@@ -14,7 +15,7 @@ class Captures:
         self._limit = 0
         self._size = 0
         self._oldest_first: deque[Record] = deque()
-        self._row_ids: dict[Record, int | None] = {}  # None until its row is written
+        self._row_ids: dict[Record, int | None] = {}  # A record with no row has None.
         self._by_row: dict[int, Record] = {}
 
     def reset(self, limit: int) -> None:
@@ -22,7 +23,7 @@ class Captures:
         self._shrink_to(0)
 
     def room_beside(self, request_body: bytes) -> int:
-        """For the reply. Negative if the request alone is too large."""
+        """Returns the room for the reply, which is negative if the request alone is too large."""
         return self._limit - len(request_body) - OVERHEAD
 
     def keep(self, record: Record) -> None:
@@ -38,6 +39,14 @@ class Captures:
     def number(self, record: Record, row_id: int) -> None:
         if record in self._row_ids:
             self._row_ids[record], self._by_row[row_id] = row_id, record
+
+    def renumber(self, new_id: Callable[[int], int | None]) -> None:
+        """Follows the rows to their new ids. None means that a row is gone."""
+        numbered, self._by_row = self._by_row, {}
+        for old_id, record in numbered.items():
+            self._row_ids[record] = None
+            if (row_id := new_id(old_id)) is not None:
+                self.number(record, row_id)
 
     def __contains__(self, row_id: int) -> bool:
         return row_id in self._by_row

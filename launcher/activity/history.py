@@ -1,11 +1,10 @@
-"""The finished requests. No request waits for the disk: rows are written in batches, on a thread.
+"""Records the finished requests. Rows are written on a thread, so no request waits for the disk.
 
-They are worked out in batches too, which takes a fraction of the CPU that one at a time does. A
-reader first has the batch dealt with, so it sees every request that has ended.
+They are built and written in batches, which takes a fraction of the CPU that one at a time does.
+A reader first has the batch written, so it sees every request that has ended.
 """
 
 import asyncio
-import contextlib
 import logging
 import sqlite3
 import time
@@ -17,6 +16,7 @@ from typing import TypeVar
 
 from launcher.activity import store
 from launcher.activity.captures import Captures
+from launcher.activity.failover import MOST_UNWRITTEN, Failover
 from launcher.activity.meters import Meters
 from launcher.activity.records import Record
 from launcher.config.schema import Settings
@@ -25,9 +25,8 @@ from launcher.notices import Notices
 
 BATCH_WAIT = 0.25
 RETRY_WAIT = 2
-MOST_UNWRITTEN = 20_000  # while the file cannot be written; then the oldest are lost
 DEFAULT_ROWS_IN_MEMORY = 1000
-_LARGEST_BATCH = 1 << 20  # bytes that its records may hold on to
+_LARGEST_BATCH = 1 << 20  # A batch's records may hold on to this many bytes.
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -36,31 +35,26 @@ class History:
     def __init__(self) -> None:
         self.captures = Captures()
         self.meters = Meters()
-        self.written: Notices[int] = Notices()  # a new row's id
+        self.written: Notices[int] = Notices()  # Each notice is a new row's id.
         self._thread = ThreadPoolExecutor(1, "activity")
-        self._store: store.Store | None = None
-        self._rows_in_memory = DEFAULT_ROWS_IN_MEMORY
+        self._storage = Failover()
         self._ended: list[Record] = []
         self._ended_size = 0
-        # Weak, so that only the captures decide how long a request's body stays in memory.
+        # The references are weak, so only the captures keep a request's body in memory.
         self._unwritten: deque[tuple[store.Row, weakref.ref[Record]]] = deque(maxlen=MOST_UNWRITTEN)
         self._writer: asyncio.Task[None] | None = None
         self._writing = asyncio.Lock()
-        self._is_failing = False
+        self._is_overrun = False
 
     async def configure(self, settings: Settings) -> None:
-        """Raises LauncherError, and then changes nothing."""
+        """Never fails for trouble with the file, which is logged instead."""
         path = settings.store.file if settings.store else None
-        if self._store is None or self._store.path != path:
-            opened = await self._on_thread(lambda: store.Store(path))
-            await self._write()
-            async with self._writing:
-                previous, self._store = self._store, opened
-            if previous:
-                await self._on_thread(previous.close)
         wanted = settings.metrics_max_in_memory
-        self._rows_in_memory = min(wanted, 1 << 62) if wanted > 0 else DEFAULT_ROWS_IN_MEMORY
-        self.digest()
+        rows_in_memory = min(wanted, 1 << 62) if wanted > 0 else DEFAULT_ROWS_IN_MEMORY
+        await self._write()
+        async with self._writing:
+            await self._on_thread(lambda: self._storage.configure(path, rows_in_memory))
+        await self._write()
         self.captures.reset(int(settings.capture_buffer * (1 << 20)))
 
     def add(self, record: Record) -> None:
@@ -74,6 +68,9 @@ class History:
     def digest(self) -> None:
         """Brings the meters and the captures up to date."""
         ended, self._ended, self._ended_size = self._ended, [], 0
+        if len(self._unwritten) + len(ended) > MOST_UNWRITTEN and not self._is_overrun:
+            self._is_overrun = True
+            log.error("activity arrives faster than it can be written, so the oldest rows are lost")
         for record in ended:
             self._unwritten.append((store.as_row(record), weakref.ref(record)))
             self.meters.count(record)
@@ -81,23 +78,21 @@ class History:
 
     async def read(self, question: Callable[[store.Store], T]) -> T:
         await self.settle()
-        table = self._store
-        assert table
         try:
-            return await self._on_thread(lambda: question(table))
+            return await self._on_thread(lambda: self._storage.read(question))
         except sqlite3.Error as error:
-            raise ApiError(500, "internal_error", f"cannot read {table.path}: {error}") from None
+            text = f"cannot read {self._storage.path}: {error}"
+            raise ApiError(500, "internal_error", text) from None
 
     async def settle(self) -> None:
-        await asyncio.shield(self._write())  # a reader that leaves must not lose the batch
+        await asyncio.shield(self._write())  # A reader that leaves must not lose the batch.
 
     async def close(self) -> None:
         await self._write()
         if self._writer:
             self._writer.cancel()
-        if self._store:
-            with contextlib.suppress(sqlite3.Error):
-                await self._on_thread(self._store.close)
+        await self._on_thread(self._storage.close)
+        await asyncio.sleep(0)  # This lets its last messages reach the log.
         self._thread.shutdown()
 
     def _write_soon(self) -> None:
@@ -105,34 +100,30 @@ class History:
             self._writer = asyncio.create_task(self._keep_writing())
 
     async def _keep_writing(self) -> None:
-        while self._unwritten or self._ended:
-            await asyncio.sleep(RETRY_WAIT if self._is_failing else BATCH_WAIT)
+        while self._unwritten or self._ended or self._storage.is_failing:
+            await asyncio.sleep(RETRY_WAIT if self._storage.is_failing else BATCH_WAIT)
             await self._write()
 
     async def _write(self) -> None:
         self.digest()
         async with self._writing:
-            table, batch = self._store, list(self._unwritten)
-            if not (table and batch):
-                return
+            batch, self._is_overrun = list(self._unwritten), False
             self._unwritten.clear()
             rows = [row for row, _ in batch]
-            try:
-                row_ids = await self._on_thread(lambda: table.insert(rows, self._rows_in_memory))
-            except sqlite3.Error as error:
-                if not self._is_failing:
-                    log.error(
-                        "cannot write to %s, so activity waits in memory: %s", table.path, error
-                    )
-                self._is_failing = True
-                self._unwritten = deque([*batch, *self._unwritten], MOST_UNWRITTEN)
-                self._write_soon()
-                return
-            self._is_failing = False
+            row_ids, renumbering = await self._on_thread(lambda: self._storage.write(rows))
+            if renumbering:
+                self.captures.renumber(renumbering.new_id)
             for row_id, (_, captured) in zip(row_ids, batch, strict=True):
                 if record := captured():
                     self.captures.number(record, row_id)
                 self.written.send(row_id)
+            if self._storage.is_failing:
+                self._write_soon()
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        loop = asyncio.get_running_loop()
+        result = await loop.run_in_executor(self._thread, work)
+        # The messages wait a turn, because at a start the log is set up just after `configure`.
+        while self._storage.messages:
+            loop.call_soon(log.log, *self._storage.messages.popleft())
+        return result

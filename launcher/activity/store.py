@@ -1,4 +1,4 @@
-"""The activity table in SQLite. It blocks, so it lives on a thread of its own.
+"""Reads and writes the activity table in SQLite. It blocks, so it has a thread of its own.
 
 Format 1 is llama-swap's own, so a file can go back and forth between the two programs. Whatever
 else is worth keeping goes into `metadata_json`. The format's number is SQLite's `user_version`,
@@ -6,9 +6,8 @@ which is 0 in a file that only llama-swap has written.
 """
 
 import contextlib
-import os
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from launcher.activity import usage
 from launcher.activity.records import Record
 from launcher.chat import codec
 from launcher.chat.types import Json
-from launcher.errors import LauncherError
 from launcher.quantities import timestamp
 
 FORMAT = 1
@@ -40,9 +38,9 @@ _COLUMNS = (
     *("ts_created", "model_id", "req_path", "resp_content_type", "resp_status_code"),
     *("duration_ms", "error_msg", "metadata_json", *usage.COLUMNS),
 )
-_INSERT = f"INSERT INTO activity ({', '.join(_COLUMNS)}) VALUES "
-_ONE_ROW = f"({', '.join('?' * len(_COLUMNS))})"
-_ROWS_AT_ONCE = 64  # each statement takes the GIL from the event loop once
+_NAMES = ", ".join(("id", *_COLUMNS))
+_ONE_ROW = f"(?{', ?' * len(_COLUMNS)})"
+_ROWS_AT_ONCE = 60  # Each statement takes the GIL from the event loop once.
 _CREATE = """
 BEGIN IMMEDIATE;
 CREATE TABLE activity (
@@ -75,7 +73,7 @@ CREATE TABLE IF NOT EXISTS goose_db_version (
 INSERT INTO goose_db_version (version_id, is_applied) VALUES (0, 1), (1, 1);
 COMMIT;
 """
-_DETAILS = "launcher"  # a key in metadata_json, where llama-swap allows only strings
+_DETAILS = "launcher"  # This key holds a string, as llama-swap allows nothing else in metadata.
 _PHASES = ("queue_ms", "load_ms", "prefill_ms", "generation_ms")
 Row = tuple[Any, ...]
 
@@ -125,46 +123,74 @@ def as_row(record: Record) -> Row:
 
 
 class Store:
-    def __init__(self, path: Path | None) -> None:
-        """None is in memory. Raises LauncherError."""
-        self.path = path
-        try:
-            if path:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            with contextlib.ExitStack() as unless_it_opens:
-                self._db = sqlite3.connect(path or ":memory:", timeout=2)
-                unless_it_opens.callback(self._db.close)
-                self._prepare()
-                unless_it_opens.pop_all()
-        except (OSError, sqlite3.Error) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise LauncherError(f"store.path: cannot use {path}: {cause}") from None
+    def __init__(self, path: Path | None, lock_wait: float = 0) -> None:
+        """With no path, the table is in memory. Raises sqlite3.Error."""
+        self._source = "activity"
+        with contextlib.ExitStack() as unless_it_opens:
+            self._db = sqlite3.connect(path or ":memory:", timeout=lock_wait)
+            unless_it_opens.callback(self._db.close)
+            self._prepare()
+            unless_it_opens.pop_all()
 
     def close(self) -> None:
         self._db.close()
 
-    def insert(self, rows: Sequence[Row], kept_in_memory: int) -> list[int]:
-        """Returns their ids. A file is never pruned."""
+    def insert(self, rows: Sequence[Row], lowest_id: int, lock_wait: float) -> int:
+        """Numbers the rows from `lowest_id`, or higher if that is taken. Returns the first id."""
+        self._db.execute(f"PRAGMA busy_timeout = {int(lock_wait * 1000)}")
         with self._db:
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                some = rows[start : start + _ROWS_AT_ONCE]
-                values = [value for row in some for value in row]
-                self._db.execute(_INSERT + ", ".join([_ONE_ROW] * len(some)), values)
-            (last,) = self._db.execute("SELECT last_insert_rowid()").fetchone()
-            if self.path is None:
-                self._db.execute("DELETE FROM activity WHERE id <= ?", [last - kept_in_memory])
-        return list(range(last - len(rows) + 1, last + 1))
+            self._db.execute("BEGIN IMMEDIATE")
+            first_id = max(lowest_id, self.next_id())
+            self._insert("activity", rows, first_id)
+        return first_id
+
+    def checkpoint(self) -> None:
+        """Empties the write-ahead log, which would be replayed onto a file that replaced ours."""
+        self._db.execute("PRAGMA busy_timeout = 0")
+        # The rows are committed, so a failure here must not have them written again.
+        with contextlib.suppress(sqlite3.OperationalError):
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def keep_latest(self, count: int) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM activity WHERE id < ?", [self.next_id() - count])
+
+    def next_id(self) -> int:
+        used = [self._db.execute("SELECT max(id) FROM activity").fetchone()]
+        if "sqlite_sequence" in _tables(self._db):  # It remembers the ids of deleted rows.
+            used += self._db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'activity'")
+        return max((it for (it,) in used if isinstance(it, int)), default=0) + 1
+
+    def row_before(self, row_id: int) -> Row | None:
+        """Returns the latest row below that id, with its own id first."""
+        query = f"SELECT {_NAMES} FROM activity WHERE id < ? ORDER BY id DESC LIMIT 1"
+        row: Row | None = self._db.execute(query, [row_id]).fetchone()
+        return row
+
+    @contextlib.contextmanager
+    def including(self, rows: Sequence[Row], first_id: int) -> Iterator[None]:
+        """Lets queries see rows that could not be written, through a table in memory."""
+        try:
+            if rows:
+                saved = f"SELECT {_NAMES} FROM activity"
+                self._db.execute("BEGIN")
+                self._db.execute(f"CREATE TEMP TABLE waiting AS {saved} LIMIT 0")
+                self._insert("waiting", rows, first_id)
+                self._source = f"({saved} WHERE id < {first_id} UNION ALL SELECT * FROM waiting)"
+            yield
+        finally:
+            self._source = "activity"
+            self._db.rollback()
 
     def page(self, query: Query) -> tuple[list[Json], int]:
-        """The rows asked for, and how many there are on all pages."""
+        """Returns the rows asked for, and how many there are on all pages."""
         where, values = query.where()
         (total,) = self._db.execute(
-            f"SELECT count(*) FROM activity WHERE {where}", values
+            f"SELECT count(*) FROM {self._source} WHERE {where}", values
         ).fetchone()
         way = "DESC" if query.descending else "ASC"
         rows = self._db.execute(
-            f"SELECT id, {', '.join(_COLUMNS)} FROM activity WHERE {where} "
+            f"SELECT {_NAMES} FROM {self._source} WHERE {where} "
             f"ORDER BY {SORT_COLUMNS[query.sort]} {way}, id {way} LIMIT ? OFFSET ?",
             [*values, query.limit, (query.page - 1) * query.limit],
         )
@@ -174,33 +200,53 @@ class Store:
         where, values = query.where()
         kinds = ("input_tokens", "output_tokens", "cache_tokens")
         sums = ", ".join(f"total(max({kind}, 0))" for kind in kinds)
-        row = self._db.execute(f"SELECT count(*), {sums} FROM activity WHERE {where}", values)
+        row = self._db.execute(f"SELECT count(*), {sums} FROM {self._source} WHERE {where}", values)
         names = (f"total_{kind}" for kind in ("requests", *kinds))
         return dict(zip(names, map(int, row.fetchone()), strict=True))
 
     def speeds(self, query: Query, sort: str) -> list[float]:
-        """Those that are known, from the lowest."""
+        """Returns the speeds that are known, from the lowest."""
         (where, values), column = query.where(), SORT_COLUMNS[sort]
         rows = self._db.execute(
-            f"SELECT {column} FROM activity WHERE {where} AND {column} BETWEEN 1e-9 AND 1e15",
+            f"SELECT {column} FROM {self._source} WHERE {where} AND {column} BETWEEN 1e-9 AND 1e15",
             values,
         )
         return sorted(speed for (speed,) in rows)
 
+    def _insert(self, table: str, rows: Sequence[Row], first_id: int) -> None:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            values = [it for n, row in enumerate(some, first_id + start) for it in (n, *row)]
+            slots = ", ".join([_ONE_ROW] * len(some))
+            self._db.execute(f"INSERT INTO {table} ({_NAMES}) VALUES {slots}", values)
+
     def _prepare(self) -> None:
-        self._db.text_factory = lambda data: data.decode(errors="replace")
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT:
-            raise sqlite3.DatabaseError(f"it has format {version}, from a later release")
-        present = {row[1] for row in self._db.execute("PRAGMA table_info(activity)")}
-        if present and (missing := [name for name in ("id", *_COLUMNS) if name not in present]):
-            raise sqlite3.DatabaseError(f"its activity table has no {', '.join(missing)}")
+        version = check_format(self._db)
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
-        if not present:
+        self._db.execute("PRAGMA temp_store = MEMORY")
+        if "activity" not in _tables(self._db):
             self._db.executescript(_CREATE)
         if version < FORMAT:
             self._db.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def check_format(db: sqlite3.Connection) -> int:
+    """Returns the format's number, or raises sqlite3.Error if the file is not ours to write."""
+    db.text_factory = lambda data: data.decode(errors="replace")
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > FORMAT:
+        raise sqlite3.DatabaseError(f"it has format {version}, from a later release")
+    present = {row[1] for row in db.execute("PRAGMA table_info(activity)")}
+    if present and (missing := [name for name in ("id", *_COLUMNS) if name not in present]):
+        raise sqlite3.DatabaseError(f"its activity table has no {', '.join(missing)}")
+    if not present and _tables(db) - {"goose_db_version", "sqlite_sequence"}:
+        raise sqlite3.DatabaseError("it holds another program's tables")
+    return version
+
+
+def _tables(db: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
 
 
 def _described(row_id: int, *values: Any) -> Json:

@@ -31,7 +31,7 @@ def test_captures_take_about_the_memory_that_they_count():
     assert 0.8 * MIB < held < 1.2 * MIB
 
 
-def test_only_the_latest_rows_wait_while_their_file_cannot_be_written(tmp_path):
+def test_only_the_latest_rows_wait_while_their_file_cannot_be_written(tmp_path, caplog):
     file = tmp_path / "activity.sqlite"
 
     async def rows_after_a_lock():
@@ -41,6 +41,8 @@ def test_only_the_latest_rows_wait_while_their_file_cannot_be_written(tmp_path):
             other.execute("BEGIN EXCLUSIVE")
             for number in range(MOST_UNWRITTEN + 500):
                 history.add(Record(str(number), "POST", "/", "", {}, b""))
+                if number == 1000:
+                    await history.settle()
             await history.settle()
         page = await history.read(lambda store: store.page(Query(descending=False)))
         await history.close()
@@ -48,3 +50,4 @@ def test_only_the_latest_rows_wait_while_their_file_cannot_be_written(tmp_path):
 
     rows, total = asyncio.run(rows_after_a_lock())
     assert (rows[0]["model"], total) == ("500", MOST_UNWRITTEN)
+    assert caplog.text.count("the oldest are lost") == 1

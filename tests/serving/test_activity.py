@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from tests.support.harness import CHAT, eventually, run, standin
+from tests.support.harness import CHAT, eventually, standin
 
 MODELS = {"models": {"a": standin("a"), "b": standin("b", "--status", "418")}}
 # A file as llama-swap leaves it, with a column that a later release of it might add.
@@ -108,23 +108,6 @@ def test_a_locked_file_delays_no_request_and_loses_no_row(launch, old_file):
     eventually(lambda: sql(old_file, "SELECT count(*) FROM activity") == [(1502,)])
 
 
-def test_a_file_that_cannot_be_used_is_named_and_left_alone(launch, old_file, tmp_path):
-    (tmp_path / "text").write_text("not a database")
-    sql(old_file, "PRAGMA user_version = 2")
-    launcher = launch(MODELS)
-    launcher.chat("a")
-    for path, cause in [
-        (tmp_path / "text", "not a database"),
-        (old_file, "format 2"),
-        (tmp_path, "directory"),
-    ]:
-        launcher.reload(MODELS | {"store": {"path": str(path)}})
-        failed = run("-config", launcher.config_file)
-        assert (failed.returncode, cause in failed.stderr) == (1, True), failed.stderr
-    assert (launcher.log.count("reload failed"), len(launcher.rows())) == (3, 1)
-    assert (tmp_path / "text").read_text() == "not a database"
-
-
 def test_memory_keeps_the_latest_rows_of_every_inference_post(launch):
     launcher = launch(MODELS | {"metricsMaxInMemory": 2})
     launcher.chat("a")
@@ -162,6 +145,15 @@ def test_tokens_are_read_from_every_dialect(launch):
     assert counted(start, {"usage": {"output_tokens": 5}}) == [3, -1, -1, 7, 5, -1, -1]
     assert counted({"response": {"usage": {"input_tokens": 6, "output_tokens": 1}}})[3:5] == [6, 1]
     assert counted({"usage": {"prompt_tokens": "many", "completion_tokens": 1e30}})[3:5] == [0, 0]
+
+
+def test_tokens_are_read_from_json_with_spaces_before_its_colons(launch):
+    launcher = launch(MODELS)
+    reply = {"usage": {"prompt_tokens": 9, "completion_tokens": 2}, "note": "usage"}
+    script = f"data: {json.dumps(reply, separators=(' , ', ' : '))}\n\ndata: [DONE]\n\n"
+    launcher.chat("a", headers={"X-Script": json.dumps(script), "X-Piece": "50"}, stream=True)
+    tokens = launcher.rows()[0]["tokens"]
+    assert (tokens["input_tokens"], tokens["output_tokens"]) == (9, 2)
 
 
 def test_captures_are_bounded_and_hold_no_credentials(launch):
