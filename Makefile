@@ -14,7 +14,6 @@ test: builds  ## Run the tests against real llama-server builds
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 test-corpus: builds  ## Run the tests that need other people's files, from CORPUS=DIR
-	$(INSTALL_BUILD) 6441
 	LLAMA_LAUNCHER_CORPUS="$(abspath $(CORPUS))" $(BIN)/pytest $(PYTEST_FLAGS) -m corpus
 
 test-clients: builds .cache/clients/.installed  ## Run real coding agents, with only loopback

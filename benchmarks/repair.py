@@ -6,7 +6,7 @@ from collections.abc import Callable
 from launcher.chat import codec, tools
 from launcher.chat.types import Request
 from launcher.fixups import registry
-from launcher.fixups.base import Target, repair
+from launcher.fixups.base import ModelTraits, repair
 from tests.support.conversations import answer, call, result, system, user
 
 
@@ -33,7 +33,7 @@ def report(steps: int) -> None:
     parsing = milliseconds(lambda: codec.loads(raw))
     row = f"{steps:4} tool steps, {len(raw) // 1000:5} kB: parsing {parsing:.2f} ms"
     for label, names in (("the rules", registry.RULES), ("every fixup", registry.NAMES)):
-        chain, target = registry.chain(names), Target()
+        chain, target = registry.chain(names), ModelTraits()
         took = milliseconds(lambda: repair(request, chain, target))  # noqa: B023
         row += f"; {label} {took:.1f} ms ({took / parsing:.0f}x)"
     print(row)

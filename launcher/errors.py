@@ -44,7 +44,7 @@ def is_the_servers_fault(status: int) -> bool:
     return status >= 500 or status == 429
 
 
-def our_fault(error: Exception) -> ApiError:
+def internal_error(error: Exception) -> ApiError:
     """For a bug. Its text is left to the log, which masks what it may quote."""
     message = f"the launcher went wrong ({type(error).__name__}); its log has the details"
     return ApiError(500, "internal_error", message)
@@ -56,6 +56,10 @@ def too_many_requests() -> ApiError:
 
 def bad_field(field: str, complaint: str) -> ApiError:
     return ApiError(400, "bad_request", f"{field}: {complaint}", param=field)
+
+
+def forbidden(reason: str) -> ApiError:
+    return ApiError(403, "forbidden", f"forbidden: {reason}")
 
 
 def bad_gateway(message: str) -> ApiError:

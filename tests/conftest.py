@@ -35,11 +35,6 @@ def each_server(request, builds):
 
 
 @pytest.fixture(scope="session")
-def oldest_server():
-    return installed_build(6441)
-
-
-@pytest.fixture(scope="session")
 def corpus():
     folder = Path(os.environ.get("LLAMA_LAUNCHER_CORPUS", ""))
     assert (folder / "templates").is_dir(), "run 'make test-corpus CORPUS=DIR'"

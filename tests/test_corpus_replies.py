@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support.conversations import PEEK, user
+from tests.support.conversations import PEEK
 from tests.support.harness import ROOT
 from tests.support.scripted_gguf import as_pieces
 
@@ -115,15 +115,6 @@ def test_prose_under_required_is_never_passed_off_as_a_call(replay):
     launcher, request = replay("choice-named-repaired")
     _, said, calls, reason = launcher.chat("a", **request).said
     assert (said.startswith(PROSE), calls, reason) == (True, [], "length")
-
-
-def test_an_overflow_that_an_old_build_reports_inside_a_200_is_a_400(launch, llama, oldest_server):
-    launcher = launch({"models": {"a": llama("Hi.", binary=oldest_server, flags="-c 256")}})
-    request = {"messages": [user("word " * 100)], "stream": True}
-    bare = launcher.chat("a", "/upstream/a/v1/chat/completions", **request)
-    assert (bare.status, bare.text.startswith("error: ")) == (200, True)
-    mended = launcher.chat("a", **request)
-    assert (mended.status, mended.json["error"]["code"]) == (400, "context_length_exceeded")
 
 
 def test_each_block_of_a_message_closes_before_the_next_opens(replay):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from launcher.activity.records import OVERHEAD, Record, redacted
 from launcher.chat import codec
 from launcher.chat.types import Json
-from launcher.logs import Masker
+from launcher.system.logs import Masker
 
 
 class Captures:
@@ -18,9 +18,9 @@ class Captures:
         self._row_ids: dict[Record, int | None] = {}  # A record with no row has None.
         self._by_row: dict[int, Record] = {}
 
-    def reset(self, limit: int) -> None:
+    def resize(self, limit: int) -> None:
         self._limit = limit
-        self._shrink_to(0)
+        self._shrink_to(limit)
 
     def room_beside(self, request_body: bytes) -> int:
         """Returns the room for the reply, which is negative if the request alone is too large."""

@@ -16,12 +16,12 @@ from typing import TypeVar
 
 from launcher.activity import store
 from launcher.activity.captures import Captures
-from launcher.activity.failover import MOST_UNWRITTEN, Failover
-from launcher.activity.meters import Meters
+from launcher.activity.metrics import Metrics
 from launcher.activity.records import Record
+from launcher.activity.storage import MOST_UNWRITTEN, ActivityStorage
 from launcher.config.schema import Settings
 from launcher.errors import ApiError
-from launcher.notices import Notices
+from launcher.system.publisher import Publisher
 
 BATCH_WAIT = 0.25
 RETRY_WAIT = 2
@@ -34,10 +34,10 @@ log = logging.getLogger(__name__)
 class History:
     def __init__(self) -> None:
         self.captures = Captures()
-        self.meters = Meters()
-        self.written: Notices[int] = Notices()  # Each notice is a new row's id.
+        self.metrics = Metrics()
+        self.written: Publisher[int] = Publisher()  # Each notice is a new row's id.
         self._thread = ThreadPoolExecutor(1, "activity")
-        self._storage = Failover()
+        self._storage = ActivityStorage()
         self._ended: list[Record] = []
         self._ended_size = 0
         # The references are weak, so only the captures keep a request's body in memory.
@@ -52,10 +52,12 @@ class History:
         wanted = settings.metrics_max_in_memory
         rows_in_memory = min(wanted, 1 << 62) if wanted > 0 else DEFAULT_ROWS_IN_MEMORY
         await self._write()
+        if path != self._storage.path:  # The rows that they belong to stay in the old store.
+            self.captures.resize(0)
         async with self._writing:
             await self._on_thread(lambda: self._storage.configure(path, rows_in_memory))
         await self._write()
-        self.captures.reset(int(settings.capture_buffer * (1 << 20)))
+        self.captures.resize(int(settings.capture_buffer * (1 << 20)))
 
     def add(self, record: Record) -> None:
         record.ended = time.monotonic()
@@ -66,14 +68,14 @@ class History:
         self._write_soon()
 
     def digest(self) -> None:
-        """Brings the meters and the captures up to date."""
+        """Brings the metrics and the captures up to date."""
         ended, self._ended, self._ended_size = self._ended, [], 0
         if len(self._unwritten) + len(ended) > MOST_UNWRITTEN and not self._is_overrun:
             self._is_overrun = True
             log.error("activity arrives faster than it can be written, so the oldest rows are lost")
         for record in ended:
             self._unwritten.append((store.as_row(record), weakref.ref(record)))
-            self.meters.count(record)
+            self.metrics.count(record)
             self.captures.keep(record)
 
     async def read(self, question: Callable[[store.Store], T]) -> T:
@@ -116,7 +118,7 @@ class History:
             for row_id, (_, captured) in zip(row_ids, batch, strict=True):
                 if record := captured():
                     self.captures.number(record, row_id)
-                self.written.send(row_id)
+                self.written.publish(row_id)
             if self._storage.is_failing:
                 self._write_soon()
 

@@ -4,44 +4,48 @@ import asyncio
 import contextlib
 import itertools
 
-from launcher.activity.records import Record
-from launcher.notices import Notices
+from launcher.activity.records import CLIENT_LEFT, Record
+from launcher.errors import ApiError
+from launcher.system import interrupts
+from launcher.system.publisher import Publisher
 
 
 class InFlight:
     def __init__(self) -> None:
         self.records: dict[int, Record] = {}
         self.inference_count = 0
-        self.changes: Notices[Record] = Notices()  # one that came, or went
+        self.changes: Publisher[Record] = Publisher()  # one that came, or went
         self._ids = itertools.count(1)
-        self._tasks: dict[int, asyncio.Task[object]] = {}  # of those that are not cancelled
+        self._tasks: dict[int, asyncio.Task[object]] = {}
 
     def enter(self, record: Record) -> None:
         """To be called from the task that serves it."""
-        task = asyncio.current_task()
-        assert task
         record.id = next(self._ids)
-        self.records[record.id], self._tasks[record.id] = record, task
+        self.records[record.id], self._tasks[record.id] = record, interrupts.current_task()
         self.inference_count += record.is_inference
-        self.changes.send(record)
+        self.changes.publish(record)
 
     def leave(self, record: Record) -> None:
-        del self.records[record.id]
-        self._tasks.pop(record.id, None)
+        del self.records[record.id], self._tasks[record.id]
         self.inference_count -= record.is_inference
-        self.changes.send(record)
+        self.changes.publish(record)
 
     def cancel(self, request_id: int) -> bool:
         """False if there is no such request."""
-        if task := self._tasks.pop(request_id, None):
-            task.cancel()
+        if task := self._tasks.get(request_id):
+            # The status is not a 5xx, which a client would retry.
+            reason = ApiError(CLIENT_LEFT, "cancelled", "the request was cancelled")
+            interrupts.interrupt(task, reason)
         return request_id in self.records
 
-    async def see_out(self, grace: float) -> None:
+    async def drain(self, grace: float) -> None:
         """Returns once none is left. Those that outlast `grace`, or this call, are cancelled."""
         changed = asyncio.Event()
         try:
-            with self.changes.heard_by(lambda _: changed.set()), contextlib.suppress(TimeoutError):
+            with (
+                self.changes.subscribed(lambda _: changed.set()),
+                contextlib.suppress(TimeoutError),
+            ):
                 async with asyncio.timeout(grace):
                     while self.records:
                         changed.clear()
@@ -49,6 +53,3 @@ class InFlight:
         finally:
             for request_id in list(self.records):
                 self.cancel(request_id)
-
-    def was_cancelled(self, record: Record) -> bool:
-        return record.id not in self._tasks

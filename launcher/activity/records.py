@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from launcher.activity.usage import Tally
+from launcher.activity.usage import UsageCounter
 from launcher.chat.types import Json
-from launcher.logs import MASK, Masker
 from launcher.quantities import timestamp
+from launcher.system.logs import MASK, Masker
 
 CLIENT_LEFT = 499
 OVERHEAD = 2048  # bytes, for headers and bookkeeping
@@ -39,14 +39,14 @@ class Record:
     loading: float = 0
     first_byte: float | None = None  # of a streamed reply, since the request came
     sent_body: bytes = b""  # as the server got it
-    way: object = None  # what the router needs in order to retrace its changes
+    replay: object = None  # The proxy works the request's steps out again from this.
     status: int = CLIENT_LEFT
     error: str = ""
     reply_headers: Mapping[str, str] = field(default_factory=dict)
     reply_size: int = 0
     reply_pieces: list[bytes] = field(default_factory=list)  # whole only if `is_captured`
     capture_room: int = 0  # bytes of the reply that may be kept
-    tally: Tally = field(default_factory=Tally)
+    usage: UsageCounter = field(default_factory=UsageCounter)
     notes: dict[str, list[str]] = field(default_factory=dict)  # fixups, and what was dropped
     arrived: float = field(default_factory=time.time)
     began: float = field(default_factory=time.monotonic)
@@ -78,12 +78,12 @@ class Record:
         self.queued = now - self.began - self.loading
 
     def time_to_first_token(self) -> float | None:
-        prefill = self.tally.milliseconds()[0]
+        prefill = self.usage.milliseconds()[0]
         return self.queued + self.loading + prefill / 1000 if prefill >= 0 else self.first_byte
 
     def details(self) -> str:
         """The dialect, then the milliseconds of queue, load, prefill and generation."""
-        times = self.queued * 1000, self.loading * 1000, *self.tally.milliseconds()
+        times = self.queued * 1000, self.loading * 1000, *self.usage.milliseconds()
         return "{} {:.0f} {:.0f} {:.0f} {:.0f}".format(self.dialect, *times)
 
     def metadata(self) -> dict[str, str]:

@@ -118,7 +118,7 @@ def as_row(record: Record) -> Row:
         record.elapsed_ms,
         _storable(record.error[:2000]),
         codec.dumps_text(metadata),
-        *record.tally.figures(),
+        *record.usage.figures(),
     )
 
 

@@ -20,7 +20,7 @@ COLUMNS = (
 )
 
 
-class Tally:
+class UsageCounter:
     def __init__(self) -> None:
         self._sections: dict[str, Json] = {}
         self._unscanned = b""

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher import paths
 from launcher.backends import devices
 from launcher.config.loader import Config
 from launcher.config.schema import BackendKind
+from launcher.system import paths
 
 BINARY = "llama-server"
 INSTALLED_MARK = ".installed"  # written last, so a broken-off install is never used

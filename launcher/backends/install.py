@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from launcher import paths
 from launcher.backends.builds import BINARY, INSTALLED_MARK, install_prefix
 from launcher.errors import LauncherError
+from launcher.system import paths
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord

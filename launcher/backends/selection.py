@@ -39,7 +39,7 @@ class _Candidate:
     listing: Listing
 
 
-class Selector:
+class BackendSelector:
     def __init__(
         self, builds: Sequence[Build], backends: Mapping[str, Backend], inspector: Inspector
     ) -> None:

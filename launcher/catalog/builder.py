@@ -3,19 +3,20 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from launcher import paths
 from launcher.backends import builds
-from launcher.backends.selection import Choice, NoBuildError, NoDeviceError, Selector
+from launcher.backends.selection import BackendSelector, Choice, NoBuildError, NoDeviceError
 from launcher.catalog import keys, policy, preflight, secrets, specs
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
 from launcher.config.loader import Config
-from launcher.config.problems import Finding, KeyPath, Problem, first_few, suggest
-from launcher.config.schema import Served, Settings
+from launcher.config.problems import Complaint, KeyPath, Problem, first_few, suggest
+from launcher.config.schema import ServerConfig, Settings
 from launcher.fixups import registry
 from launcher.fixups.replies import registry as reply_registry
 from launcher.llama import arguments
-from launcher.prompts import files
+from launcher.prompt_cache import files
+from launcher.system import paths
 
 SHORTEST_START_TIMEOUT = 15  # as in llama-swap
 DEFAULT_STOP_TIMEOUT = 10
@@ -25,15 +26,17 @@ def build(config: Config, inspector: builds.Inspector, running: Catalog | None =
     """Raises ConfigError. A model that this box cannot run is no error of the whole."""
     config.refuse(_unknown_fixups(config.settings))
     keyring = keys.gather(config, running.keyring if running else keys.Keyring())
-    return _Builder(config, inspector, keyring).catalog()
+    return _CatalogBuilder(config, inspector, keyring).catalog()
 
 
-class _Builder:
+class _CatalogBuilder:
     def __init__(self, config: Config, inspector: builds.Inspector, keyring: keys.Keyring) -> None:
         self._config = config
         self._keyring = keyring
         self._settings = config.settings
-        self._selector = Selector(builds.discover(config), config.settings.backends, inspector)
+        self._selector = BackendSelector(
+            builds.discover(config), config.settings.backends, inspector
+        )
         self._warnings = config.warnings()
         self._said_of_backends: set[str] = set()
         self._errors: list[Problem] = list(keyring.emptied)
@@ -49,11 +52,12 @@ class _Builder:
         masked |= {
             it.api_key for it in (*self._settings.peers.values(), *self._settings.models.values())
         }
+        masked |= {urlsplit(peer.proxy).password or "" for peer in self._settings.peers.values()}
         if self._settings.store and not preflight.is_writable(self._settings.store.file):
             text = "cannot be written, so activity would be kept only in memory"
             self._warnings.append(self._config.problem(("store", "path"), text))
         return Catalog(
-            self._settings,
+            self._config,
             entries,
             {name: entries[owner] for name, owner in self._settings.owners.items()},
             policy.build(self._config),
@@ -89,7 +93,7 @@ class _Builder:
         )
         self._warnings += first_few(
             self._config.problem(
-                ("models", model_id, _key_naming(path, entry)), complaint, is_of_the_box=True
+                ("models", model_id, _key_naming(path, entry)), complaint, is_host_specific=True
             )
             for path, complaint in preflight.missing_files(entry)
         )
@@ -118,7 +122,7 @@ class _Builder:
         try:
             choice = self._selector.choose(backend, own_devices, model.env)
         except NoBuildError as error:
-            self._warn_once(key, str(error), is_of_the_box=True)
+            self._warn_once(key, str(error), is_host_specific=True)
             return Choice(error.binary, tuple(model.env), None, tuple(model.devices)), str(error)
         except NoDeviceError as error:
             key = ("models", model_id, "devices") if model.devices else key
@@ -135,11 +139,11 @@ class _Builder:
             self._warn_once(key, text)
         return choice, ""
 
-    def _warn_once(self, key: KeyPath, text: str, is_of_the_box: bool = False) -> None:
+    def _warn_once(self, key: KeyPath, text: str, is_host_specific: bool = False) -> None:
         """What is wrong with a backend is not said again for each of its models."""
         if text not in self._said_of_backends:
             self._said_of_backends.add(text)
-            self._warnings.append(self._config.problem(key, text, is_of_the_box))
+            self._warnings.append(self._config.problem(key, text, is_host_specific))
 
 
 def _key_naming(path: str, entry: Entry) -> str:
@@ -150,10 +154,10 @@ def _key_naming(path: str, entry: Entry) -> str:
     return "model" if Path(path) in weights else "flags"
 
 
-def _unknown_fixups(settings: Settings) -> Iterator[Finding]:
+def _unknown_fixups(settings: Settings) -> Iterator[Complaint]:
     known = (*registry.NAMES, *reply_registry.NAMES)
     for section in ("models", "peers"):
-        owners: dict[str, Served] = getattr(settings, section)
+        owners: dict[str, ServerConfig] = getattr(settings, section)
         for owner, served in owners.items():
             for name in (*served.fixups.add, *served.fixups.skip):
                 if name not in known:

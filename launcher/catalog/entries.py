@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from launcher.catalog.keys import Keyring
+from launcher.config.loader import Config
 from launcher.config.macros import PORT
 from launcher.config.problems import Problem
 from launcher.config.schema import COMFYUI, BackendKind, Model, Settings
@@ -80,7 +81,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Catalog:
-    settings: Settings
+    config: Config
     entries: Mapping[str, Entry]
     names: Mapping[str, Entry]  # ids and aliases
     policy: Policy
@@ -89,6 +90,10 @@ class Catalog:
     secrets: frozenset[str]
     warnings: tuple[Problem, ...]
     errors: tuple[Problem, ...]  # each keeps one model from starting
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
 
     def keeping(self, older: Iterable[Entry]) -> "Catalog":
         """With these models launched as they were, whatever the config now says of that."""

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from launcher.config import references, routing
 from launcher.config.limits import MAX_MATRIX_NAMES
 from launcher.config.loader import Config
-from launcher.config.problems import Finding, KeyPath, suggest
+from launcher.config.problems import Complaint, KeyPath, suggest
 from launcher.config.schema import Settings
 from launcher.scheduler.eviction import Policy, one_at_a_time
 from launcher.scheduler.policies import expressions
-from launcher.scheduler.policies.capacity import Capacity, Tenant
+from launcher.scheduler.policies.capacity import CapacityPolicy, Tenant
 from launcher.scheduler.policies.expressions import CycleError, Expression, ExpressionError
-from launcher.scheduler.policies.groups import Group, Groups
-from launcher.scheduler.policies.matrix import Matrix
+from launcher.scheduler.policies.groups import GroupPolicy, GroupRules
+from launcher.scheduler.policies.matrix import MatrixPolicy
 
 _VAR = re.compile(r"[A-Za-z0-9._-]{1,32}")
 
@@ -27,19 +27,19 @@ def build(config: Config) -> Policy:
         policy = _matrix(config, router.settings.matrix)
     elif router.use == "capacity" and router.settings.capacity:
         tenants = {k: Tenant(v.capacities, v.evict_cost) for k, v in settings.models.items()}
-        policy = Capacity(router.settings.capacity.pools, tenants)
+        policy = CapacityPolicy(router.settings.capacity.pools, tenants)
     elif router.use == "memory":
         return policy  # until the supervisor has measured something
     elif router.settings.groups:
-        homes: dict[str, Group] = {}
+        homes: dict[str, GroupRules] = {}
         for it in router.settings.groups.values():
-            homes |= dict.fromkeys(it.members, Group(it.swap, it.exclusive, it.persistent))
-        policy = Groups(homes)
+            homes |= dict.fromkeys(it.members, GroupRules(it.swap, it.exclusive, it.persistent))
+        policy = GroupPolicy(homes)
     config.refuse(_rival_targets(settings, policy))
     return policy
 
 
-def _matrix(config: Config, matrix: routing.Matrix) -> Matrix:
+def _matrix(config: Config, matrix: routing.Matrix) -> MatrixPolicy:
     key = (*config.settings.router_key, "matrix")
     ids = {model: model for model in config.settings.models} | matrix.vars
     sets: dict[str, Expression] = {}
@@ -52,10 +52,10 @@ def _matrix(config: Config, matrix: routing.Matrix) -> Matrix:
     except CycleError as cycle:
         text = "refers to itself, directly or through other sets"
         raise config.error((*key, "sets", cycle.name), text) from None
-    return Matrix(sets, {ids[name]: cost for name, cost in matrix.evict_costs.items()})
+    return MatrixPolicy(sets, {ids[name]: cost for name, cost in matrix.evict_costs.items()})
 
 
-def _excess(key: KeyPath, matrix: routing.Matrix) -> Iterator[Finding]:
+def _excess(key: KeyPath, matrix: routing.Matrix) -> Iterator[Complaint]:
     names = 0
     for name, text in matrix.sets.items():
         names += expressions.count_names(text)
@@ -66,7 +66,7 @@ def _excess(key: KeyPath, matrix: routing.Matrix) -> Iterator[Finding]:
 
 def _parse(
     key: KeyPath, matrix: routing.Matrix, ids: Mapping[str, str], into: dict[str, Expression]
-) -> Iterator[Finding]:
+) -> Iterator[Complaint]:
     def model_named(name: str) -> str:
         if name not in ids:
             mend = suggest(name, ids, "add it to 'vars'")
@@ -83,7 +83,7 @@ def _parse(
             yield from references.unknown((*key, "sets", name), "set", other, matrix.sets)
 
 
-def _bad_names(key: KeyPath, matrix: routing.Matrix, settings: Settings) -> Iterator[Finding]:
+def _bad_names(key: KeyPath, matrix: routing.Matrix, settings: Settings) -> Iterator[Complaint]:
     for name, model in matrix.vars.items():
         if not _VAR.fullmatch(name):
             yield (*key, "vars", name), "a name is up to 32 letters, digits, '.', '_' and '-'"
@@ -94,7 +94,7 @@ def _bad_names(key: KeyPath, matrix: routing.Matrix, settings: Settings) -> Iter
         )
 
 
-def _rival_targets(settings: Settings, policy: Policy) -> Iterator[Finding]:
+def _rival_targets(settings: Settings, policy: Policy) -> Iterator[Complaint]:
     """Spilling over to a model that evicts the first would only swap back and forth."""
     for name, selector in settings.selectors.items():
         local = {settings.owners[it] for it in selector.targets if it in settings.owners}

@@ -12,7 +12,7 @@ LONGEST_EVENT = 64 << 20
 _BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")  # a line's end, and the first byte of another
 
 
-class Event(NamedTuple):
+class ServerSentEvent(NamedTuple):
     name: str
     data: bytes
 
@@ -26,10 +26,6 @@ class Framer:
 
     def __init__(self) -> None:
         self._held = bytearray()
-
-    @property
-    def is_between_events(self) -> bool:
-        return not self._held
 
     def feed(self, data: bytes) -> bytes:
         """The whole events that `data` completes, byte for byte. Raises ApiError."""
@@ -54,14 +50,14 @@ class Framer:
         return rest
 
 
-def parse(whole_events: bytes) -> Iterator[Event]:
+def parse(whole_events: bytes) -> Iterator[ServerSentEvent]:
     """The events that carry data. Comments and pings are skipped."""
     name = ""
     data: list[bytes] = []
     for line in [*whole_events.splitlines(), b""]:
         if not line:
             if data:
-                yield Event(name, b"\n".join(data))
+                yield ServerSentEvent(name, b"\n".join(data))
             name, data = "", []
             continue
         field, _, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
@@ -70,9 +66,6 @@ def parse(whole_events: bytes) -> Iterator[Event]:
             data.append(value)
         elif field == b"event":
             name = value.decode(errors="replace")
-        elif field == b"error":  # how older llama-server builds report a failure
-            name = "error"
-            data.append(value)
 
 
 def frame(payload: Any, name: str = "") -> bytes:

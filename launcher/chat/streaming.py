@@ -6,30 +6,39 @@ anyone. While another request streams, a cancelled one that is not streamed runs
 
 from typing import Any
 
-from launcher.chat import replies
-from launcher.chat.types import Chunk, Json
+from launcher.chat.types import Json
 
-TEXT_ROUTES = ("/v1/completions", "/completions", "/completion", "/infill")
+FIELDS: Json = {"stream": True, "stream_options": {"include_usage": True}}
+_ROUTES = ("/v1/chat/completions", "/v1/completions", "/completions", "/completion", "/infill")
 # A stream leaves out part of what these fields ask for.
 _NEED_A_WHOLE_REPLY = ("logprobs", "n_probs", "return_tokens", "response_fields", "verbose")
 
 
-def may_stream_instead(request: Json) -> bool:
+def is_single(request: Json) -> bool:
+    """Tells whether a request asks for one choice."""
+    return (request.get("n_cmpl") or request.get("n") or 1) == 1
+
+
+def may_stream_instead(target: str, request: Json) -> bool:
     # Some builds stream every choice's finish reason as the first one's.
-    would_lose = any(map(request.get, _NEED_A_WHOLE_REPLY)) or not replies.is_single(request)
-    return request.get("stream") in (None, False) and not would_lose
+    would_lose = any(map(request.get, _NEED_A_WHOLE_REPLY)) or not is_single(request)
+    is_whole = request.get("stream") in (None, False)
+    return is_whole and target.partition("?")[0] in _ROUTES and not would_lose
 
 
-def as_stream(request: Json) -> Json:
-    return request | {"stream": True, "stream_options": {"include_usage": True}}
+def finishes(chunk: Json) -> bool:
+    match chunk:
+        case {"choices": [{"finish_reason": str(reason)}, *_]}:
+            return bool(reason)
+    return chunk.get("stop") is True
 
 
-def join_completions(chunks: list[Chunk]) -> Any:
-    """Builds the whole reply of one of the TEXT_ROUTES, which may answer several prompts."""
+def join_completions(chunks: list[Json]) -> Any:
+    """Builds the whole reply of a text completion, which may answer several prompts."""
     is_openai = any("choices" in chunk for chunk in chunks)
     field = "text" if is_openai else "content"
     texts: dict[int, list[str]] = {}
-    last: dict[int, tuple[Chunk, Json]] = {}
+    last: dict[int, tuple[Json, Json]] = {}
     for chunk in chunks:
         for piece in chunk["choices"] if is_openai else [chunk]:
             index = piece.get("index", 0)

@@ -40,6 +40,13 @@ def map_functions(request: Request, change: Callable[[Json], Json]) -> Request:
     return with_tools(request, [change_tool(tool) for tool in offered(request)])
 
 
+def arguments_text(arguments: object) -> str:
+    """Some clients and servers give a call's arguments as an object."""
+    if arguments is None:
+        return ""
+    return arguments if isinstance(arguments, str) else codec.dumps_text(arguments)
+
+
 # A custom tool takes free text. To the model it is a function of one string.
 
 

@@ -11,5 +11,4 @@ Request = Json
 Message = Json
 Part = Json
 ToolCall = Json
-Chunk = Json
 Content = str | list[Part] | None

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from launcher.backends import builds, install
 from launcher.backends.devices import Listing
-from launcher.backends.selection import Selector
+from launcher.backends.selection import BackendSelector
 from launcher.config import loader
 from launcher.config.files import Source
 from launcher.errors import LauncherError
@@ -24,7 +24,7 @@ def _list(arguments: Namespace) -> int:
     source = Source(arguments.config, arguments.config_dir)
     config = loader.load(source, os.environ) if source.file or source.directory else None
     found, inspector = builds.discover(config), builds.Inspector()
-    selector = Selector(found, config.settings.backends if config else {}, inspector)
+    selector = BackendSelector(found, config.settings.backends if config else {}, inspector)
     # Not a table: a path must survive a narrow terminal whole, to be copied.
     console = Console(soft_wrap=True)
     for build in found:

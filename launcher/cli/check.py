@@ -12,7 +12,7 @@ from launcher.catalog.entries import Catalog, Entry
 from launcher.chat.types import Json
 from launcher.config import loader
 from launcher.config.files import Source
-from launcher.logs import Masker
+from launcher.system.logs import Masker
 
 
 def run(arguments: Namespace) -> int:

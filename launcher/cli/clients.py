@@ -24,13 +24,13 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Settings:
+class ClientSettings:
     command: list[str]
     env: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # by path
 
 
-def _claude_code(to: Address) -> Settings:
+def _claude_code(to: Address) -> ClientSettings:
     tiers = (f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("OPUS", "SONNET", "HAIKU"))
     env = {
         "ANTHROPIC_BASE_URL": to.url,
@@ -41,10 +41,10 @@ def _claude_code(to: Address) -> Settings:
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(to.output),
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
-    return Settings(["claude"], env)
+    return ClientSettings(["claude"], env)
 
 
-def _codex(to: Address) -> Settings:
+def _codex(to: Address) -> ClientSettings:
     def lines(**values: object) -> str:  # these JSON values are TOML values too
         return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())
 
@@ -53,10 +53,10 @@ def _codex(to: Address) -> Settings:
     config += lines(
         name=PROVIDER, base_url=f"{to.url}/v1", wire_api="responses", env_key=KEY_VARIABLE
     )
-    return Settings(["codex"], {KEY_VARIABLE: to.key}, {"~/.codex/config.toml": config})
+    return ClientSettings(["codex"], {KEY_VARIABLE: to.key}, {"~/.codex/config.toml": config})
 
 
-def _opencode(to: Address) -> Settings:
+def _opencode(to: Address) -> ClientSettings:
     model = {
         "reasoning": True,
         "tool_call": True,
@@ -68,10 +68,10 @@ def _opencode(to: Address) -> Settings:
         "models": {to.model: model},
     }
     config = {"model": f"{PROVIDER}/{to.model}", "provider": {PROVIDER: provider}}
-    return Settings(["opencode"], files={"~/.config/opencode/opencode.json": _json(config)})
+    return ClientSettings(["opencode"], files={"~/.config/opencode/opencode.json": _json(config)})
 
 
-def _pi(to: Address) -> Settings:
+def _pi(to: Address) -> ClientSettings:
     model = {"id": to.model, "reasoning": True, "contextWindow": to.context, "maxTokens": to.output}
     provider = {
         "baseUrl": f"{to.url}/v1",
@@ -80,10 +80,10 @@ def _pi(to: Address) -> Settings:
         "models": [model],
     }
     files = {"~/.pi/agent/models.json": _json({"providers": {PROVIDER: provider}})}
-    return Settings(["pi", "--provider", PROVIDER, "--model", to.model], files=files)
+    return ClientSettings(["pi", "--provider", PROVIDER, "--model", to.model], files=files)
 
 
-def _kimi_code(to: Address) -> Settings:
+def _kimi_code(to: Address) -> ClientSettings:
     env = {
         "KIMI_MODEL_NAME": to.model,
         "KIMI_MODEL_API_KEY": to.key,
@@ -91,34 +91,36 @@ def _kimi_code(to: Address) -> Settings:
         "KIMI_MODEL_PROVIDER_TYPE": "openai",
         "KIMI_MODEL_MAX_CONTEXT_SIZE": str(to.context),
     }
-    return Settings(["kimi"], env)
+    return ClientSettings(["kimi"], env)
 
 
-def _aider(to: Address) -> Settings:
+def _aider(to: Address) -> ClientSettings:
     name = f"openai/{to.model}"
     limits = {"max_input_tokens": to.context - to.output, "max_output_tokens": to.output}
     metadata = {name: limits | {"litellm_provider": "openai", "mode": "chat"}}
     env = {"OPENAI_API_BASE": f"{to.url}/v1", "OPENAI_API_KEY": to.key}
-    return Settings(
+    return ClientSettings(
         ["aider", "--model", name], env, {"~/.aider.model.metadata.json": _json(metadata)}
     )
 
 
-def _open_webui(to: Address) -> Settings:
+def _open_webui(to: Address) -> ClientSettings:
     env = {
         "OPENAI_API_BASE_URL": f"{to.url}/v1",
         "OPENAI_API_KEY": to.key,
         "DEFAULT_MODELS": to.model,
     }
     # Its own default port is 8080 too.
-    return Settings(["open-webui", "serve", "--port", "3000"], env | {"ENABLE_OLLAMA_API": "false"})
+    return ClientSettings(
+        ["open-webui", "serve", "--port", "3000"], env | {"ENABLE_OLLAMA_API": "false"}
+    )
 
 
 def _json(value: Json) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
 
 
-CLIENTS: dict[str, Callable[[Address], Settings]] = {
+CLIENTS: dict[str, Callable[[Address], ClientSettings]] = {
     "claude-code": _claude_code,
     "codex": _codex,
     "opencode": _opencode,

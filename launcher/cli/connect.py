@@ -63,7 +63,7 @@ def _other_names(settings: Settings) -> Iterator[str]:
 
 
 def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
-    launcher = remote.Remote(arguments.url)
+    launcher = remote.LauncherClient(arguments.url)
     try:
         listed = launcher.get("/v1/models").get("data", [])
     except remote.NoLauncherError as error:
@@ -78,7 +78,7 @@ def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
     return name, None
 
 
-def _by_its_flags(launcher: remote.Remote, model_id: str) -> int | None:
+def _by_its_flags(launcher: remote.LauncherClient, model_id: str) -> int | None:
     rows = launcher.get("/api/status?all")["models"]
     return next((row["context"] for row in rows if row["id"] == model_id), None)
 

@@ -12,17 +12,17 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from launcher import paths
 from launcher.backends.builds import Inspector
 from launcher.catalog import builder
 from launcher.config import loader
 from launcher.config.files import Source
 from launcher.config.problems import ConfigError
-from launcher.logs import Masker
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.pools import Pools
 from launcher.setup import box_checks, model_checks
-from launcher.setup.findings import Finding
+from launcher.setup.findings import Diagnosis
+from launcher.system import paths
+from launcher.system.logs import Masker
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> int:
     return int(any(finding.level == "error" for finding in findings))
 
 
-def _examine(arguments: Namespace, mask: Masker) -> Iterator[Finding]:
+def _examine(arguments: Namespace, mask: Masker) -> Iterator[Diagnosis]:
     inspector = Inspector()
     try:
         config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
@@ -50,9 +50,9 @@ def _examine(arguments: Namespace, mask: Masker) -> Iterator[Finding]:
         yield from (_of_the_config("error", line) for line in str(error).splitlines())
         return
     mask.learn(catalog.secrets)
-    yield Finding("ok", "config", f"it has {len(catalog.entries)} models")
+    yield Diagnosis("ok", "config", f"it has {len(catalog.entries)} models")
     yield from (
-        _of_the_config("warning", str(it)) for it in catalog.warnings if not it.is_of_the_box
+        _of_the_config("warning", str(it)) for it in catalog.warnings if not it.is_host_specific
     )
     yield from box_checks.of_builds(config, inspector)
     yield from box_checks.of_devices(Path("/dev"))
@@ -64,10 +64,10 @@ def _examine(arguments: Namespace, mask: Masker) -> Iterator[Finding]:
     yield from box_checks.of_space(catalog)
 
 
-def _of_the_config(level: str, problem: str) -> Finding:
+def _of_the_config(level: str, problem: str) -> Diagnosis:
     text, _, mend = problem.partition("; ")
     mend = mend[:1].upper() + mend[1:] or "Mend that line; docs/configuration.md has every key"
-    return Finding("error" if level == "error" else "warning", "config", text, mend)
+    return Diagnosis("error" if level == "error" else "warning", "config", text, mend)
 
 
 def _is_running(host: str, port: int) -> bool:

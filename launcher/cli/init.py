@@ -6,13 +6,14 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from launcher import paths
 from launcher.backends import builds
-from launcher.backends.selection import Selector
+from launcher.backends.selection import BackendSelector
 from launcher.errors import LauncherError
+from launcher.library import scan
 from launcher.llama import gguf
 from launcher.llama.arguments import shards
-from launcher.setup import first_config, library
+from launcher.setup import first_config
+from launcher.system import paths
 
 
 def run(arguments: Namespace) -> int:
@@ -21,8 +22,8 @@ def run(arguments: Namespace) -> int:
         raise LauncherError(f"{file} exists, and is left as it is; give another with -config")
     if absent := [folder for folder in arguments.folders if not folder.exists()]:
         raise LauncherError(f"{absent[0]} does not exist")
-    folders = arguments.folders or library.usual_folders(os.environ)
-    found = library.scan(folders)
+    folders = arguments.folders or scan.usual_folders(os.environ)
+    found = scan.scan(folders)
     for path, why in found.skipped:
         print(f"skipped {str(path)!a}: {why}", file=sys.stderr)
     if not found.models:
@@ -48,7 +49,7 @@ def run(arguments: Namespace) -> int:
 
 def _backend() -> str:
     try:
-        kind = Selector(builds.discover(None), {}, builds.Inspector()).choose("auto").kind
+        kind = BackendSelector(builds.discover(None), {}, builds.Inspector()).choose("auto").kind
     except LauncherError as error:
         print(f"warning: {error}", file=sys.stderr)
         return "auto"

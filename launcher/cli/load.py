@@ -8,14 +8,14 @@ from argparse import Namespace
 from contextlib import suppress
 
 from launcher.cli.ps import state_of
-from launcher.cli.remote import Remote
+from launcher.cli.remote import LauncherClient
 from launcher.errors import LauncherError
 
 POLL = 1
 
 
 def run(arguments: Namespace) -> int:
-    remote, began = Remote(arguments.url), time.monotonic()
+    remote, began = LauncherClient(arguments.url), time.monotonic()
     threading.Thread(target=_show_progress, args=[remote], daemon=True).start()
     remote.post("/models/load", json.dumps({"model": arguments.model}).encode())
     seconds = round(time.monotonic() - began, 1)
@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _show_progress(remote: Remote) -> None:
+def _show_progress(remote: LauncherClient) -> None:
     shown = ""
     with suppress(LauncherError):
         while True:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher import __version__, paths
+from launcher import __version__
 from launcher.cli.clients import CLIENTS
 from launcher.errors import LauncherError
+from launcher.system import paths
 
 PROGRAM = "llama-launcher"
 _INSTALLABLE = ("cuda", "rocm", "vulkan", "metal", "sycl", "cpu")

@@ -8,13 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from launcher.cli.remote import Remote
+from launcher.cli.remote import LauncherClient
 
 _COLUMNS = ("Model", "State", "Running", "Waiting", "Devices", "Context", "RAM", "Unloads in")
 
 
 def run(arguments: Namespace) -> int:
-    status = Remote(arguments.url).get("/api/status")
+    status = LauncherClient(arguments.url).get("/api/status")
     if arguments.json:
         print(json.dumps(status, indent=2))
     elif not status["models"]:

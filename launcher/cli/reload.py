@@ -4,11 +4,11 @@ import json
 import sys
 from argparse import Namespace
 
-from launcher.cli.remote import Remote
+from launcher.cli.remote import LauncherClient
 
 
 def run(arguments: Namespace) -> int:
-    report = Remote(arguments.url).post("/api/reload")
+    report = LauncherClient(arguments.url).post("/api/reload")
     if arguments.json:
         print(json.dumps(report, indent=2))
         return 0

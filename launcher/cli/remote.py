@@ -22,7 +22,7 @@ class NoLauncherError(LauncherError):
 
 
 @dataclass(frozen=True)
-class Remote:
+class LauncherClient:
     url: str
     key: str = field(default_factory=lambda: os.environ.get(KEY_VARIABLE, ""), repr=False)
 

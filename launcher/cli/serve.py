@@ -4,24 +4,26 @@ from argparse import Namespace
 
 import uvloop
 
-from launcher.app import App, Options
+from launcher.app import Options, serve
 from launcher.cli import check
 from launcher.config.files import Source
-from launcher.router import listening
-from launcher.router.listening import Door
-from launcher.router.tls import Certificate
+from launcher.server import listeners
+from launcher.server.listeners import Listener
+from launcher.server.tls import Certificate
 
 
 def run(arguments: Namespace) -> int:
     if arguments.validate:
         return check.validate(arguments)
     source = Source(arguments.config, arguments.config_dir)
-    doors = [Door(*arguments.listen)]
+    addresses = [Listener(*arguments.listen)]
     if arguments.ollama_listen:
         host, port = arguments.ollama_listen
-        doors.append(Door(host, port, as_ollama=True))
+        addresses.append(Listener(host, port, as_ollama=True))
     files = arguments.tls_cert_file, arguments.tls_key_file
     certificate = Certificate(*files) if all(files) else None
-    options = Options(source, listening.activated_or(doors), arguments.watch_config, certificate)
-    uvloop.run(App(options).run())
+    options = Options(
+        source, listeners.activated_or(addresses), arguments.watch_config, certificate
+    )
+    uvloop.run(serve(options))
     return 0

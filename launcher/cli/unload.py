@@ -3,11 +3,11 @@
 import json
 from argparse import Namespace
 
-from launcher.cli.remote import Remote
+from launcher.cli.remote import LauncherClient
 
 
 def run(arguments: Namespace) -> int:
-    remote = Remote(arguments.url)
+    remote = LauncherClient(arguments.url)
     before = _loaded(remote)
     for model in arguments.models:
         remote.post("/models/unload", json.dumps({"model": model}).encode())
@@ -21,5 +21,5 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _loaded(remote: Remote) -> set[str]:
+def _loaded(remote: LauncherClient) -> set[str]:
     return {row["model"] for row in remote.get("/running")["running"]}

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from launcher.config import parsing
-from launcher.config.limits import MAX_TEXT, Tally
-from launcher.config.problems import KeyPath, Place, fail
+from launcher.config.limits import MAX_TEXT, SizeBudget
+from launcher.config.problems import KeyPath, Location, fail
 from launcher.config.tree import Node
 from launcher.quantities import MIB
 
@@ -31,7 +31,9 @@ def names_in(text: str) -> set[str]:
     return set(_REFERENCE.findall(_COMMENT.sub("", text)))
 
 
-def parse_with_environment(text: str, file: Path, environ: Mapping[str, str], tally: Tally) -> Node:
+def parse_with_environment(
+    text: str, file: Path, environ: Mapping[str, str], tally: SizeBudget
+) -> Node:
     room = MAX_TEXT - tally.characters
     growth = 0
     # An empty variable leaves no trace in the text, so its offset there is noted.
@@ -43,7 +45,7 @@ def parse_with_environment(text: str, file: Path, environ: Mapping[str, str], ta
         room -= len(value or "")
         if room < 0:
             cause = f"{reference[0]} takes the config past {MAX_TEXT // MIB} MiB of text"
-            raise fail(Place.after(file, text[: reference.start()]), (), cause)
+            raise fail(Location.after(file, text[: reference.start()]), (), cause)
         if value is not None and not value.strip():
             empty.append((reference.start() + growth + len(value), reference[0]))
         if value is None or not _HARMLESS.fullmatch(value):
@@ -58,7 +60,7 @@ def parse_with_environment(text: str, file: Path, environ: Mapping[str, str], ta
         is_inside = spaces and index < len(empty) and empty[index][0] <= spaces.end()
         return empty[index][1] if is_inside else ""
 
-    def put_back(scalar: str, place: Place, key: KeyPath) -> str:
+    def put_back(scalar: str, place: Location, key: KeyPath) -> str:
         def value_of(stand_in: re.Match[str]) -> str:
             name = stand_in[1]
             if name not in environ:

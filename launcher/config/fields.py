@@ -20,7 +20,7 @@ _SIZE = re.compile(
     r"(?P<amount>\d{1,18}(\.\d{1,9})?) ?((?P<unit>[kmgt])(?P<binary>i)?)?(?P<bytes>b)?",
     re.IGNORECASE,
 )
-_USER_INFO = re.compile(r"(?<=://)[^/]*@")  # llama-swap ignores it too
+_USER_INFO = re.compile(r"(?<=://)[^/]*@")
 
 
 def _text(value: Any) -> str:
@@ -65,7 +65,7 @@ def _url(value: str) -> str:
         valid = False
     if value and not valid:
         raise ValueError(f"expected a URL, such as http://127.0.0.1:{PORT}")
-    return _USER_INFO.sub("", value, count=1).rstrip("/")
+    return value.rstrip("/")
 
 
 def _duration(value: Any) -> float:
@@ -123,7 +123,7 @@ def _without_spellings(given: Any) -> Any:
     return nesting.map_scalars(given, plain)
 
 
-Text = Annotated[str, BeforeValidator(_text), _written_as("number", "boolean", "null")]
+String = Annotated[str, BeforeValidator(_text), _written_as("number", "boolean", "null")]
 Switch = Annotated[bool, BeforeValidator(_switch), _written_as("boolean")]
 Number = Annotated[
     float, BeforeValidator(_number), Field(allow_inf_nan=False), _written_as("number")
@@ -134,25 +134,29 @@ Integer = Annotated[int, BeforeValidator(lambda value: int(_number(value))), _wr
 Size = Annotated[int, BeforeValidator(_size), _written_as("number")]
 Whole = Annotated[Integer, Field(ge=0)]
 Count = Annotated[Integer, Field(ge=1)]
-Address = Annotated[Text, AfterValidator(_address)]
-PathPattern = Annotated[Text, AfterValidator(_path_pattern)]
+HostPort = Annotated[String, AfterValidator(_address)]
+PathPattern = Annotated[String, AfterValidator(_path_pattern)]
 CommaList = Annotated[list[str], BeforeValidator(_comma_list), _written_as("array")]
-HeaderName = Annotated[Text, AfterValidator(_matching(HTTP_TOKEN, "expected one name to an item"))]
-Origin = Annotated[
-    Text,
+HeaderName = Annotated[
+    String, AfterValidator(_matching(HTTP_TOKEN, "expected one name to an item"))
+]
+WebOrigin = Annotated[
+    String,
     AfterValidator(
         _matching(r"\*|null|[a-z][\w+.-]*://[\w.:\[\]-]+", "expected *, or scheme://host[:port]")
     ),
 ]
-Url = Annotated[Text, AfterValidator(_url)]
-Variable = Annotated[Text, AfterValidator(_matching(r"[^=]+=.*", "expected NAME=value"))]
+Url = Annotated[String, AfterValidator(_url)]
+# llama-swap ignores a `user:password@` in a model's URL too.
+BareUrl = Annotated[Url, AfterValidator(lambda url: _USER_INFO.sub("", url, count=1))]
+Variable = Annotated[String, AfterValidator(_matching(r"[^=]+=.*", "expected NAME=value"))]
 Variables = Annotated[
     list[Variable],  # a macro that is empty on this box leaves an empty item
     BeforeValidator(lambda given: [*filter(None, given)] if isinstance(given, list) else given),
 ]
 ApiKey = Annotated[
-    Text, AfterValidator(_matching(r"\S+", "a key cannot be empty or hold spaces; remove them"))
+    String, AfterValidator(_matching(r"\S+", "a key cannot be empty or hold spaces; remove them"))
 ]
-Flags = Annotated[list[Text], BeforeValidator(flags.to_arguments), _written_as("array", "object")]
+Flags = Annotated[list[String], BeforeValidator(flags.to_arguments), _written_as("array", "object")]
 Metadata = Annotated[dict[str, Any], BeforeValidator(_without_spellings)]
 Params = Annotated[Metadata, BeforeValidator(lambda given: {} if given is None else given)]

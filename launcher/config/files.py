@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.config.limits import MAX_BYTES, MAX_FILES
-from launcher.config.problems import ConfigError, Place, fail
+from launcher.config.problems import ConfigError, Location, fail
 from launcher.quantities import MIB
 
 Stamp = tuple[tuple[Path, int, int, int, int], ...]
@@ -28,14 +28,16 @@ class Source:
             configs = filter(_is_config, self.directory.iterdir())
             found = sorted(itertools.islice(configs, MAX_FILES + 1))
         except OSError as error:
-            raise fail(Place(self.directory), (), f"cannot be listed: {error.strerror}") from None
+            raise fail(
+                Location(self.directory), (), f"cannot be listed: {error.strerror}"
+            ) from None
         if len(found) > MAX_FILES:
-            raise fail(Place(self.directory), (), f"has more than {MAX_FILES:,} YAML files")
+            raise fail(Location(self.directory), (), f"has more than {MAX_FILES:,} YAML files")
         # Path.resolve would raise at a link that leads to itself.
         if self.file and os.path.realpath(self.file) in map(os.path.realpath, found):
-            raise fail(Place(self.file), (), "is also in the config directory; drop -config")
+            raise fail(Location(self.file), (), "is also in the config directory; drop -config")
         if not paths and not found:
-            raise fail(Place(self.directory), (), "has no .yaml or .yml file")
+            raise fail(Location(self.directory), (), "has no .yaml or .yml file")
         return paths + found
 
     def texts(self) -> dict[Path, str]:
@@ -67,11 +69,11 @@ def _contents(path: Path, room: int) -> bytes:
         with path.open("rb") as file:
             data = file.read(room + 1)
     except IsADirectoryError:
-        raise fail(Place(path), (), "is a directory; pass it as -config-dir") from None
+        raise fail(Location(path), (), "is a directory; pass it as -config-dir") from None
     except OSError as error:
-        raise fail(Place(path), (), f"cannot be read: {error.strerror}") from None
+        raise fail(Location(path), (), f"cannot be read: {error.strerror}") from None
     if len(data) > room:
-        place = Place(path, data.count(b"\n", 0, room) + 1)
+        place = Location(path, data.count(b"\n", 0, room) + 1)
         raise fail(place, (), f"takes the config's files past {MAX_BYTES // MIB} MiB")
     return data
 
@@ -82,7 +84,7 @@ def _decoded(path: Path, data: bytes) -> str:
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding)
         cause = f"is not valid {error.encoding.upper()}; save the file as UTF-8"
-        raise fail(Place.after(path, before), (), cause) from None
+        raise fail(Location.after(path, before), (), cause) from None
 
 
 def _is_config(path: Path) -> bool:

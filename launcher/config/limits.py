@@ -1,6 +1,6 @@
 """How large a config may be. Each figure is far above real use; docs/limits.md has them."""
 
-from launcher.config.problems import KeyPath, Place, fail
+from launcher.config.problems import KeyPath, Location, fail
 from launcher.quantities import MIB
 
 MAX_FILES = 10_000
@@ -15,14 +15,14 @@ MAX_TARGETS = 256  # of a selector
 MAX_MATRIX_NAMES = 20_000
 
 
-class Tally:
+class SizeBudget:
     """The size of the whole config, with its variables, aliases and macros written out."""
 
     def __init__(self) -> None:
         self.values = 0
         self.characters = 0
 
-    def add(self, place: Place, key: KeyPath, cause: str, values: int, characters: int) -> None:
+    def add(self, place: Location, key: KeyPath, cause: str, values: int, characters: int) -> None:
         self.values += values
         self.characters += characters
         if self.values > MAX_VALUES:

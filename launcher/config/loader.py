@@ -10,9 +10,9 @@ from pydantic_core import ErrorDetails
 
 from launcher.config import files, macros, missing_keys, parsing, review, unknown_keys
 from launcher.config.environment import parse_with_environment
-from launcher.config.limits import Tally
+from launcher.config.limits import SizeBudget
 from launcher.config.merge import as_whole_config, merge_files
-from launcher.config.problems import ConfigError, Finding, KeyPath, Problem, fail, first_few
+from launcher.config.problems import Complaint, ConfigError, KeyPath, Problem, fail, first_few
 from launcher.config.schema import Settings
 from launcher.config.tree import Node
 
@@ -35,13 +35,13 @@ class Config:
     written: Node = field(repr=False)  # The files are merged, but macros are not expanded.
     false_spaces: tuple[Problem, ...]
 
-    def problem(self, key: KeyPath, text: str, is_of_the_box: bool = False) -> Problem:
-        return Problem(self.written.closest(key).place, key, text, is_of_the_box)
+    def problem(self, key: KeyPath, text: str, is_host_specific: bool = False) -> Problem:
+        return Problem(self.written.closest(key).place, key, text, is_host_specific)
 
     def error(self, key: KeyPath, text: str) -> ConfigError:
         return ConfigError(self.problem(key, text))
 
-    def refuse(self, findings: Iterable[Finding]) -> None:
+    def refuse(self, findings: Iterable[Complaint]) -> None:
         """Raises ConfigError if there are any."""
         if problems := first_few(self.problem(*finding) for finding in findings):
             raise _with_likely_causes(problems, self.false_spaces, self.written)
@@ -61,7 +61,7 @@ class Config:
 
 def load(source: files.Source, environ: Mapping[str, str]) -> Config:
     """Raises ConfigError."""
-    texts, tally = source.texts(), Tally()
+    texts, tally = source.texts(), SizeBudget()
     spaces = tuple(it for file, text in texts.items() for it in parsing.false_spaces(text, file))
     written = None
     try:
@@ -78,7 +78,7 @@ def load(source: files.Source, environ: Mapping[str, str]) -> Config:
     return config
 
 
-def _validated(written: Node, tally: Tally) -> tuple[Settings, dict[str, int]]:
+def _validated(written: Node, tally: SizeBudget) -> tuple[Settings, dict[str, int]]:
     if not written.entries:
         raise fail(written.place, (), "is empty; add a 'models:' section")
     expanded = macros.expand(written, {*Settings.known_keys(), *Settings.inert_keys}, tally)

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from launcher.config import argv, scalars
-from launcher.config.limits import Tally
+from launcher.config.limits import SizeBudget
 from launcher.config.problems import KeyPath, fail, nearest
 from launcher.config.scalars import Scalar
 from launcher.config.substitution import REFERENCE, Macros, has_macro_keys
@@ -30,7 +30,7 @@ class Expanded:
     ports: dict[str, int]  # the number that each model tries first for ${PORT}
 
 
-def expand(root: Node, known_keys: Collection[str], tally: Tally) -> Expanded:
+def expand(root: Node, known_keys: Collection[str], tally: SizeBudget) -> Expanded:
     """Unknown top-level keys are left alone: they often hold anchors for the models."""
     none, declared = Macros(tally), _declared(root, ())
     shared = none.plus(declared)

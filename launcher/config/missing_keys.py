@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from launcher.config import unknown_keys
 from launcher.config.problems import KeyPath, Problem, suggest
-from launcher.config.schema import Key, Settings
+from launcher.config.schema import KeyConfig, Settings
 from launcher.config.tree import Node
 
 _SPELLINGS = {
@@ -44,9 +44,9 @@ def _empty_limits(document: Node) -> Iterator[Problem]:
             if name in ("models", "concurrencyLimit"):
                 text = f"{_emptiness(node)}; set the limit, or remove it to have none"
                 yield Problem(node.place, ("apiKeys", index, name), text)
-            elif node.value is None and name not in Key.known_keys():
+            elif node.value is None and name not in KeyConfig.known_keys():
                 # The name is not quoted, because it may be the key itself.
-                mend = suggest(name, Key.known_keys(), "remove it")
+                mend = suggest(name, KeyConfig.known_keys(), "remove it")
                 yield Problem(node.place, ("apiKeys", index), f"has an unknown field; {mend}")
 
 

@@ -15,8 +15,8 @@ from typing import Any
 import yaml
 
 from launcher.config import scalars
-from launcher.config.limits import MAX_DEPTH, MAX_TAG_DIRECTIVES, Tally
-from launcher.config.problems import ConfigError, KeyPath, Place, Problem, fail
+from launcher.config.limits import MAX_DEPTH, MAX_TAG_DIRECTIVES, SizeBudget
+from launcher.config.problems import ConfigError, KeyPath, Location, Problem, fail
 from launcher.config.tree import Node
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -24,12 +24,12 @@ _STRING_TAG = "tag:yaml.org,2002:str"
 _TAG_DIRECTIVE = re.compile("(?<![^\r\n\x85\u2028\u2029])%TAG")
 _FALSE_SPACE = re.compile("^[^#\n]*?([\xa0\u2002-\u200b\u202f\ufeff])", re.MULTILINE)
 
-TextHook = Callable[[str, Place, KeyPath], str]
+TextHook = Callable[[str, Location, KeyPath], str]
 SpanHook = Callable[[int, int], str]
 
 
 def parse(
-    text: str, file: Path, finish_text: TextHook, empty_variable: SpanHook, tally: Tally
+    text: str, file: Path, finish_text: TextHook, empty_variable: SpanHook, tally: SizeBudget
 ) -> Node:
     """`finish_text` sees each scalar's text, keys included, before its type is decided.
 
@@ -37,12 +37,12 @@ def parse(
     """
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         cause = f"holds the control character U+{ord(control[0]):04X}; remove it"
-        raise fail(Place.after(file, text[: control.start()]), (), cause)
+        raise fail(Location.after(file, text[: control.start()]), (), cause)
     directives = _TAG_DIRECTIVE.finditer(text)
     if excess := next(itertools.islice(directives, MAX_TAG_DIRECTIVES, None), None):
         cause = f"more than {MAX_TAG_DIRECTIVES} %TAG lines; a config needs none"
-        raise fail(Place.after(file, text[: excess.start()]), (), cause)
-    builder = _Builder(yaml.parse(text, _LOADER), file, finish_text, empty_variable, tally)
+        raise fail(Location.after(file, text[: excess.start()]), (), cause)
+    builder = _TreeBuilder(yaml.parse(text, _LOADER), file, finish_text, empty_variable, tally)
     try:
         return builder.document()
     except yaml.MarkedYAMLError as error:
@@ -56,7 +56,7 @@ def false_spaces(text: str, file: Path) -> Iterator[Problem]:
     if found := _FALSE_SPACE.search(text):
         name = f"U+{ord(found[1]):04X} {unicodedata.name(found[1])}"
         cause = f"holds {name}, which neither indents nor parts words; use plain spaces"
-        yield Problem(Place.after(file, text[: found.end()]), (), cause)
+        yield Problem(Location.after(file, text[: found.end()]), (), cause)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: Path) -> ConfigError:
@@ -74,7 +74,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: Path) -> ConfigE
         mend = "in \"...\", a backslash starts an escape; write '...' for a Windows path"
     else:
         mend = "check the indentation, and quote any value that holds ': ', '{' or '['"
-    return fail(Place(file, line), (), f"invalid YAML: {error.problem}{context}; {mend}")
+    return fail(Location(file, line), (), f"invalid YAML: {error.problem}{context}; {mend}")
 
 
 @dataclass(frozen=True)
@@ -84,16 +84,16 @@ class _Anchored:
     characters: int
 
 
-class _Builder:
+class _TreeBuilder:
     def __init__(
         self,
         events: Iterator[Any],
         file: Path,
         finish_text: TextHook,
         empty_variable: SpanHook,
-        tally: Tally,
+        tally: SizeBudget,
     ) -> None:
-        self.place = Place(file, 1)  # This follows the latest value.
+        self.place = Location(file, 1)  # This follows the latest value.
         self._end_of_collection = 0
         self._events = events
         self._finish_text = finish_text
@@ -102,7 +102,7 @@ class _Builder:
         self._anchors: dict[str, _Anchored | None] = {}  # Each is None until its value ends.
 
     def document(self) -> Node:
-        root = Node(None, Place(self.place.file))
+        root = Node(None, Location(self.place.file))
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 node = self._node(event, ())
@@ -128,7 +128,7 @@ class _Builder:
         self._anchors[event.anchor] = _Anchored(node, *size)
         return replace(node, is_anchored=True)
 
-    def _written_out(self, event: Any, place: Place, key: KeyPath) -> Node:
+    def _written_out(self, event: Any, place: Location, key: KeyPath) -> Node:
         is_scalar = isinstance(event, yaml.ScalarEvent)
         text = self._finish_text(event.value, place, key) if is_scalar else ""
         self._tally.add(place, key, "this value", 1, len(text))
@@ -144,7 +144,7 @@ class _Builder:
             return Node(nodes, place, variable)
         return Node(self._mapping(key), place)
 
-    def _alias(self, name: str, place: Place, key: KeyPath) -> Node:
+    def _alias(self, name: str, place: Location, key: KeyPath) -> Node:
         if name not in self._anchors:
             raise fail(place, key, f"no anchor &{name} above this line in this file")
         anchored = self._anchors[name]
@@ -181,8 +181,8 @@ class _Builder:
             raise fail(self._place_of(event), key, "a key must be text; quote it")
         return scalars.as_written(label)
 
-    def _place_of(self, event: Any) -> Place:
-        return Place(self.place.file, event.start_mark.line + 1)
+    def _place_of(self, event: Any) -> Location:
+        return Location(self.place.file, event.start_mark.line + 1)
 
     def _until_end(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):

@@ -14,16 +14,16 @@ _LONGEST_MISSPELLING = 200  # difflib takes quadratic time
 _LINE_BREAK = re.compile("\r\n?|\n")
 
 KeyPath = tuple[str | int, ...]
-Finding = tuple[KeyPath, str]  # a problem that has not been given its file and line
+Complaint = tuple[KeyPath, str]  # a problem that has not been given its file and line
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Location:
     file: Path
     line: int = 0
 
     @classmethod
-    def after(cls, file: Path, start_of_text: str) -> "Place":
+    def after(cls, file: Path, start_of_text: str) -> "Location":
         return cls(file, len(_LINE_BREAK.findall(start_of_text)) + 1)
 
     def __str__(self) -> str:
@@ -32,10 +32,10 @@ class Place:
 
 @dataclass(frozen=True)
 class Problem:
-    place: Place
+    place: Location
     key: KeyPath
     text: str
-    is_of_the_box: bool = False  # such as a missing file: on another box the config may be right
+    is_host_specific: bool = False  # such as a missing file: on another box the config may be right
 
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.key)
@@ -49,7 +49,7 @@ class ConfigError(LauncherError):
         self.problems = problems
 
 
-def fail(place: Place, key: KeyPath, text: str) -> ConfigError:
+def fail(place: Location, key: KeyPath, text: str) -> ConfigError:
     return ConfigError(Problem(place, key, text))
 
 

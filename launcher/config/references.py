@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from launcher.config.problems import Finding, KeyPath, suggest
+from launcher.config.problems import Complaint, KeyPath, suggest
 from launcher.config.schema import Settings
 
 _PRIORITY = ("routing", "scheduler", "settings", "fifo", "priority")
 _ON_STARTUP = ("hooks", "on_startup")
 
 
-def errors(settings: Settings) -> Iterator[Finding]:
+def errors(settings: Settings) -> Iterator[Complaint]:
     yield from _aliases(settings)
     yield from _peers(settings)
     yield from _groups(settings)
@@ -29,12 +29,12 @@ def errors(settings: Settings) -> Iterator[Finding]:
         yield from unknown((*_ON_STARTUP, "profile"), "profile", profile_id, settings.profiles)
 
 
-def warnings(settings: Settings) -> Iterator[Finding]:
+def warnings(settings: Settings) -> Iterator[Complaint]:
     for index, name in enumerate(settings.hooks.on_startup.preload):
         yield from unknown((*_ON_STARTUP, "preload", index), "model", name, settings.owners)
 
 
-def unknown(key: KeyPath, kind: str, name: str, known: Collection[str]) -> Iterator[Finding]:
+def unknown(key: KeyPath, kind: str, name: str, known: Collection[str]) -> Iterator[Complaint]:
     if name not in known:
         yield key, f"no {kind} {name!r}; {suggest(name, known, f'name one of the {kind}s')}"
 
@@ -49,7 +49,7 @@ class _Targets:
         self._known = {*settings.owners, *(f"{peer}/{model}" for peer, model in pairs), *unique}
         self._open_ended = tuple(f"{name}/" for name, it in settings.peers.items() if it.discover)
 
-    def check(self, key: KeyPath, name: str) -> Iterator[Finding]:
+    def check(self, key: KeyPath, name: str) -> Iterator[Complaint]:
         if name in self._known:
             return
         if name in self._hosts:
@@ -58,7 +58,7 @@ class _Targets:
             yield from unknown(key, "model", name, self._known)
 
 
-def _aliases(settings: Settings) -> Iterator[Finding]:
+def _aliases(settings: Settings) -> Iterator[Complaint]:
     owners: dict[str, str] = {}
     for model_id, model in settings.models.items():
         key = ("models", model_id)
@@ -77,7 +77,7 @@ def _pinned_names(settings: Settings) -> set[str]:
     return {name for profile in settings.profiles.values() for name in profile.pins}
 
 
-def _peers(settings: Settings) -> Iterator[Finding]:
+def _peers(settings: Settings) -> Iterator[Complaint]:
     taken = {*settings.owners, *settings.selectors, *_pinned_names(settings)}
     for peer_id, peer in settings.peers.items():
         if not (peer.models or peer.discover):
@@ -88,7 +88,7 @@ def _peers(settings: Settings) -> Iterator[Finding]:
                 yield ("peers", peer_id, "models", index), text
 
 
-def _keys(settings: Settings, targets: _Targets) -> Iterator[Finding]:
+def _keys(settings: Settings, targets: _Targets) -> Iterator[Complaint]:
     pinned = _pinned_names(settings)
     for index, key in enumerate(settings.api_keys):
         if bool(key.key) == bool(key.key_file):
@@ -107,7 +107,7 @@ def _keys(settings: Settings, targets: _Targets) -> Iterator[Finding]:
                 yield from targets.check(("apiKeys", index, "models"), name)
 
 
-def _groups(settings: Settings) -> Iterator[Finding]:
+def _groups(settings: Settings) -> Iterator[Complaint]:
     homes: dict[str, str] = {}
     groups = settings.router.settings.groups if settings.router.use == "group" else {}
     for group_id, group in groups.items():
@@ -119,7 +119,7 @@ def _groups(settings: Settings) -> Iterator[Finding]:
             homes[member] = group_id
 
 
-def _selectors(settings: Settings, targets: _Targets) -> Iterator[Finding]:
+def _selectors(settings: Settings, targets: _Targets) -> Iterator[Complaint]:
     for selector_id, selector in settings.selectors.items():
         if selector_id in settings.owners:
             yield ("selectors", selector_id), "is also a model's id or alias; rename one"

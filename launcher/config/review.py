@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from launcher.config import references
 from launcher.config.macros import PORT
-from launcher.config.problems import Finding, KeyPath, suggest
+from launcher.config.problems import Complaint, KeyPath, suggest
 from launcher.config.schema import BACKEND_KINDS, Model, Settings
 
 _FLAGS_WE_SET = {
@@ -14,7 +14,7 @@ _FLAGS_WE_SET = {
 _WEIGHT_FLAGS = {"model": ("-m", "--model"), "hf": ("-hf", "-hfr", "--hf-repo")}
 
 
-def errors(settings: Settings, ports: Mapping[str, int]) -> Iterator[Finding]:
+def errors(settings: Settings, ports: Mapping[str, int]) -> Iterator[Complaint]:
     if max(ports.values(), default=0) > 65535:
         yield ("startPort",), "leaves too few ports for the models; lower it"
     backends = dict.fromkeys(["auto", *BACKEND_KINDS, *settings.backends])
@@ -40,7 +40,7 @@ def errors(settings: Settings, ports: Mapping[str, int]) -> Iterator[Finding]:
     yield from references.errors(settings)
 
 
-def _router_errors(settings: Settings) -> Iterator[Finding]:
+def _router_errors(settings: Settings) -> Iterator[Complaint]:
     older = [name for name in ("groups", "matrix") if getattr(settings, name)]
     if len(older) > 1:
         yield ("matrix",), "cannot stand beside groups; keep one of the two"
@@ -59,13 +59,13 @@ def _router_errors(settings: Settings) -> Iterator[Finding]:
                     yield key, f"is more than the pool's {pools[pool]}, so it could never load"
 
 
-def _unknown_backend(key: KeyPath, name: str, known: Collection[str]) -> Iterator[Finding]:
+def _unknown_backend(key: KeyPath, name: str, known: Collection[str]) -> Iterator[Complaint]:
     if name not in known:
         mend = suggest(name, known, "add it under 'backends', or pick another.")
         yield key, f"unknown backend {name!r}; {mend} Known: {', '.join(known)}"
 
 
-def _launch_errors(key: KeyPath, model: Model) -> Iterator[Finding]:
+def _launch_errors(key: KeyPath, model: Model) -> Iterator[Complaint]:
     styles = [style for style in ("cmd", "model", "hf") if getattr(model, style)]
     if len(styles) > 1:
         yield (*key, styles[1]), f"cannot stand beside {styles[0]}; keep one of the two"
@@ -88,7 +88,7 @@ def _launch_errors(key: KeyPath, model: Model) -> Iterator[Finding]:
         yield key, f"needs 'model: FILE.gguf', 'hf: USER/REPO' or 'cmd: COMMAND'{hint}"
 
 
-def warnings(settings: Settings) -> Iterator[Finding]:
+def warnings(settings: Settings) -> Iterator[Complaint]:
     yield from references.warnings(settings)
     yield from _idle_router_keys(settings)
     if not (settings.models or settings.peers):
@@ -104,7 +104,7 @@ def warnings(settings: Settings) -> Iterator[Finding]:
             )
 
 
-def _idle_router_keys(settings: Settings) -> Iterator[Finding]:
+def _idle_router_keys(settings: Settings) -> Iterator[Complaint]:
     router = settings.router
     for name, use in (("groups", "group"), ("matrix", "matrix"), ("capacity", "capacity")):
         if getattr(router.settings, name) and router.use != use:

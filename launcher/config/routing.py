@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from launcher.config.fields import Count, Integer, Metadata, Size, Switch, Text
+from launcher.config.fields import Count, Integer, Metadata, Size, String, Switch
 from launcher.config.limits import MAX_TARGETS
 from launcher.config.section import Section
 
@@ -13,13 +13,13 @@ class Group(Section):
     swap: Switch = True
     exclusive: Switch = True
     persistent: Switch = False
-    members: list[Text] = []
+    members: list[String] = []
 
 
 class Matrix(Section):
-    vars: dict[str, Text] = {}
+    vars: dict[str, String] = {}
     evict_costs: Annotated[dict[str, Count], Field(alias="evict_costs")] = {}
-    sets: Annotated[dict[str, Text], Field(min_length=1)]
+    sets: Annotated[dict[str, String], Field(min_length=1)]
 
 
 class Capacity(Section):
@@ -51,19 +51,19 @@ class QueueSettings(Section):
     fifo: Fifo = Fifo()
 
 
-class Queue(Section):
+class SchedulerConfig(Section):
     use: Literal["fifo"] = "fifo"
     settings: QueueSettings = QueueSettings()
 
 
 class Routing(Section):
     router: Router = Router()
-    scheduler: Queue = Queue()
+    scheduler: SchedulerConfig = SchedulerConfig()
 
 
 class Profile(Section):
-    description: Text = ""
-    pins: Annotated[dict[str, Text], Field(min_length=1)]  # an empty target disables the name
+    description: String = ""
+    pins: Annotated[dict[str, String], Field(min_length=1)]  # an empty target disables the name
 
 
 def _not_the_old_form(given: Any) -> Any:
@@ -81,9 +81,9 @@ class SelectorSettings(Section):
 
 class Selector(Section):
     strategy: Literal["pin", "warm", "spillover"]
-    targets: Annotated[list[Text], Field(min_length=1, max_length=MAX_TARGETS)]
+    targets: Annotated[list[String], Field(min_length=1, max_length=MAX_TARGETS)]
     settings: SelectorSettings = SelectorSettings()
-    name: Text = ""
-    description: Text = ""
+    name: String = ""
+    description: String = ""
     unlisted: Switch = False
     metadata: Metadata = {}

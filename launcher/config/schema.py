@@ -9,25 +9,26 @@ from pydantic import BeforeValidator, Field
 
 from launcher.config import scalars
 from launcher.config.fields import (
-    Address,
     ApiKey,
+    BareUrl,
     CommaList,
     Count,
     Duration,
     Flags,
     HeaderName,
+    HostPort,
     Integer,
     Metadata,
     Number,
-    Origin,
     Params,
     PathPattern,
     Seconds,
     Size,
+    String,
     Switch,
-    Text,
     Url,
     Variables,
+    WebOrigin,
     Whole,
 )
 from launcher.config.macros import DEFAULT_START_PORT
@@ -51,7 +52,7 @@ _NO_TUNNELS = "there are no Tailcat tunnels"
 
 
 class Backend(Section):
-    binary: Text = ""
+    binary: String = ""
     env: Variables = []
     kind: BackendKind | None = None
 
@@ -76,8 +77,8 @@ class FixupChoice(Section):
     """`auto`, `off` and a list of names are short forms of this."""
 
     auto: Switch = True
-    add: list[Text] = []
-    skip: list[Text] = []
+    add: list[String] = []
+    skip: list[String] = []
 
 
 def _fixup_choice(given: Any) -> Any:
@@ -98,12 +99,12 @@ class Filters(Section):
     set_params_by_id: Annotated[dict[str, Params], Field(alias="setParamsByID")] = {}
 
 
-class Served(Section):
+class ServerConfig(Section):
     """What is done to a request, whether it goes to a model here or to a peer."""
 
     inert_keys: ClassVar = {"disableKeepAlives": _NOT_REUSED, "tailcat": _NO_TUNNELS}
 
-    api_key: Annotated[Text, Field(pattern=r"^[ -~]*$")] = ""
+    api_key: Annotated[String, Field(pattern=r"^[ -~]*$")] = ""
     filters: Filters = Filters()
     timeouts: Timeouts = Timeouts()
     translate: Switch = False
@@ -129,7 +130,7 @@ class PromptCache(CacheSwitch):
     max_size: Size = 20 << 30
     min_tokens: Whole = 1024
     timeout: Annotated[Number, Field(gt=0)] = 15
-    path: Text = ""
+    path: String = ""
 
 
 def _enabled_or_keys(given: Any) -> Any:
@@ -152,23 +153,23 @@ class Capabilities(Section):
     context: Whole = 0
 
 
-class Model(Served):
-    cmd: Text = ""
-    model: Text = ""
-    hf: Text = ""
+class Model(ServerConfig):
+    cmd: String = ""
+    model: String = ""
+    hf: String = ""
     flags: Flags = []
-    backend: Text = ""
-    devices: list[Text] = []
-    rpc: list[Address] = []
+    backend: String = ""
+    devices: list[String] = []
+    rpc: list[HostPort] = []
     env: Variables = []
-    cmd_stop: Text = ""
-    proxy: Url = ""
-    check_endpoint: Text = "/health"
+    cmd_stop: String = ""
+    proxy: BareUrl = ""
+    check_endpoint: String = "/health"
     external_server: Switch = False
 
-    name: Text = ""
-    description: Text = ""
-    aliases: list[Text] = []
+    name: String = ""
+    description: String = ""
+    aliases: list[String] = []
     unlisted: Switch = False
     metadata: Metadata = {}
     capabilities: Capabilities = Capabilities()
@@ -184,7 +185,7 @@ class Model(Served):
     capacities: dict[str, Whole] = {}
     evict_cost: Annotated[Whole, Field(alias="evict_cost")] = 0
 
-    use_model_name: Text = ""
+    use_model_name: String = ""
     send_loading_state: Switch | None = None
     compat: Compat = Compat()
 
@@ -193,18 +194,18 @@ class Model(Served):
         return list(dict.fromkeys([*self.aliases, *variants]))
 
 
-class Peer(Served):
+class PeerConfig(ServerConfig):
     proxy: Annotated[Url, Field(min_length=1)]
-    models: list[Text] = []
+    models: list[String] = []
     timeouts: PeerTimeouts = PeerTimeouts()
     discover: Switch = False
-    check_endpoint: Text = "/health"
+    check_endpoint: String = "/health"
     check_interval: Seconds = 10
 
 
 class OnStartup(Section):
-    preload: list[Text] = []
-    profile: Text = ""
+    preload: list[String] = []
+    profile: String = ""
 
 
 class Hooks(Section):
@@ -215,8 +216,8 @@ class Upstream(Section):
     ignore_paths: list[PathPattern] = []
 
 
-class Store(Section):
-    path: Annotated[Text, Field(min_length=1)]
+class StoreConfig(Section):
+    path: Annotated[String, Field(min_length=1)]
 
     @property
     def file(self) -> Path:
@@ -230,7 +231,7 @@ class Performance(Section):
 
 
 class UiActivity(Section):
-    session_id: Annotated[list[Text], Field(alias="session_id")] = [
+    session_id: Annotated[list[String], Field(alias="session_id")] = [
         "X-Session-ID",
         "X-Litellm-Session-Id",
     ]
@@ -241,7 +242,7 @@ class Ui(Section):
 
 
 class Cors(Section):
-    allowed_origins: list[Origin] = []
+    allowed_origins: list[WebOrigin] = []
     allow_credentials: Switch = False
     allowed_methods: list[HeaderName] = []
     allowed_headers: list[HeaderName] = []
@@ -255,15 +256,15 @@ class Cors(Section):
 
 class Security(Section):
     cors: Cors = Cors()
-    allowed_hosts: list[Text] = []
+    allowed_hosts: list[String] = []
 
 
-class Key(Section):
+class KeyConfig(Section):
     key: ApiKey = ""
-    key_file: Text = ""
-    name: Text = ""
+    key_file: String = ""
+    name: String = ""
     admin: Switch = False
-    models: list[Text] | None = None
+    models: list[String] | None = None
     concurrency_limit: Whole = 0
 
 
@@ -278,9 +279,9 @@ class Settings(Section):
 
     models: dict[str, Model] = {}
     macros: dict[str, Any] = {}
-    backend: Text = "auto"
+    backend: String = "auto"
     backends: dict[str, Backend] = {}
-    peers: dict[str, Peer] = {}
+    peers: dict[str, PeerConfig] = {}
 
     groups: dict[str, Group] = {}
     matrix: Matrix | None = None
@@ -288,7 +289,7 @@ class Settings(Section):
     profiles: Profiles = {}
     selectors: dict[str, Selector] = {}
     hooks: Hooks = Hooks()
-    default_model: Text = ""
+    default_model: String = ""
 
     start_port: Annotated[Integer, Field(ge=1, le=65535)] = DEFAULT_START_PORT
     health_check_timeout: Number = 120
@@ -306,16 +307,19 @@ class Settings(Section):
     upstream: Upstream = Upstream()
 
     api_keys: list[
-        Annotated[Key, BeforeValidator(_plain_key_is_admin, json_schema_input_type=Key | str | int)]
+        Annotated[
+            KeyConfig,
+            BeforeValidator(_plain_key_is_admin, json_schema_input_type=KeyConfig | str | int),
+        ]
     ] = []
-    api_keys_file: Text = ""
+    api_keys_file: String = ""
     security: Security = Security()
     include_aliases_in_list: Switch = False
 
-    log_level: Text = "info"
-    log_time_format: Text = ""
+    log_level: String = "info"
+    log_time_format: String = ""
     log_to_stdout: Literal["proxy", "upstream", "both", "none"] = "proxy"
-    store: Store | None = None
+    store: StoreConfig | None = None
     metrics_max_in_memory: Integer = 1000
     capture_buffer: Annotated[Number, Field(le=1 << 30)] = 5
     performance: Performance = Performance()

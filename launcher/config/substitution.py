@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
 from launcher.config import scalars
-from launcher.config.limits import MAX_MACROS_IN_VALUE, MAX_VALUE_LENGTH, Tally
+from launcher.config.limits import MAX_MACROS_IN_VALUE, MAX_VALUE_LENGTH, SizeBudget
 from launcher.config.problems import KeyPath, fail
 from launcher.config.scalars import Scalar
 from launcher.config.tree import Node
@@ -15,7 +15,7 @@ REFERENCE = re.compile(r"\$\{([A-Za-z0-9_-]+)\}")
 
 
 class Macros:
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: SizeBudget) -> None:
         self._tally = tally
         self._values: ChainMap[str, Scalar] = ChainMap()
         self._positions: ChainMap[str, int] = ChainMap()

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from launcher.config.problems import KeyPath, Place
+from launcher.config.problems import KeyPath, Location
 from launcher.config.scalars import Scalar
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
     value: "Scalar | list[Node] | dict[str, Node]"
-    place: Place
+    place: Location
     empty_variable: str = ""  # This is the `${env.NAME}` that left the value empty, if one did.
     is_anchored: bool = False
 

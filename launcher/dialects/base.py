@@ -1,47 +1,60 @@
-"""What a dialect provides to the router."""
+"""What each dialect provides: a translation of the request, and an encoder for the reply."""
 
 import re
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
-from launcher.chat.types import Chunk, Json, Request
+from launcher.chat.events import ReplyEvent
+from launcher.chat.types import Json, Request
 from launcher.errors import ApiError
+
+StoredItems = Mapping[str, Any]  # These are what earlier replies left in the store, by name.
 
 
 class UntranslatableError(ApiError):
-    """A sound request, which only a server that speaks its dialect could answer."""
+    """The request is sound, but only a server that speaks its dialect could answer it."""
 
     def __init__(self, field: str, complaint: str, code: str = "bad_request") -> None:
         super().__init__(400, code, f"{field}: {complaint}", param=field)
 
 
-class Encoder(Protocol):
-    """Turns one chat-completions reply into the client's dialect."""
+class Encoder(ABC):
+    """Turns the events of one reply into the client's dialect."""
 
-    def feed(self, chunk: Chunk) -> bytes:
-        """The events that this chunk gives rise to."""
+    @abstractmethod
+    def feed(self, chunk: list[ReplyEvent]) -> bytes:
+        """Encodes the next part of a stream."""
 
+    @abstractmethod
     def finish(self) -> bytes:
-        """The events that close a complete stream."""
+        """Closes a stream that is complete."""
 
+    @abstractmethod
     def fail(self, error: ApiError) -> bytes:
-        """The events that close a broken one."""
+        """Closes a stream that has broken."""
 
+    @abstractmethod
     def keep_alive(self) -> bytes:
-        """An event that says nothing, of a kind that resets this dialect's clients' time-outs."""
+        """Says nothing, in a way that resets the time-outs of this dialect's clients."""
 
-    def whole(self, reply: Json) -> Json:
-        """The answer to a request that was not streamed."""
+    @abstractmethod
+    def whole(self, events: list[ReplyEvent]) -> Json:
+        """Encodes a reply that is not streamed."""
+
+    def items_to_store(self) -> StoredItems:
+        """Returns what later requests may refer to, once the reply is complete."""
+        return {}
 
 
 @dataclass(frozen=True)
 class Translation:
-    request: Request  # empty if it asks only for the model to be loaded
+    request: Request  # It is empty if the client only wants the model loaded.
     encoder: Encoder
-    dropped: tuple[str, ...] = ()  # fields that have no counterpart
-    route: str | None = None  # where it goes, if it is no chat request
-    keep_alive: float | None = None  # seconds, in place of the model's ttl
+    dropped: tuple[str, ...] = ()  # These fields have no counterpart.
+    route: str | None = None  # A request that is no conversation goes here.
+    keep_alive: float | None = None  # These seconds take the place of the model's ttl.
 
     @property
     def streams(self) -> bool:
@@ -53,7 +66,7 @@ class Dialect:
     name: str
     error_body: Callable[[ApiError], Json]
     stream_error: Callable[[ApiError], bytes]
-    ending: re.Pattern[bytes]  # a stream that stops without a match was cut short
+    ending: re.Pattern[bytes]  # A stream that stops without a match was cut short.
     keep_alive: bytes
     stream_type: str = "text/event-stream"
-    keep_alive_opens_the_reply: bool = False  # so that no other encoder can take the stream over
+    keep_alive_opens_the_reply: bool = False  # No other encoder can then take the stream over.

@@ -13,16 +13,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from launcher.chat.events import Call
 from launcher.chat.types import Json, Request, ToolCall
 from launcher.errors import ApiError
-from launcher.fixups.reply import ReplyFixup
 from launcher.fixups.shortcuts import Memo, Shortcuts
 
+Undo = Callable[[Call], Call]
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Target:
+class ModelTraits:
     """What a fixup may know of where the request is going. The model's name is not among it."""
 
     template: str = ""
@@ -49,9 +50,9 @@ class Scope(Enum):
 @dataclass(frozen=True)
 class Fixup:
     name: str
-    apply: Callable[[Request, Target], Request]
+    apply: Callable[[Request, ModelTraits], Request]
     # Given the request as it was before, what turns the reply back into the client's terms.
-    undo: Callable[[Request], ReplyFixup] | None = None
+    undo: Callable[[Request], Undo] | None = None
     loses_text: bool = False
     prefix_stable: bool = True
     scope: Scope = Scope.ANYTHING
@@ -74,12 +75,12 @@ class Repair:
     def applied(self) -> list[str]:
         return [step.fixup.name for step in self.steps]
 
-    def undoers(self) -> list[ReplyFixup]:
+    def undoers(self) -> list[Undo]:
         return [step.fixup.undo(step.before) for step in reversed(self.steps) if step.fixup.undo]
 
 
 def repair(
-    request: Request, chain: Iterable[Fixup], target: Target, is_ordinary: bool = False
+    request: Request, chain: Iterable[Fixup], target: ModelTraits, is_ordinary: bool = False
 ) -> Repair:
     """`is_ordinary` says that `codec.is_ordinary` is already known to hold."""
     shortcuts = Shortcuts(target.memo, request["messages"] if is_ordinary else None)
@@ -100,7 +101,7 @@ def repair(
     return Repair(request, tuple(steps), tuple(failed))
 
 
-def _applied(fixup: Fixup, request: Request, target: Target, shortcuts: Shortcuts) -> Request:
+def _applied(fixup: Fixup, request: Request, target: ModelTraits, shortcuts: Shortcuts) -> Request:
     if fixup.scope is Scope.ANYTHING:
         return fixup.apply(request, target)
     if fixup.scope is Scope.IRREGULAR_TURNS and shortcuts.has_regular_turns(request):

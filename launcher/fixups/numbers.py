@@ -10,14 +10,14 @@ from typing import Any
 from launcher.chat import codec, content, nesting, turns
 from launcher.chat.types import Json, Request, ToolCall
 from launcher.errors import ApiError
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 from launcher.fixups.schemas import walk
 
 _CONSTANTS = ("enum", "const")
 _IN_THE_GRAMMAR = (*_CONSTANTS, "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
-def quote_in_calls(request: Request, target: Target) -> Request:
+def quote_in_calls(request: Request, target: ModelTraits) -> Request:
     def quote(call: ToolCall) -> ToolCall:
         text = turns.function(call).get("arguments")
         return turns.with_arguments(call, _quoted(text)) if isinstance(text, str) else call
@@ -25,12 +25,12 @@ def quote_in_calls(request: Request, target: Target) -> Request:
     return turns.map_calls(request, quote)
 
 
-def quote_in_results(request: Request, target: Target) -> Request:
+def quote_in_results(request: Request, target: ModelTraits) -> Request:
     """For some templates, llama-server parses a result that is JSON."""
     return turns.map_role(request, "tool", lambda message: content.map_text(message, _quoted))
 
 
-def describe_in_schemas(request: Request, target: Target) -> Request:
+def describe_in_schemas(request: Request, target: ModelTraits) -> Request:
     """A constraint stays where it is too, since the grammar gets its true value."""
 
     def describe(schema: Json) -> Json:
@@ -47,7 +47,7 @@ def describe_in_schemas(request: Request, target: Target) -> Request:
     return walk.tool_roots(request, lambda root: walk.nodes(root, describe))
 
 
-def check_constants(request: Request, target: Target) -> Request:
+def check_constants(request: Request, target: ModelTraits) -> Request:
     """The grammar would force the model to write the rounded number.
 
     Taking the constraint out would not help, since the grammar's other numbers end at 16 digits.

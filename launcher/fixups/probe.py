@@ -14,7 +14,7 @@ from typing import TypeVar
 from launcher.chat import codec, turns
 from launcher.chat.types import Request
 from launcher.fixups import registry
-from launcher.fixups.base import Target, repair
+from launcher.fixups.base import ModelTraits, repair
 from launcher.fixups.controls import effort
 from launcher.fixups.sample import Remedy, Rendering, Sample, combine
 from launcher.fixups.samples import STAGES
@@ -48,12 +48,12 @@ def fingerprint() -> str:
     return hashlib.sha256(codec.dumps([VERSION, registry.NAMES, samples])).hexdigest()
 
 
-def run(target: Target) -> Dialogue[Verdict]:
+def run(target: ModelTraits) -> Dialogue[Verdict]:
     verdict = yield from _Probe(target).run(STAGES)
     return replace(verdict, refused_efforts=(yield from _refused_efforts(target)))
 
 
-def _refused_efforts(target: Target) -> Dialogue[tuple[str, ...]]:
+def _refused_efforts(target: ModelTraits) -> Dialogue[tuple[str, ...]]:
     if not (effort.SETTING in target.template and "raise_exception" in target.template):
         return ()
     question: Request = {"messages": [{"role": "user", "content": "Hello."}]}
@@ -64,7 +64,7 @@ def _refused_efforts(target: Target) -> Dialogue[tuple[str, ...]]:
 
 
 class _Probe:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: ModelTraits) -> None:
         self._target = target
         self._chosen = registry.RULES
         self._renderings: dict[bytes, Rendering] = {}

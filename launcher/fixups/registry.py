@@ -142,6 +142,8 @@ NAMES = tuple(fixup.name for fixup, _ in ORDER)
 RULES = frozenset(fixup.name for fixup, when in ORDER if when == RULE)
 # A user turn makes templates drop the reasoning before it, so that has to become text.
 AFTER_REFUSAL = frozenset({user_after_results.FIXUP.name, into_text.FIXUP.name})
+RECALL = recall.FIXUP.name
+TOOLS_AS_TEXT = tools_as_text.FIXUP.name
 BY_REASONING_REPLAY = {"keep-last": replay.KEEP_LAST.name, "none": replay.KEEP_NONE.name}
 
 

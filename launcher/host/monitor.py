@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Sample:
+class LoadSample:
     time: float
     cpu_percent: list[float]  # by core
     memory_total: int
@@ -32,7 +32,7 @@ class Sample:
 
 class Monitor:
     def __init__(self) -> None:
-        self._samples: deque[Sample] = deque()
+        self._samples: deque[LoadSample] = deque()
         self._task: asyncio.Task[None] | None = None
         self._has_tried = asyncio.Event()
         self._cpu_times: list[tuple[float, float]] = []  # by core: idle, and in all
@@ -47,7 +47,7 @@ class Monitor:
             self._task.cancel()
         self._task = None
 
-    async def samples(self) -> list[Sample] | None:
+    async def samples(self) -> list[LoadSample] | None:
         """From the oldest. None if sampling is off."""
         if self._task is None:
             return None
@@ -66,10 +66,10 @@ class Monitor:
                 self._samples.popleft()
             await asyncio.sleep(every)
 
-    def _sample(self) -> Sample:
+    def _sample(self) -> LoadSample:
         memory, swap = psutil.virtual_memory(), psutil.swap_memory()
         counters = psutil.net_io_counters(pernic=True).items()
-        return Sample(
+        return LoadSample(
             time.time(),
             self._cpu_percent(),
             *(memory.total, memory.total - memory.available, memory.available),

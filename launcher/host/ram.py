@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from launcher import lineage
+from launcher.system import process_tree
 
 
 class Pool(NamedTuple):
@@ -45,7 +45,7 @@ def limits(root: Path) -> list[Pool]:
 def held_under(root_pid: int) -> Held:
     """By the descendants of a process."""
     resident = mapped = 0
-    for process in lineage.descendants(root_pid):
+    for process in process_tree.descendants(root_pid):
         with contextlib.suppress(psutil.Error):
             memory = process.memory_info()
             resident += memory.rss

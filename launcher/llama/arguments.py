@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 
-from launcher import paths
 from launcher.config.argv import split as split_command
+from launcher.system import paths
 
 # These run the rest of their command line in the same file system and directory.
 _WRAPPERS = ("env", "nice", "ionice", "taskset", "numactl", "chrt", "stdbuf", "nohup", "prime-run")

@@ -61,19 +61,19 @@ def check_length(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator["_Reader"]:
+def _reading(path: Path) -> Iterator["_HeaderReader"]:
     if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would hang
         raise GgufError("is not a regular file")
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise GgufError("is not a GGUF file")
         try:
-            yield _Reader(file)
+            yield _HeaderReader(file)
         except (struct.error, EOFError):
             raise GgufError("ends in the middle of its header") from None
 
 
-class _Reader:
+class _HeaderReader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._size = os.fstat(file.fileno()).st_size

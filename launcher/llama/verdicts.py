@@ -8,10 +8,10 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from launcher import stored
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.fixups import probe
+from launcher.storage import versioned
 
 FORMAT = 1
 _DECIDING_PROPS = (
@@ -27,7 +27,7 @@ def key_for(props: Json, settings: Sequence[str]) -> str:
 
 class VerdictStore:
     def __init__(self, directory: Path) -> None:
-        self._folder = stored.Folder(directory, FORMAT)
+        self._folder = versioned.Folder(directory, FORMAT)
         self._known: dict[str, probe.Verdict] = {}
 
     def get(self, key: str) -> probe.Verdict | None:

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from launcher import paths, stored
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.llama import arguments
 from launcher.process.command import Command
+from launcher.storage import versioned
+from launcher.system import paths
 
 FORMAT = 1
 
@@ -30,7 +31,7 @@ def key_for(command: Command) -> str:
 
 class FootprintStore:
     def __init__(self, directory: Path) -> None:
-        self._folder = stored.Folder(directory, FORMAT)
+        self._folder = versioned.Folder(directory, FORMAT)
 
     def get(self, key: str) -> Footprint | None:
         return self._folder.get(key, _decoded)

@@ -22,7 +22,7 @@ from launcher.memory.pools import HOST, Pools
 from launcher.process import ports
 from launcher.quantities import MIB
 from launcher.scheduler.policies.capacity import Tenant
-from launcher.scheduler.policies.memory import Memory, eviction_cost
+from launcher.scheduler.policies.memory import MemoryPolicy, eviction_cost
 
 RELEASE_TIMEOUT = 10  # a driver frees memory some time after the process has gone
 _WORTH_WAITING = 2  # for memory that the next model can do without
@@ -65,7 +65,7 @@ class Planner:
         self._foreign: dict[str, int] = {}  # by pool: what other programs hold
         self._last_exit = float("-inf")
 
-    def policy(self, catalog: Catalog, idle_for: Callable[[str], float | None]) -> Memory:
+    def policy(self, catalog: Catalog, idle_for: Callable[[str], float | None]) -> MemoryPolicy:
         settings = catalog.settings.router.settings.memory
         room = {
             name: min(self._usable(name) - settings.reserve, settings.limits.get(name, pool.total))
@@ -82,7 +82,7 @@ class Planner:
             log.warning("memory.limits: there is no pool %s so far, only %s", name, ", ".join(room))
             self._misnamed.add(name)
         pinned = {model for model, entry in catalog.entries.items() if entry.config.pinned}
-        return Memory(_in_mib(room), tenants, pinned)
+        return MemoryPolicy(_in_mib(room), tenants, pinned)
 
     def size_of(self, model: str) -> Mapping[str, int]:
         size, resident = self._sizes.get(model), self._residents.get(model)

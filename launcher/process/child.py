@@ -25,7 +25,7 @@ class Child:
         self.output = Output()
         self._keeper: asyncio.subprocess.Process | None = None
         self._orders: asyncio.StreamWriter | None = None
-        self._entry: ledger.Entry | None = None
+        self._entry: ledger.LedgerEntry | None = None
         self._resources = contextlib.ExitStack()
 
     @property
@@ -46,7 +46,7 @@ class Child:
         self, command: Command, on_line: Callable[[str], None], ledger_dir: Path, grace: float
     ) -> None:
         self.output.on_line = on_line
-        self._entry = ledger.Entry(ledger_dir, command, grace)
+        self._entry = ledger.LedgerEntry(ledger_dir, command, grace)
         self._resources.callback(self._entry.close)
         if self._keeper is None:
             await self.spawn_keeper()

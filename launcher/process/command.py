@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher import systemd
+from launcher.system import systemd
 
 
 @dataclass(frozen=True)

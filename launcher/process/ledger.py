@@ -19,16 +19,16 @@ from pathlib import Path
 
 import psutil
 
-from launcher import paths
 from launcher.process.command import Command
 from launcher.process.keeper import PID
+from launcher.system import paths
 
 FORMAT = 1
 MARK = "LLAMA_LAUNCHER_LAUNCH"
 log = logging.getLogger(__name__)
 
 
-class Entry:
+class LedgerEntry:
     def __init__(self, directory: Path, command: Command, grace: float) -> None:
         self.mark = uuid.uuid4().hex
         self.path = directory / f"{self.mark}.json"

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from launcher.logs import LONGEST_LINE
+from launcher.system.logs import LONGEST_LINE
 
 KEPT_LINES = 200
 MOST_LINES_A_SECOND = 5000  # a server that floods its output must not hold up the event loop

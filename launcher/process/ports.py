@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import ipaddress
 import itertools
 import socket
 import sys
@@ -11,8 +10,9 @@ from pathlib import Path, PurePath
 
 import psutil
 
-from launcher import lineage
 from launcher.process.command import Command, script_text
+from launcher.system import process_tree
+from launcher.system.http_client import is_loopback
 
 # These have the server started outside our process tree, or as another user.
 _DELEGATORS = {
@@ -22,13 +22,6 @@ _DELEGATORS = {
 }
 _LISTEN, _ONE_ROW = "0A", 150  # a state, and the bytes of a row, in /proc/net/tcp
 _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def is_local(host: str) -> bool:
@@ -73,16 +66,16 @@ def delegates(command: Command) -> bool:
 
 
 @dataclass(frozen=True)
-class Listener:
+class PortOwner:
     address: str | None  # where a process of the tree listens on the port, if one does
     may_be_elsewhere: bool  # the tree hands its work to others, or cannot be inspected
     pid: int | None
 
 
-def find_listener(root_pid: int, port: int) -> Listener:
+def find_listener(root_pid: int, port: int) -> PortOwner:
     addresses = []
     may_be_elsewhere, pid = False, None
-    for process in lineage.descendants(root_pid):
+    for process in process_tree.descendants(root_pid):
         try:
             may_be_elsewhere |= process.name() in _DELEGATORS
             if found := _ipv4_listeners(process.pid, port) or _listeners(process, port):
@@ -93,7 +86,7 @@ def find_listener(root_pid: int, port: int) -> Listener:
         except psutil.NoSuchProcess:
             continue
     reachable = ({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(each, each) for each in addresses)
-    return Listener(min(reachable, default=None), may_be_elsewhere, pid)
+    return PortOwner(min(reachable, default=None), may_be_elsewhere, pid)
 
 
 def _listeners(process: psutil.Process, port: int) -> list[str]:

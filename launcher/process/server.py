@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from launcher import lineage
 from launcher.process import ports
+from launcher.system import process_tree
 
 _LIBRARY = re.compile(r" (/.*/lib(?:llama|ggml|mtmd)[^/\n]*)$", re.MULTILINE)
 
@@ -30,7 +30,7 @@ class ServerProcess:
 def find(root_pid: int, port: int, model_path: str) -> ServerProcess | None:
     """Returns None if it runs elsewhere, may not be inspected, or has lost one of its binaries."""
     try:
-        servers = [it for it in lineage.descendants(root_pid) if _is_llama(it)]
+        servers = [it for it in process_tree.descendants(root_pid) if _is_llama(it)]
         if len(servers) == 1:  # A proxy in front of it may be the one that listens.
             return _inspect(servers[0])
         if pid := ports.find_listener(root_pid, port).pid:

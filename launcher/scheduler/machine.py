@@ -34,7 +34,7 @@ class _Ticket:
 
 
 @dataclass
-class _Launch:
+class _LaunchState:
     id: int
     model: str
     state: State = State.STOPPED
@@ -50,7 +50,7 @@ class Scheduler:
     def __init__(self) -> None:
         self._rules = Rules()
         self._queue: dict[int, _Ticket] = {}  # in the order of service
-        self._launches: dict[str, _Launch] = {}  # by model
+        self._launches: dict[str, _LaunchState] = {}  # by model
         self._launch_ids = itertools.count(1)
         self._backoff = Backoff()
         self._shutdown_by: float | None = None
@@ -195,7 +195,7 @@ class Scheduler:
             if launch.leases.pop(ticket, None):
                 launch.last_used = self._now
 
-    def _open(self, launch: _Launch) -> None:
+    def _open(self, launch: _LaunchState) -> None:
         launch.ready_since = launch.last_used = self._now
         self._move(launch, State.READY)
         # Those who waited for this load go first, even if another model is overdue. Otherwise a
@@ -206,7 +206,7 @@ class Scheduler:
             if self._has_room(launch, ticket):
                 self._grant(ticket, launch)
 
-    def _fail(self, launch: _Launch, cause: str) -> None:
+    def _fail(self, launch: _LaunchState, cause: str) -> None:
         if launch.state in LOADING:
             self._reject_waiters(launch.model, Refusal.START_FAILED, cause)
         if not launch.retired:
@@ -342,12 +342,12 @@ class Scheduler:
     def _is_overdue(self, ticket: _Ticket) -> bool:
         return self._now >= ticket.arrived + self._rules.max_wait
 
-    def _end_of_turn(self, launch: _Launch) -> float | None:
+    def _end_of_turn(self, launch: _LaunchState) -> float | None:
         if launch.state not in SERVING or launch.ready_since is None:
             return None
         return launch.ready_since + self._rules.max_wait
 
-    def _has_room(self, launch: _Launch, ticket: _Ticket) -> bool:
+    def _has_room(self, launch: _LaunchState, ticket: _Ticket) -> bool:
         if launch.retired:
             return False
         # Requests beyond its slots wait here. Inside the server, a swap would wait for them all.
@@ -356,18 +356,18 @@ class Scheduler:
             return True
         return sum(lease.generates for lease in launch.leases.values()) < slots
 
-    def _expiry(self, launch: _Launch) -> float | None:
+    def _expiry(self, launch: _LaunchState) -> float | None:
         if launch.state not in SERVING or launch.leases or launch.retired:
             return None
         ttl = self._ttl(launch)
         return None if ttl == math.inf else launch.last_used + ttl
 
-    def _ttl(self, launch: _Launch) -> float:
+    def _ttl(self, launch: _LaunchState) -> float:
         if launch.keep_alive is not None:
             return launch.keep_alive
         return self._rules.models[launch.model].ttl or math.inf
 
-    def _find(self, launch_id: int, *states: State) -> _Launch | None:
+    def _find(self, launch_id: int, *states: State) -> _LaunchState | None:
         launches = self._launches.values()
         return next((it for it in launches if it.id == launch_id and it.state in states), None)
 
@@ -381,22 +381,22 @@ class Scheduler:
     # Acting
 
     def _start(self, model: str) -> None:
-        launch = _Launch(next(self._launch_ids), model)
+        launch = _LaunchState(next(self._launch_ids), model)
         self._launches[model] = launch
         self._move(launch, State.STARTING)
         self._effects.append(Start(launch.id, model))
 
-    def _rest(self, launch: _Launch, why: str) -> None:
+    def _rest(self, launch: _LaunchState, why: str) -> None:
         """Stops a launch that did its work, which ends any crash loop."""
         self._backoff.forget(launch.model)
         self._stop(launch, why)
 
-    def _stop(self, launch: _Launch, why: str) -> None:
+    def _stop(self, launch: _LaunchState, why: str) -> None:
         launch.leases.clear()
         self._move(launch, State.STOPPING)
         self._effects.append(Stop(launch.id, why))
 
-    def _grant(self, ticket: _Ticket, launch: _Launch) -> None:
+    def _grant(self, ticket: _Ticket, launch: _LaunchState) -> None:
         self._move(launch, State.READY)
         if ticket.generates or ticket.keep_alive is not None:
             launch.keep_alive = ticket.keep_alive
@@ -408,7 +408,7 @@ class Scheduler:
             del self._queue[ticket.id]
             self._effects.append(Reject(ticket.id, model, refusal, cause))
 
-    def _move(self, launch: _Launch, state: State) -> None:
+    def _move(self, launch: _LaunchState, state: State) -> None:
         if state == launch.state:
             return
         if state not in TRANSITIONS[launch.state]:

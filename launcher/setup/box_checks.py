@@ -8,71 +8,70 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from launcher import paths
 from launcher.backends import builds
 from launcher.catalog import preflight
 from launcher.catalog.entries import Catalog
 from launcher.config.loader import Config
 from launcher.llama import arguments
 from launcher.process import ports
-from launcher.prompts import files
+from launcher.prompt_cache import files
 from launcher.quantities import GIB
-from launcher.setup.findings import Finding
+from launcher.setup.findings import Diagnosis
+from launcher.system import paths
+from launcher.system.http_client import is_loopback
 
 _DEVICE_NODES = ("dri/renderD*", "kfd", "nvidiactl", "nvidia[0-9]*", "nvidia-uvm")
 
 
-def of_builds(config: Config, inspector: builds.Inspector) -> Iterator[Finding]:
+def of_builds(config: Config, inspector: builds.Inspector) -> Iterator[Diagnosis]:
     for build in builds.discover(config):
         if not build.exists:
             text = f"{build.binary} is missing or not executable"
-            yield Finding("error", "builds", text, f"Mend backends.{build.name}.binary")
+            yield Diagnosis("error", "builds", text, f"Mend backends.{build.name}.binary")
         elif (listing := inspector.listing(build.binary, build.env)).failure:
             mend = (
                 "Run it by hand to see what it lacks, or 'llama-launcher backend install' another"
             )
-            yield Finding("warning", "builds", f"{build.binary}: {listing}", mend)
+            yield Diagnosis("warning", "builds", f"{build.binary}: {listing}", mend)
         elif build.kind not in (None, "cpu") and not listing.of_kind(build.kind):
             text = f"{build.binary} is for {build.kind}, but shows {listing}"
-            yield Finding("warning", "builds", text, f"Install or load the {build.kind} driver")
+            yield Diagnosis("warning", "builds", text, f"Install or load the {build.kind} driver")
         else:
-            yield Finding("ok", "builds", f"{build.binary} shows {listing}")
+            yield Diagnosis("ok", "builds", f"{build.binary} shows {listing}")
 
 
-def of_devices(dev: Path, may_use: Callable[[Path], bool] | None = None) -> Iterator[Finding]:
+def of_devices(dev: Path, may_use: Callable[[Path], bool] | None = None) -> Iterator[Diagnosis]:
     may_use = may_use or (lambda node: os.access(node, os.R_OK | os.W_OK))
     nodes = [node for pattern in _DEVICE_NODES for node in sorted(dev.glob(pattern))]
     for node in nodes:
         if may_use(node):
-            yield Finding("ok", "devices", f"{node} can be used")
+            yield Diagnosis("ok", "devices", f"{node} can be used")
             continue
         group = next(
             (it.gr_name for it in grp.getgrall() if it.gr_gid == node.stat().st_gid), "root"
         )
         mend = f"Run 'sudo usermod -aG {group} $USER', and log in again"
         mend = "Give it the group render, by a udev rule" if group == "root" else mend
-        yield Finding("warning", "devices", f"{node} cannot be opened by this user", mend)
+        yield Diagnosis("warning", "devices", f"{node} cannot be opened by this user", mend)
     if (dev / "nvidiactl") in nodes and (dev / "nvidia-uvm") not in nodes:
         text = "CUDA needs /dev/nvidia-uvm, which a service may not make for itself"
-        yield Finding("warning", "devices", text, "Run 'sudo nvidia-modprobe -c0 -u'")
+        yield Diagnosis("warning", "devices", text, "Run 'sudo nvidia-modprobe -c0 -u'")
     if not nodes:
-        yield Finding("ok", "devices", f"there is no GPU under {dev}")
+        yield Diagnosis("ok", "devices", f"there is no GPU under {dev}")
 
 
-def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterator[Finding]:
+def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterator[Diagnosis]:
     """`is_running` says that what answers at the launcher's address is a launcher."""
     if is_running:
-        yield Finding("ok", "ports", f"a launcher is running on port {port}")
+        yield Diagnosis("ok", "ports", f"a launcher is running on port {port}")
     elif trouble := _cannot_bind(host, port):
         mend = f"Pass another -listen, or stop what 'ss -ltnp sport = :{port}' shows"
-        yield Finding("error", "ports", f"cannot listen on {host}:{port}: {trouble}", mend)
+        yield Diagnosis("error", "ports", f"cannot listen on {host}:{port}: {trouble}", mend)
     else:
-        yield Finding("ok", "ports", f"{host}:{port} is free")
-    if not (
-        ports.is_loopback(host) or catalog.keyring.keys or is_running
-    ):  # which may have a credential
+        yield Diagnosis("ok", "ports", f"{host}:{port} is free")
+    if not (is_loopback(host) or catalog.keyring.keys or is_running):  # which may have a credential
         text = "it would be open to the network with no key"
-        yield Finding("warning", "ports", text, "Set apiKeys, or listen on 127.0.0.1")
+        yield Diagnosis("warning", "ports", text, "Set apiKeys, or listen on 127.0.0.1")
     for entry in catalog.entries.values():
         spec = entry.spec.on_port(entry.port)
         parts = urlsplit(spec.proxy)
@@ -81,23 +80,23 @@ def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterat
         listens = arguments.number(arguments.own_part(spec.command.argv), "--port")
         if listens and parts.port and listens != parts.port:
             text = f"{entry.id}: it listens on port {listens}, but its proxy has {parts.port}"
-            yield Finding("error", "ports", text, "Remove 'proxy', and write --port ${PORT}")
+            yield Diagnosis("error", "ports", text, "Remove 'proxy', and write --port ${PORT}")
         if entry.port:
             continue
         is_taken = not is_running and ports.is_answering(parts.hostname or "", parts.port or 80)
         if is_taken or parts.port == port:
             mend = "Use ${PORT}, or set 'externalServer: true' if that is meant to answer for it"
-            yield Finding("error", "ports", f"{entry.id}: its port {parts.port} is taken", mend)
+            yield Diagnosis("error", "ports", f"{entry.id}: its port {parts.port} is taken", mend)
 
 
-def of_space(catalog: Catalog) -> Iterator[Finding]:
+def of_space(catalog: Catalog) -> Iterator[Diagnosis]:
     needed = {paths.cache_dir(): "XDG_CACHE_HOME", paths.state_dir(): "XDG_STATE_HOME"}
     keeps_prompts = any(entry.spec.slot_folder for entry in catalog.entries.values())
     needed |= {catalog.prompt_folder: "promptCache.path"} if keeps_prompts else {}
     unwritable = [folder for folder in needed if not preflight.is_writable(folder / "file")]
     for folder in unwritable:
         mend = f"Make it this user's, or point {needed[folder]} elsewhere"
-        yield Finding("warning", "space", f"{folder} cannot be written", mend)
+        yield Diagnosis("warning", "space", f"{folder} cannot be written", mend)
     if not keeps_prompts or catalog.prompt_folder in unwritable:
         return
     folder, wanted = catalog.prompt_folder, catalog.settings.prompt_cache.max_size
@@ -105,9 +104,9 @@ def of_space(catalog: Catalog) -> Iterator[Finding]:
     text = f"{folder} has room for {max(room, 0) / GIB:.1f} GiB of prompts"
     if room < wanted:
         mend = "Free some space, lower promptCache.maxSize, or set promptCache.path"
-        yield Finding("warning", "space", f"{text}, and maxSize is {wanted / GIB:.1f} GiB", mend)
+        yield Diagnosis("warning", "space", f"{text}, and maxSize is {wanted / GIB:.1f} GiB", mend)
     else:
-        yield Finding("ok", "space", text)
+        yield Diagnosis("ok", "space", text)
 
 
 def _cannot_bind(host: str, port: int) -> str | None:

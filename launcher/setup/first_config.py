@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from launcher.setup.library import Found, Library
+from launcher.library.scan import Found, Library
 
 CHAT_CONTEXT = 32768
 EMBEDDING_CONTEXT = 2048

@@ -11,7 +11,7 @@ from launcher.config.problems import nearest
 from launcher.llama import arguments
 from launcher.memory import estimates
 from launcher.process.command import Command
-from launcher.setup.findings import Finding
+from launcher.setup.findings import Diagnosis
 
 _FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
 _HELP_ENTRY = re.compile(
@@ -28,7 +28,7 @@ _NOW_LOAD_MODES = {
 }
 
 
-def of_command(command: Command, topic: str) -> Iterator[Finding]:
+def of_command(command: Command, topic: str) -> Iterator[Diagnosis]:
     binary = estimates.binary_of(command)
     if not (binary and (known := _flags_in_help(binary, command.env))):
         return
@@ -39,14 +39,16 @@ def of_command(command: Command, topic: str) -> Iterator[Finding]:
             continue
         rest = known.get(arguments.spelled(flag))
         if rest is None:
-            yield Finding("error", topic, f"{binary} has no flag {flag}", _in_place_of(flag, known))
+            yield Diagnosis(
+                "error", topic, f"{binary} has no flag {flag}", _in_place_of(flag, known)
+            )
         elif removed := _REMOVED.search(rest):
             mend = removed[1].capitalize() or "Remove it"
-            yield Finding("error", topic, f"{binary} no longer has {flag}", mend)
+            yield Diagnosis("error", topic, f"{binary} no longer has {flag}", mend)
         elif equals:
-            yield Finding("error", topic, f"{flag} takes no '='", "Put a space before its value")
+            yield Diagnosis("error", topic, f"{flag} takes no '='", "Put a space before its value")
         elif fault := _take_value(flag, rest, words, known):
-            yield Finding("error", topic, *fault)
+            yield Diagnosis("error", topic, *fault)
 
 
 def _in_place_of(flag: str, known: Mapping[str, str]) -> str:

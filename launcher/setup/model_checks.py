@@ -13,14 +13,14 @@ from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
 from launcher.quantities import GIB
 from launcher.setup import flag_checks
-from launcher.setup.findings import Finding
+from launcher.setup.findings import Diagnosis
 
 
-def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[Finding]:
+def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[Diagnosis]:
     topic, command = f"model {entry.id}", entry.spec.on_port(entry.port).command
     if entry.unavailable:
         text, _, mend = entry.unavailable.partition(". ")
-        yield Finding("error", topic, text, mend or "See 'llama-launcher backend list'")
+        yield Diagnosis("error", topic, text, mend or "See 'llama-launcher backend list'")
         return
     unstartable = [*_of_files(entry, topic), *flag_checks.of_command(command, topic)]
     yield from unstartable
@@ -30,33 +30,37 @@ def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[F
         yield from _of_memory(command, amounts or {}, pools, topic)
 
 
-def _of_files(entry: Entry, topic: str) -> Iterator[Finding]:
+def _of_files(entry: Entry, topic: str) -> Iterator[Diagnosis]:
     for _, text in preflight.missing_files(entry):
-        yield Finding("error", topic, text, "Mend the path or its permissions, or remove the model")
+        yield Diagnosis(
+            "error", topic, text, "Mend the path or its permissions, or remove the model"
+        )
     for path in filter(lambda it: it.is_file(), arguments.weights(entry.spec.command.argv)):
         try:
             with contextlib.suppress(PermissionError):  # which has been said above
                 gguf.check_length(path)
         except (gguf.GgufError, OSError) as error:
-            yield Finding("error", topic, f"{path} {error}", "Download it again")
+            yield Diagnosis("error", topic, f"{path} {error}", "Download it again")
 
 
 def _of_memory(
     command: Command, amounts: dict[str, int], pools: Pools, topic: str
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     totals = {name: pool.total for name, pool in pools.read().items()}
     too_small = [pool for pool, size in amounts.items() if size > totals.get(pool, size)]
     for pool in too_small:
         needed, there = amounts[pool] / GIB, totals[pool] / GIB
         text = f"needs about {needed:.1f} GiB of {pool}, which has {there:.1f}"
         mend = "Lower -c, quantise the cache with -ctk q8_0 -ctv q8_0, or take a smaller file"
-        yield Finding("warning", topic, text, mend)
+        yield Diagnosis("warning", topic, text, mend)
     lockable = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     if "mlock" in arguments.load_modes(command.argv) and 0 <= lockable < amounts.get(HOST, 0):
         mend = "Raise 'ulimit -l', as the system unit does with LimitMEMLOCK=infinity"
-        yield Finding("warning", topic, f"--mlock may lock only {lockable >> 20} MiB", mend)
+        yield Diagnosis("warning", topic, f"--mlock may lock only {lockable >> 20} MiB", mend)
     elif not too_small:
         sizes = ", ".join(
             f"{size / GIB:.1f} GiB of {pool}" for pool, size in sorted(amounts.items())
         )
-        yield Finding("ok", topic, f"fits, in about {sizes}" if sizes else "its size is not known")
+        yield Diagnosis(
+            "ok", topic, f"fits, in about {sizes}" if sizes else "its size is not known"
+        )

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from launcher import paths
 from launcher.errors import LauncherError
+from launcher.system import paths
 
 _PACKAGE = Path(__file__).parents[1]
 _GPU_GROUPS = ("render", "video")

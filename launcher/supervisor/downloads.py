@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from launcher import lineage
+from launcher.system import process_tree
 
 POLL = 1
 REPORT_EVERY = 5
@@ -41,7 +41,7 @@ async def watch(model: str, root_pid: int, on_progress: Callable[[int], None]) -
 
 def _being_written(root_pid: int) -> dict[str, int]:
     sizes = {}
-    for process in lineage.descendants(root_pid):
+    for process in process_tree.descendants(root_pid):
         with contextlib.suppress(psutil.Error, OSError):
             for file in process.open_files():
                 if _DOWNLOAD.search(file.path) and getattr(file, "mode", "w") != "r":

@@ -12,13 +12,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import aiohttp
+from yarl import URL
 
-from launcher import logs
-from launcher.activity.meters import Meters
+from launcher.activity.metrics import Metrics
 from launcher.backends import devices
 from launcher.catalog.entries import SLOT_FLAG, Entry, LaunchSpec
 from launcher.errors import LauncherError
-from launcher.links import Links
 from launcher.llama.client import LlamaClient
 from launcher.llama.slots import Slots
 from launcher.llama.verdicts import VerdictStore
@@ -26,13 +25,15 @@ from launcher.memory.planner import Planner
 from launcher.process import ports
 from launcher.process.child import Child
 from launcher.process.spare import Spare
-from launcher.prompts import identity
-from launcher.prompts.cache import Archive, LaunchCache
-from launcher.prompts.files import exchange_in
+from launcher.prompt_cache import identity
+from launcher.prompt_cache.cache import Archive, LaunchCache
+from launcher.prompt_cache.files import exchange_in
 from launcher.scheduler import events
 from launcher.supervisor import downloads, readiness, server_key, warmup
+from launcher.supervisor.hang_detector import HangDetector
 from launcher.supervisor.health import HealthCheck
-from launcher.supervisor.pulse import Pulse
+from launcher.system import http_client, logs
+from launcher.system.http_client import ServerClient
 
 _EXIT_NOTICE = 1.0  # how long after a broken connection an exit may take to show
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Services:
     mask: logs.Masker
     prompts: Archive
     memory: Planner
-    meters: Meters
+    metrics: Metrics
     spare: Spare = field(default_factory=Spare)
 
 
@@ -63,8 +64,8 @@ class Launch:
         self.id = launch_id
         self.entry = entry
         self.spec = entry.spec.on_port(entry.port)
-        self._links: Links | None = None
-        self.llama: warmup.Llama | None = None
+        self._client: ServerClient | None = None
+        self.llama: warmup.LlamaServer | None = None
         self.key: server_key.ServerKey | None = None
         self.cache: LaunchCache | None = None
         self.began = self.ready_at = time.monotonic()
@@ -76,17 +77,17 @@ class Launch:
         self._memory = services.memory if is_measured else None
         self._child: Child | None = None
         self.hang_timeout = entry.hang_timeout
-        self._is_ready = self._has_hung = False
+        self._is_ready = False
         self._saving: asyncio.Task[None] | None = None
         self._stop_asked = asyncio.Event()
         self._stop_timeout = entry.stop_timeout
         self.task = asyncio.create_task(self._run(), name=f"launch {entry.id}")
 
     @property
-    def links(self) -> Links:
+    def client(self) -> ServerClient:
         """Once it has answered."""
-        assert self._links
-        return self._links
+        assert self._client
+        return self._client
 
     @property
     def root_pid(self) -> int | None:
@@ -97,8 +98,6 @@ class Launch:
         self._stop_timeout = timeout
         self._stop_asked.set()
         self._services.memory.stopping(self.entry.id)
-        if self._links and not self.crashed:
-            self._links.close()  # a busy slot cannot be saved, and an idle link delays the exit
 
     def last_words(self) -> list[str]:
         return list(self._child.output.lines)[-50:] if self._child else []
@@ -121,6 +120,9 @@ class Launch:
             await self._stop_asked.wait()
             life.cancel()
             await asyncio.wait([life])
+            if self._client and not self.crashed:
+                # A busy slot cannot be saved, and an idle connection delays the exit.
+                await self._client.session.close()
             if self._memory and not self.crashed:
                 await self._memory.take_a_last_look(self.entry.id)
             if self.cache and self._is_ready and not self.crashed:
@@ -128,8 +130,8 @@ class Launch:
                 await asyncio.wait([self._saving])
             if self._child:
                 await self._child.stop(self._stop_timeout)
-            if self._has_hung:  # a process that is stuck in a driver keeps its connections open
-                self.links.close()
+            if self._client:  # A process that is stuck in a driver keeps its connections open.
+                await self._client.session.close()
         finally:
             self._services.memory.stopped(self.entry.id)
             self._report(events.Stopped(self.id))
@@ -196,22 +198,21 @@ class Launch:
 
     async def _exit_or_hang(self, child: Child, exit_: "asyncio.Task[str]") -> str:
         llama = self.llama.client if self.llama else None
-        pulse = Pulse(
+        detector = HangDetector(
             self._services.session,
             self.spec,
-            self.links,
+            self.client,
             llama,
             child.root_pid,
             lambda: self.hang_timeout,
         )
-        hang = asyncio.create_task(pulse.until_hung())
+        hang = asyncio.create_task(detector.until_hung())
         try:
             await asyncio.wait([exit_, hang], return_when=asyncio.FIRST_COMPLETED)
         finally:
             hang.cancel()
         if exit_.done():
             return f"its server {exit_.result()}"
-        self._has_hung = True
         return f"{hang.result()} (hangTimeout)"
 
     async def _load(self, child: Child) -> None:
@@ -229,7 +230,8 @@ class Launch:
         try:
             async with deadline:
                 url = await readiness.wait_until_healthy(check, self.spec, child.root_pid)
-                self._links = Links(url)
+                session = self._client.session if self._client else http_client.new_session()
+                self._client = ServerClient(session, URL(url))
                 self._report(events.Answered(self.id))
                 client = LlamaClient(services.session, url, api_key)
                 self.llama = await warmup.recognise(

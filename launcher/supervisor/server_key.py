@@ -12,8 +12,8 @@ import aiohttp
 from launcher.catalog.entries import Entry
 from launcher.llama import arguments
 from launcher.llama.client import LlamaClient
-from launcher.logs import LAUNCH_KEY_PREFIX
 from launcher.process.command import Command, script_text
+from launcher.system.logs import LAUNCH_KEY_PREFIX
 
 VARIABLE = "LLAMA_API_KEY"
 

@@ -15,17 +15,17 @@ from typing import assert_never
 from launcher.catalog import preflight, rules
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
 from launcher.errors import ApiError
-from launcher.notices import Notices
 from launcher.scheduler import effects, events
 from launcher.scheduler.effects import Refusal
 from launcher.scheduler.eviction import Policy
 from launcher.scheduler.machine import Scheduler
 from launcher.scheduler.states import LOADING, State
 from launcher.supervisor import readiness, refusals
-from launcher.supervisor.chronicle import Chronicle
 from launcher.supervisor.launch import Launch, Services
 from launcher.supervisor.readahead import Readahead
-from launcher.supervisor.warmup import Llama
+from launcher.supervisor.timeline import Timeline
+from launcher.supervisor.warmup import LlamaServer
+from launcher.system.publisher import Publisher
 
 log = logging.getLogger(__name__)
 
@@ -38,12 +38,12 @@ class Supervisor:
         self._ticket_ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Launch | ApiError]] = {}
         self._launches: dict[int, Launch] = {}
-        self._seen: dict[LaunchSpec, Llama | None] = {}  # what each last turned out to be
+        self._seen: dict[LaunchSpec, LlamaServer | None] = {}  # what each last turned out to be
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
         self._readahead = Readahead()
-        self.chronicle = Chronicle(services.meters)
-        self.changes: Notices[str] = Notices()  # a model whose state has changed
+        self.timeline = Timeline(services.metrics)
+        self.changes: Publisher[str] = Publisher()  # a model whose state has changed
         self.configure(catalog)
 
     def configure(self, catalog: Catalog) -> None:
@@ -130,15 +130,16 @@ class Supervisor:
         """A reload may have changed settings that need no restart."""
         return self.catalog.entries.get(launch.entry.id, launch.entry)
 
-    def is_known_foreign(self, entry: Entry) -> bool:
-        """Whether an earlier launch showed that this is not llama-server."""
-        return entry.spec in self._seen and self._seen[entry.spec] is None
+    def is_llama(self, entry: Entry) -> bool | None:
+        """Tells whether a model's server is llama-server, or None if that is not known yet."""
+        if entry.spec in self._seen:
+            return self._seen[entry.spec] is not None
+        return (
+            bool(entry.config.model or entry.config.hf or "llama-server" in entry.config.cmd)
+            or None
+        )
 
-    def is_surely_llama(self, entry: Entry) -> bool:
-        is_plain = entry.config.model or entry.config.hf or "llama-server" in entry.config.cmd
-        return bool(self._seen.get(entry.spec, is_plain))
-
-    def last_seen(self, entry: Entry) -> Llama | None:
+    def last_seen(self, entry: Entry) -> LlamaServer | None:
         return self._seen.get(entry.spec)
 
     def time_to_live(self, model: str) -> float | None:
@@ -238,10 +239,10 @@ class Supervisor:
         match event:
             case events.Warmed(launch_id):
                 launch = self._launches[launch_id]
-                self.chronicle.loaded(launch.entry.id, launch.ready_at - launch.began)
+                self.timeline.loaded(launch.entry.id, launch.ready_at - launch.began)
             case events.Failed(launch_id, cause) if launch_id in self._launches:
                 if (launch := self._launches[launch_id]).crashed:
-                    self.chronicle.failed(launch.entry.id, cause)
+                    self.timeline.failed(launch.entry.id, cause)
 
     def _deserves_more_room(self, failure: events.Failed) -> bool:
         launch = self._launches.get(failure.launch)
@@ -290,8 +291,8 @@ class Supervisor:
                 self._settle(ticket, self._explain(model, refusal, cause))
             case effects.Announce(model, state):
                 log.debug("%s: is %s", model, state)
-                self.chronicle.moved(model, state)
-                self.changes.send(model)
+                self.timeline.moved(model, state)
+                self.changes.publish(model)
             case _:
                 assert_never(effect)
 

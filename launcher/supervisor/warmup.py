@@ -9,16 +9,16 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
-from launcher import paths
 from launcher.chat.types import Json
 from launcher.fixups import probe
-from launcher.fixups.base import Target
+from launcher.fixups.base import ModelTraits
 from launcher.fixups.sample import Rendering
 from launcher.llama import arguments, verdicts
 from launcher.llama.client import KeyRefusedError, LlamaClient, StillLoadingError
 from launcher.process import server
 from launcher.process.command import Command
-from launcher.prompts.identity import Loaded
+from launcher.prompt_cache.identity import Loaded
+from launcher.system import paths
 
 PARALLEL_RENDERS = 4  # llama-server has at least this many HTTP threads
 _FOREIGN = "%s: is not llama-server, so its requests go through untouched"
@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Llama:
+class LlamaServer:
     """A recognised llama-server."""
 
     client: LlamaClient
-    target: Target
+    traits: ModelTraits
     slots: int  # how many requests it may be sent at once
     total_slots: int
     context: int  # tokens, for one request
@@ -39,7 +39,7 @@ class Llama:
     verdict: probe.Verdict = field(default_factory=probe.Verdict)
     probed: bool = False
     learned: set[str] = field(default_factory=set)  # fixups that no render could show the need of
-    second_tries: asyncio.Lock = field(default_factory=asyncio.Lock)  # of those that crowded it
+    crowded_out: asyncio.Lock = field(default_factory=asyncio.Lock)  # of those that crowded it
 
 
 async def recognise(
@@ -48,7 +48,7 @@ async def recognise(
     command: Command,
     store: verdicts.VerdictStore,
     root_pid: int = 0,
-) -> Llama | None:
+) -> LlamaServer | None:
     try:
         props = await _loaded_props(client)
     except KeyRefusedError:
@@ -59,8 +59,8 @@ async def recognise(
         log.info(_FOREIGN, name)
         return None
     total_slots = props["total_slots"] if isinstance(props["total_slots"], int) else 0
-    target = target_of(props)
-    slots = total_slots if _renders_in_parallel(target) else 1
+    traits = traits_of(props)
+    slots = total_slots if _renders_in_parallel(traits) else 1
     context = (props.get("default_generation_settings") or {}).get("n_ctx") or 0
     loaded = await asyncio.to_thread(_inspect, props, root_pid, URL(client.url).port or 0)
     process = loaded.process
@@ -69,13 +69,13 @@ async def recognise(
     reasoning_format = arguments.last(argv, "--reasoning-format")
     reasoning_format = reasoning_format or environment.get("LLAMA_ARG_THINK", "")
     keeps_raw = reasoning_format in ("none", "deepseek-legacy")
-    llama = Llama(client, target, slots, total_slots, context, keeps_raw, loaded)
+    llama = LlamaServer(client, traits, slots, total_slots, context, keeps_raw, loaded)
     settings = arguments.template_settings(argv, environment) + arguments.preset_stamps(environment)
     key = verdicts.key_for(props, settings + _binary_versions(command, process))
     verdict = store.get(key)
     if verdict is None:
         try:
-            verdict = await run_probe(client, target)
+            verdict = await run_probe(client, traits)
         except (aiohttp.ClientError, TimeoutError) as error:
             if "build_info" not in props:  # TabbyAPI, for one, imitates /props and no more
                 log.info(_FOREIGN, name)
@@ -84,23 +84,23 @@ async def recognise(
             return llama
         store.put(key, verdict)
         log.info("%s: its template needs %s", name, ", ".join(verdict.fixups) or "no fixup")
-    target = replace(target, refused_efforts=verdict.refused_efforts)
-    return replace(llama, target=target, verdict=verdict, probed=True)
+    traits = replace(traits, refused_efforts=verdict.refused_efforts)
+    return replace(llama, traits=traits, verdict=verdict, probed=True)
 
 
-def target_of(props: Json) -> Target:
+def traits_of(props: Json) -> ModelTraits:
     templates = (props.get(name) or "" for name in ("chat_template", "chat_template_tool_use"))
-    return Target("".join(templates), props.get("modalities") or {})
+    return ModelTraits("".join(templates), props.get("modalities") or {})
 
 
-async def run_probe(client: LlamaClient, target: Target) -> probe.Verdict:
-    turns = asyncio.Semaphore(PARALLEL_RENDERS if _renders_in_parallel(target) else 1)
+async def run_probe(client: LlamaClient, traits: ModelTraits) -> probe.Verdict:
+    turns = asyncio.Semaphore(PARALLEL_RENDERS if _renders_in_parallel(traits) else 1)
 
     async def render(request: Json) -> Rendering:
         async with turns:
             return await client.render(request)
 
-    dialogue = probe.run(target)
+    dialogue = probe.run(traits)
     try:
         requests = next(dialogue)
         while True:
@@ -110,9 +110,9 @@ async def run_probe(client: LlamaClient, target: Target) -> probe.Verdict:
         return verdict
 
 
-def _renders_in_parallel(target: Target) -> bool:
+def _renders_in_parallel(traits: ModelTraits) -> bool:
     """llama-server's `{% filter %}` is not thread-safe: two renders at once fail, or crash it."""
-    return "endfilter" not in target.template
+    return "endfilter" not in traits.template
 
 
 async def _loaded_props(client: LlamaClient) -> Json | None:

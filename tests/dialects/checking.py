@@ -7,10 +7,10 @@ import ollama
 import openai
 from pydantic import TypeAdapter
 
-from launcher.chat import replies, sse
-from launcher.chat.assembly import Assembler
+from launcher.chat import sse
 from tests.dialects.samples import FUNCTION, translate
 from tests.support.harness import HELLO
+from tests.support.replies import Passage
 
 MESSAGES, RESPONSES, OLLAMA = "/v1/messages", "/v1/responses", "/api/chat"
 _TOOLS = [FUNCTION, {"type": "custom", "name": "patch"}]
@@ -60,15 +60,12 @@ def events(route, data):
 
 def streamed(route, chunks):
     lines = encoder(route)
-    data = b"".join(lines.feed(replies.well_formed(it)) for it in chunks)
+    data = b"".join(map(lines.feed, Passage().run(chunks)))
     return events(route, data + lines.finish())
 
 
 def whole(route, chunks):
-    assembler = Assembler()
-    for it in chunks:
-        assembler.add(replies.well_formed(it))
-    answer = encoder(route).whole(assembler.reply())
+    answer = encoder(route).whole(Passage().events(chunks))
     _WHOLE[route].model_validate(answer, strict=True)
     return answer
 

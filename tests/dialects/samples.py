@@ -1,7 +1,6 @@
 """A request for each route that uses every field and kind of block, and ways to spoil one."""
 
-from launcher.chat.memory import Memory
-from launcher.router.endpoints import ENDPOINTS
+from launcher.proxy.endpoints import ENDPOINTS
 from tests.support.conversations import IMAGE, PEEK, answer, call, result, system, text, user
 
 SCHEMA = PEEK["function"]["parameters"]
@@ -201,8 +200,8 @@ ODD_VALUES = [
 ]
 
 
-def translate(route, body, shelf=None):
-    return ENDPOINTS[route].translate(body, shelf or Memory(0).shelf(b""))
+def translate(route, body, stored=None):
+    return ENDPOINTS[route].translate(body, stored or {})
 
 
 def places(value):

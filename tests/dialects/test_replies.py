@@ -4,14 +4,13 @@ import anthropic
 import ollama
 import pytest
 
-from launcher.chat import replies
-from launcher.chat.assembly import CallBuilder
 from launcher.errors import CONTEXT_OVERFLOW, ApiError, context_overflow
-from launcher.router.endpoints import ENDPOINTS
+from launcher.proxy.endpoints import ENDPOINTS
 from tests.dialects import checking
 from tests.dialects.checking import MESSAGES, OLLAMA, RESPONSES, chunk, fragment, heard
 from tests.dialects.samples import translate
 from tests.support.conversations import text
+from tests.support.replies import Passage
 
 in_each_dialect = pytest.mark.parametrize("route", [MESSAGES, RESPONSES, OLLAMA])
 streamed_or_not = pytest.mark.parametrize("stream", [True, False])
@@ -58,14 +57,6 @@ CASES = {
 def test_nothing_that_another_server_says_is_lost(route, stream, case):
     chunks, expected = CASES[case]
     assert heard(route, chunks, stream)[:3] == expected
-
-
-def test_calls_that_share_an_index_get_their_own_for_chat_clients_too():
-    calls = [{"index": 0, "id": it, "function": {"name": "f", "arguments": "{}"}} for it in "ab"]
-    builder = CallBuilder()
-    builder.add({"tool_calls": calls})
-    (choice,) = replies.as_chunk({"choices": [{"message": {"tool_calls": calls}}]})["choices"]
-    assert builder.calls() == choice["delta"]["tool_calls"] == [calls[0], calls[1] | {"index": 1}]
 
 
 @streamed_or_not
@@ -116,18 +107,18 @@ def test_usage_is_passed_on_in_each_dialects_terms():
 )
 def test_a_reply_that_makes_no_sense_is_the_servers_fault(reply, field):
     with pytest.raises(ApiError, match=f"malformed '{field}'") as caught:
-        replies.as_chunk(reply)
+        Passage().feed(reply)
     assert caught.value.status == 502
 
 
 @pytest.mark.parametrize("data", [None, [None], [{"embedding": "AAAA"}], [{"embedding": [None]}]])
 def test_embeddings_that_are_no_vectors_are_the_servers_fault(data):
     with pytest.raises(ApiError, match="malformed 'data'"):
-        translate("/api/embed", {"input": "a"}).encoder.whole({"data": data})
+        translate("/api/embed", {"input": "a"}).encoder.whole(Passage().events([{"data": data}]))
 
 
 def test_a_request_that_only_loads_a_model_is_answered_for_either_embedding_route():
-    answer = translate("/api/embeddings", {"model": "m"}).encoder.whole({})
+    answer = translate("/api/embeddings", {"model": "m"}).encoder.whole([])
     assert ollama.EmbeddingsResponse(**answer).embedding == []
     assert ollama.EmbedResponse(**answer).embeddings == []
 

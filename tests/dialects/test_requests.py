@@ -8,7 +8,6 @@ import pytest
 from anthropic.types.beta import message_create_params
 from openai.types.responses import response_create_params
 
-from launcher.chat.memory import Memory
 from launcher.dialects.base import UntranslatableError
 from launcher.errors import ApiError
 from tests.dialects.samples import FUNCTION, SCHEMA, translate
@@ -380,11 +379,10 @@ def test_every_item_leaves_a_trace(item, expected):
 
 
 def test_references_cannot_multiply_a_stored_item():
-    shelf = Memory(1000).shelf(b"")
-    shelf.put("item a", user("Long."))
-    assert translate("/v1/responses", {"input": [{"id": "a"}]}, shelf).request["messages"]
+    stored = {"item a": user("Long.")}
+    assert translate("/v1/responses", {"input": [{"id": "a"}]}, stored).request["messages"]
     with pytest.raises(ApiError, match=r"input\[1\]\.id: .* second time"):
-        translate("/v1/responses", {"input": [{"id": "a"}] * 2}, shelf)
+        translate("/v1/responses", {"input": [{"id": "a"}] * 2}, stored)
 
 
 def test_ollamas_results_find_their_calls_by_id_then_name_then_order():

@@ -7,29 +7,29 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.chat import replies, tools
-from launcher.chat.assembly import as_whole
+from launcher.chat import tools
+from launcher.dialects.openai.reply import ChatEncoder
 from launcher.fixups import registry
-from launcher.fixups.base import Fixup, Target, repair
+from launcher.fixups.base import Fixup, ModelTraits, repair
 from launcher.fixups.replies import registry as reply_registry
-from launcher.fixups.reply import ReplyChain
 from launcher.fixups.schemas import walk
 from launcher.fixups.schemas.patterns import simplify
 from tests.support.conversations import IMAGE, PEEK, answer, call, result, system, text, user
 from tests.support.harness import HELLO, ROOT
+from tests.support.replies import Passage
 
 CALLING = answer("", tool_calls=[call("a")])
 
 
 def mend(*names, target=None, **request):
     chain = registry.chain({*registry.RULES, *names})
-    repaired = repair({"messages": HELLO, **request}, chain, target or Target())
+    repaired = repair({"messages": HELLO, **request}, chain, target or ModelTraits())
     assert not repaired.failed
     return repaired
 
 
 def mend_turns(messages, *names, **target):
-    return mend(*names, target=Target(**target), messages=messages).request["messages"]
+    return mend(*names, target=ModelTraits(**target), messages=messages).request["messages"]
 
 
 def mend_schema(schema, *names):
@@ -204,7 +204,7 @@ def test_a_simplified_pattern_matches_what_the_original_did(pieces, data):
     ],
 )
 def test_reasoning_controls_reach_the_template_in_its_own_words(template, refused, asked, settings):
-    mended = mend(target=Target(template, refused_efforts=refused), **asked).request
+    mended = mend(target=ModelTraits(template, refused_efforts=refused), **asked).request
     assert mended.get("chat_template_kwargs") == settings
 
 
@@ -222,7 +222,7 @@ def reply_to(repaired, name, arguments):
         "function": {"name": name, "arguments": json.dumps(arguments)},
     }
     reply = {"choices": [{"finish_reason": "tool_calls", "message": answer("", tool_calls=[made])}]}
-    return as_whole(ReplyChain(repaired.undoers).feed(replies.as_chunk(reply)))["choices"][0]
+    return ChatEncoder().whole(Passage(undoers=repaired.undoers()).events([reply]))["choices"][0]
 
 
 def test_a_renamed_property_is_renamed_in_earlier_calls_and_gets_its_name_back():
@@ -253,7 +253,7 @@ def test_older_and_custom_tools_get_their_own_kind_of_call_back():
 
 def test_a_fixup_that_raises_is_recorded_and_skipped():
     chain = [Fixup("broken", lambda request, target: 1 / 0), *registry.chain({"merge-turns"})]
-    repaired = repair({"messages": HELLO * 2}, chain, Target())
+    repaired = repair({"messages": HELLO * 2}, chain, ModelTraits())
     assert (repaired.failed, repaired.applied) == (("broken",), ["merge-turns"])
 
 

@@ -11,16 +11,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.fixups import registry, shortcuts
-from launcher.fixups.base import Scope, Target, repair
+from launcher.fixups.base import ModelTraits, Scope, repair
 from tests.fixups.strategies import MARKER, sessions
 from tests.support.conversations import PEEK, answer, call, result, system, user
 
-TARGET = Target(
+TARGET = ModelTraits(
     "<|channel|> enable_thinking reasoning_effort text.split('</think>')",
     {"vision": True},
     recall=lambda call: "recalled" if str(call.get("id")).endswith("7") else None,
 )
-FORGETFUL = Target(TARGET.template, TARGET.modalities)  # ids in an output are not the client's
+FORGETFUL = ModelTraits(TARGET.template, TARGET.modalities)  # ids in an output are not the client's
 FIXUPS = registry.chain(registry.NAMES)
 OPTIONAL = sorted(set(registry.NAMES) - registry.RULES)
 # Their losses are of things that the generated requests do not hold, so they are checked too.

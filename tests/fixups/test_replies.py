@@ -7,12 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.chat import replies, sse, tools
-from launcher.chat.assembly import Assembler
+from launcher.chat import sse, tools
 from launcher.fixups.replies import registry
-from launcher.fixups.replies.call_syntax import Offer
-from launcher.fixups.reply import ReplyChain, Report
-from launcher.router.express import Express
+from launcher.chat.events import Text, joined
+from launcher.dialects.openai.reply import ChatEncoder
+from tests.dialects.checking import chunk
+from tests.support.replies import Passage
+from launcher.fixups.replies.base import ReplyChain, Report
+from launcher.fixups.replies.call_syntax import OfferedTools
 
 PROPERTIES = {
     "path": {"type": "string"},
@@ -20,71 +22,31 @@ PROPERTIES = {
     "on": {"type": "boolean"},
     "list": {"type": "array"},
 }
-OFFER = Offer(tools.functions({"tools": [tools.declare("peek", "", {"properties": PROPERTIES})]}))
+FUNCTIONS = 
+    tools.functions({"tools": [tools.declare("peek", "", {"properties": PROPERTIES})]})
+
 JSON = '{"name": "peek", "arguments": {"path": "a"}}'
 XML = "<function=peek>\n<parameter=path>\na\n</parameter>\n</function>"
 TAGGED = f"<tool_call>\n{JSON}\n</tool_call>"
 A = [("peek", {"path": "a"})]
 
 
-def new_chain():
-    return ReplyChain(lambda: registry.build(registry.RULES, OFFER, False, Report()))
+def new_passage():
+    return Passage(registry.RULES, FUNCTIONS)
 
 
 def run(deltas, reason="stop"):
-    chain, whole = new_chain(), Assembler()
-    for delta in deltas:
-        whole.add(chain.feed({"choices": [{"delta": delta}]}))
-    whole.add(chain.feed({"choices": [{"delta": {}, "finish_reason": reason}]}))
-    (choice,) = whole.reply()["choices"]
+    chunks = [*(chunk(**delta) for delta in deltas), chunk(reason)]
+    return heard(new_passage().events(chunks), reason)
+
+
+def heard(events, reason="stop"):
+    (choice,) = ChatEncoder().whole(events)["choices"]
     message = choice["message"]
     functions = [call["function"] for call in message.get("tool_calls", [])]
     assert (choice["finish_reason"] == "tool_calls") == (bool(functions) and reason != "length")
     calls = [(it["name"], json.loads(it["arguments"])) for it in functions]
     return message.get("reasoning_content", ""), message["content"], calls
-
-
-def run_express(deltas):
-    """What the client gets, and whether any of it went past the fixups."""
-    chain, whole, took = new_chain(), Assembler(), False
-    express = Express(chain)
-    for delta, reason in [*((it, None) for it in deltas), ({}, "stop")]:
-        chunk = {"choices": [{"finish_reason": reason, "index": 0, "delta": delta}], "id": "1"}
-        if express.takes(sse.frame(chunk)):
-            whole.add(chunk)
-            took = True
-            continue
-        if sent := express.catch_up():
-            assert chain.feed(sent) == sent
-        whole.add(chain.feed(chunk))
-    message = whole.reply()["choices"][0]["message"]
-    functions = [call["function"] for call in message.get("tool_calls", [])]
-    calls = [(it["name"], json.loads(it["arguments"])) for it in functions]
-    return (message.get("reasoning_content", ""), message["content"], calls), took
-
-
-PIECES = [
-    *("Hi", " ", "\n", '"\\\xe9', "`", "```", "{", "<", "think>", "<think>", "</think>", "[", "t"),
-    *(
-        "tool_call>",
-        "<tool_call>",
-        JSON,
-        "</tool_call>",
-        "to=functions.",
-        "<|channel|>final<|message|>",
-    ),
-]
-
-
-@settings(max_examples=500)
-@given(st.lists(st.tuples(st.sampled_from(["content", *replies.TEXTS]), st.sampled_from(PIECES))))
-def test_text_that_goes_past_the_fixups_is_text_that_they_would_pass(pieces):
-    deltas = [{key: text} for key, text in pieces]
-    assert run_express(deltas)[0] == run(deltas)
-
-
-def test_ordinary_text_does_go_past_them():
-    assert run_express([{"content": "One"}, {"content": " two"}]) == (("", "One two", []), True)
 
 
 def however_cut(text, key="content"):
@@ -215,8 +177,7 @@ def test_only_whole_calls_are_handed_over():
 
 @pytest.mark.parametrize("text", ["Plain words", '{"answer": 1, ', "```python\nx", f"{JSON} and"])
 def test_text_that_cannot_be_a_call_is_not_held_back(text):
-    (choice,) = new_chain().feed({"choices": [{"delta": {"content": text}}]})["choices"]
-    assert choice["delta"] == {"content": text}
+    assert joined(new_passage().feed(chunk(content=text)), Text) == text
 
 
 PIECES = [
@@ -257,9 +218,8 @@ def test_any_text_gives_the_same_reply_wherever_it_is_cut(text, data):
 
 
 def test_a_call_lost_in_one_choice_leaves_the_other_alone():
-    report = Report()
-    chain = ReplyChain(lambda: registry.build(registry.RULES, OFFER, False, report))
     deltas = enumerate([fragment(0, '{"pa'), {"content": "Fine."}])
-    chunk = {"choices": [{"index": n, "delta": it, "finish_reason": "stop"} for n, it in deltas]}
-    said = [choice["delta"]["content"] for choice in chain.feed(chunk)["choices"]]
+    both = {"choices": [{"index": n, "delta": it, "finish_reason": "stop"} for n, it in deltas]}
+    reply = ChatEncoder().whole(new_passage().events([both]))
+    said = [choice["message"]["content"] for choice in reply["choices"]]
     assert said == ["[an unfinished call to peek was withheld]", "Fine."]

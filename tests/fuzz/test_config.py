@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from launcher.catalog import policy
 from launcher.config import argv, flags, scalars
 from launcher.config.files import Source
-from launcher.config.limits import Tally
+from launcher.config.limits import SizeBudget
 from launcher.config.loader import load
-from launcher.config.problems import ConfigError, Place
+from launcher.config.problems import ConfigError, Location
 from launcher.config.substitution import Macros
 from launcher.config.tree import Node
 from launcher.scheduler.policies import expressions
-from launcher.scheduler.policies.matrix import Matrix
+from launcher.scheduler.policies.matrix import MatrixPolicy
 from tests.support import config_schema
 from tests.support.harness import ROOT
 
@@ -129,11 +129,11 @@ MACROS = st.dictionaries(st.sampled_from("abc"), MACRO_TEXT | st.sampled_from([1
 @given(MACROS, MACROS, MACRO_TEXT)
 @example({"a": "made", "c": "a"}, {}, "${${c}}")
 def test_macros_agree_with_one_pass_for_each(shared, own, text):
-    node = Node(f"<{text}>", Place(Path("c.yaml"), 1))
+    node = Node(f"<{text}>", Location(Path("c.yaml"), 1))
     expected = node.value
     for name, value in reversed((shared | own).items()):
         expected = expected.replace(f"${{{name}}}", scalars.as_macro_text(value))
-    assert Macros(Tally()).plus(shared).plus(own).applied_to(node, ("key",)).value == expected
+    assert Macros(SizeBudget()).plus(shared).plus(own).applied_to(node, ("key",)).value == expected
 
 
 @settings(max_examples=500)
@@ -145,5 +145,5 @@ def test_a_set_is_solved_or_explained(text):
         assert re.search("at character|at the end|needs a name", str(error))
         return
     sets = dict.fromkeys(expressions.references(expression), "c") | {"the set": expression}
-    victims = Matrix(expressions.in_solving_order(sets), {})("a", {"b", "stranger"})
+    victims = MatrixPolicy(expressions.in_solving_order(sets), {})("a", {"b", "stranger"})
     assert {"stranger"} <= victims <= {"b", "stranger"}

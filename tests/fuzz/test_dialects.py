@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.chat import codec, replies
+from launcher.chat import codec
 from launcher.errors import ApiError
 from tests.dialects import checking
 from tests.dialects.checking import MESSAGES, OLLAMA, RESPONSES, chunk, fragment
 from tests.dialects.samples import ODD_VALUES, REQUESTS, places, replaced, translate
 from tests.support.conversations import PEEK, answer, call, result, text, user
 from tests.support.harness import CHAT, HELLO
+from tests.support.replies import Passage
 
 USAGE = {
     "usage": {"prompt_tokens": 9, "completion_tokens": 5, "prompt_tokens_details": {"x": 1}},
@@ -65,7 +66,7 @@ def test_a_spoilt_request_is_translated_or_refused(case):
         assert len(error.message) < 400
     else:
         assert codec.loads(codec.dumps(translation.request)) == translation.request
-        assert codec.dumps(translation.encoder.whole({}))
+        assert codec.dumps(translation.encoder.whole([]))
     assert body == before
 
 
@@ -112,8 +113,8 @@ def test_an_odd_stream_gives_what_the_sdk_accepts_or_a_502(route, stream, stream
 def test_an_odd_whole_reply_gives_what_the_sdk_accepts_or_a_502(route, reply, vectors):
     embedder = translate("/api/embed", {"input": "a", "dimensions": 2}).encoder
     for encode in (
-        lambda: checking.whole(route, [replies.as_chunk(reply)]),
-        lambda: codec.dumps(embedder.whole(vectors)),
+        lambda: checking.whole(route, [reply]),
+        lambda: codec.dumps(embedder.whole(Passage().events([vectors]))),
     ):
         try:
             assert encode()
@@ -206,6 +207,6 @@ def test_translating_costs_in_proportion(shape):
 def test_encoding_costs_in_proportion(route, shape):
     def cost(n):
         encoder, chunks = checking.encoder(route), LONG_STREAMS[shape](n)
-        return work(lambda: (sum(len(encoder.feed(it)) for it in chunks), encoder.finish()))
+        return work(lambda: ([*map(encoder.feed, Passage().run(chunks))], encoder.finish()))
 
     assert cost(1000) < 12 * cost(100)

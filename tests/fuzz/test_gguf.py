@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from launcher.library import scan
 from launcher.llama import gguf
 from launcher.memory import estimates
 from launcher.memory.pools import HOST
 from launcher.process.command import Command
-from launcher.setup import library
 from tests.support import gguf_bytes as raw
 
 POOLS = SimpleNamespace(read=lambda: {HOST: SimpleNamespace(total=1 << 34)})
@@ -36,7 +36,7 @@ VALUES = st.one_of(
 def read_in_every_way(path):
     with contextlib.suppress(gguf.GgufError):
         gguf.check_length(path)
-    found = library.scan([path])
+    found = scan.scan([path])
     assert len(found.models + found.projectors + found.skipped) == 1
     assert all(model.number("context_length") >= 0 for model in found.named().values())
     amounts = estimates.estimate(Command(("server", "-m", str(path))), POOLS)
@@ -81,5 +81,5 @@ def test_a_tiny_fraction_of_a_head_does_not_overflow_the_estimate(tmp_path):
 def test_a_shard_finds_its_first_though_its_number_is_in_the_name_too(tmp_path):
     for number in (1, 2):
         write_fields(tmp_path / f"run00002-0000{number}-of-00002.gguf", {})
-    found = library.scan([tmp_path])
+    found = scan.scan([tmp_path])
     assert ([*found.named()], found.skipped) == (["run00002"], [])

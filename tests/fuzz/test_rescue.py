@@ -8,15 +8,14 @@ import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
-from launcher.chat import codec, replies, tools
-from launcher.dialects import openai
+from launcher.chat import codec, tools
+from launcher.dialects.openai import request as openai
 from launcher.errors import ApiError
 from launcher.fixups import registry
 from launcher.fixups.base import repair
-from launcher.fixups.replies.held_calls import UNPARSED
 from tests.fixups.strategies import sessions
 from tests.fixups.test_properties import ODD_KEYS, ODD_VALUES, OPTIONAL, TARGET, holders
-from tests.fixups.test_replies import JSON, PIECES, TAGGED, XML, run
+from tests.fixups.test_replies import JSON, PIECES, TAGGED, XML, heard, new_passage, run
 from tests.support.conversations import PEEK
 from tests.support.harness import HELLO
 
@@ -41,7 +40,10 @@ def damaged_calls(draw):
 
 @settings(max_examples=600)
 @given(
-    damaged_calls(), st.sampled_from(replies.TEXTS), st.sampled_from(["stop", "length"]), st.data()
+    damaged_calls(),
+    st.sampled_from(["content", "reasoning_content"]),
+    st.sampled_from(["stop", "length"]),
+    st.data(),
 )
 def test_a_damaged_call_gives_the_same_reply_wherever_it_is_cut(text, key, reason, data):
     edges = [0, *sorted(data.draw(st.lists(st.integers(0, len(text))))), len(text)]
@@ -59,7 +61,9 @@ def test_text_with_no_call_in_it_comes_out_whole(text):
 @settings(max_examples=200)
 @given(damaged_calls())
 def test_whatever_is_salvaged_is_a_whole_call(text):
-    assert all(name and type(it) is dict for name, it in run([{UNPARSED: text}])[2])
+    passage = new_passage()
+    passage.feed_events(passage.decoder.parser_failed(text))
+    assert all(name and type(it) is dict for name, it in heard(passage.gate.held[0])[2])
 
 
 KEYS = [

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pynvml
 
-from launcher.activity.meters import Meters
+from launcher.activity.metrics import Metrics
 from launcher.host import gpus
 from launcher.host.gpus import Gpu
-from launcher.host.monitor import Sample
-from launcher.router.api import prometheus
+from launcher.host.monitor import LoadSample
+from launcher.server.api import prometheus
 
 
 def write_card(drm, name, files):
@@ -60,8 +60,8 @@ def test_an_nvidia_card_is_read_though_it_lacks_a_figure(monkeypatch):
     assert found == [Gpu("nvidia", 'A "card"', "GPU-1", 0, 200, 800, 7, 45, 0, 0, 70.5)]
 
     async def scrape():
-        sample = Sample(0, [], 0, 0, 0, 0, 0, (0, 0, 0), {}, found)
-        return prometheus.exposition(sample, Meters(), lambda model: True).decode()
+        sample = LoadSample(0, [], 0, 0, 0, 0, 0, (0, 0, 0), {}, found)
+        return prometheus.exposition(sample, Metrics(), lambda model: True).decode()
 
     text = asyncio.run(scrape())
     assert 'llamaswap_gpu_memory_util_percent{id="0",name="A \\"card\\"",uuid="GPU-1"} 25.0' in text

@@ -17,7 +17,7 @@ MIB = 1 << 20
 
 def test_captures_take_about_the_memory_that_they_count():
     captures = Captures()
-    captures.reset(MIB)
+    captures.resize(MIB)
     tracemalloc.start()
     try:
         for _ in range(50):

@@ -6,13 +6,15 @@ import socket
 import pytest
 
 from launcher.chat import codec, nesting, sse, tools
+from launcher.chat.events import Text, joined
 from launcher.errors import ApiError
 from launcher.fixups import registry
-from launcher.fixups.base import Target, repair
+from launcher.fixups.base import ModelTraits, repair
 from launcher.fixups.replies import review
 from launcher.fixups.replies.scanner import LONGEST_HELD
 from launcher.fixups.schemas import walk
-from tests.fixups.test_replies import TAGGED, new_chain, run
+from tests.dialects.checking import chunk
+from tests.fixups.test_replies import TAGGED, new_passage, run
 from tests.support.capped import cap, capped
 from tests.support.conversations import answer, call, result, system, text, user
 from tests.support.harness import HELLO
@@ -57,7 +59,7 @@ def as_format(schema):
 
 def mend(*names, **request):
     fixups = registry.chain({*registry.RULES, *names})
-    repaired = repair({"messages": HELLO, **request}, fixups, Target())
+    repaired = repair({"messages": HELLO, **request}, fixups, ModelTraits())
     assert not repaired.failed
     return repaired
 
@@ -150,7 +152,7 @@ def test_a_demanding_schema_stays_in_proportion(name):
 @capped
 def test_references_stay_where_inlining_would_make_too_much(fields):
     fixups = registry.chain({"schema-inline-refs"})
-    repaired = repair({"messages": HELLO, **fields}, fixups, Target())
+    repaired = repair({"messages": HELLO, **fields}, fixups, ModelTraits())
     assert (repaired.applied, repaired.failed) == ([], ())
 
 
@@ -260,13 +262,11 @@ def test_a_great_many_turns_are_merged(turn, name):
 )
 @capped
 def test_text_is_held_back_only_so_far_and_none_is_lost(opening, filler):
-    reply, fixups, said = opening + filler * (LONGEST_HELD * 5 // 4 // len(filler)), new_chain(), []
-    for at in range(0, len(reply), 64):
-        chunk = fixups.feed({"choices": [{"delta": {"content": reply[at : at + 64]}}]})
-        said.append(chunk["choices"][0]["delta"].get("content", ""))
-    assert len("".join(said)) >= LONGEST_HELD
-    (last,) = fixups.feed({"choices": [{"delta": {}, "finish_reason": "stop"}]})["choices"]
-    assert "".join(said) + last["delta"].get("content", "") == reply
+    reply, passage = opening + filler * (LONGEST_HELD * 5 // 4 // len(filler)), new_passage()
+    pieces = (chunk(content=reply[at : at + 64]) for at in range(0, len(reply), 64))
+    said = "".join(joined(passage.feed(piece), Text) for piece in pieces)
+    assert len(said) >= LONGEST_HELD
+    assert said + joined(passage.events([chunk("stop")]), Text) == reply
 
 
 @capped

@@ -13,7 +13,7 @@ from launcher.memory import estimates
 from launcher.memory.pools import Pools
 from launcher.process.command import Command
 from launcher.scheduler.policies.capacity import Tenant
-from launcher.scheduler.policies.memory import Memory, eviction_cost
+from launcher.scheduler.policies.memory import MemoryPolicy, eviction_cost
 
 GIB = 1 << 30
 RTX_3090, RTX_3060 = (
@@ -102,7 +102,7 @@ def test_a_gguf_header_is_read_and_a_cut_one_is_refused(scripted):
 def test_the_one_to_go_is_the_longest_idle_unless_it_is_much_slower_to_load():
     def victims(**load_and_idle):
         tenants = {k: Tenant({"gpu0": 4}, eviction_cost(*v)) for k, v in load_and_idle.items()}
-        policy = Memory({"gpu0": 8}, tenants | {"new": Tenant({"gpu0": 4})}, pinned=set())
+        policy = MemoryPolicy({"gpu0": 8}, tenants | {"new": Tenant({"gpu0": 4})}, pinned=set())
         return policy("new", tenants.keys())
 
     assert victims(a=(5, 10), b=(5, 300)) == {"b"}
@@ -112,4 +112,4 @@ def test_the_one_to_go_is_the_longest_idle_unless_it_is_much_slower_to_load():
 
 def test_only_a_model_that_frees_the_pool_in_need_is_evicted():
     tenants = {"cpu": Tenant({"host": 9}), **dict.fromkeys("ab", Tenant({"host": 1, "gpu0": 6}, 9))}
-    assert Memory({"host": 20, "gpu0": 8}, tenants, set())("a", {"cpu", "b"}) == {"b"}
+    assert MemoryPolicy({"host": 20, "gpu0": 8}, tenants, set())("a", {"cpu", "b"}) == {"b"}

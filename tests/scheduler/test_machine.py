@@ -16,7 +16,7 @@ from launcher.scheduler.events import (
 )
 from launcher.scheduler.machine import Scheduler
 from launcher.scheduler.policies import expressions
-from launcher.scheduler.policies.matrix import Matrix
+from launcher.scheduler.policies.matrix import MatrixPolicy
 from launcher.scheduler.rules import ModelRules, Rules
 from launcher.scheduler.states import TRANSITIONS
 from tests.support.harness import ROOT
@@ -90,7 +90,7 @@ def test_one_load_serves_all_who_waited_for_it_even_one_at_a_time():
 
 
 def test_a_model_that_conflicts_with_nothing_does_not_wait_behind_a_swap():
-    say, policy = Dialogue(), Matrix({"only": expressions.parse("(a | b) & c", str)}, {})
+    say, policy = Dialogue(), MatrixPolicy({"only": expressions.parse("(a | b) & c", str)}, {})
     say(Configured(Rules(dict.fromkeys("abcd", ModelRules()), policy=policy)))
     assert say(Requested(2, "b"), Requested(3, "c"), Requested(4, "d")) == [Start(2, "c")]
 

@@ -5,23 +5,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.scheduler.policies import expressions
-from launcher.scheduler.policies.capacity import Capacity, Tenant
+from launcher.scheduler.policies.capacity import CapacityPolicy, Tenant
 from launcher.scheduler.policies.expressions import Either, ExpressionError, Reference
-from launcher.scheduler.policies.groups import Group, Groups
-from launcher.scheduler.policies.matrix import Matrix
+from launcher.scheduler.policies.groups import GroupPolicy, GroupRules
+from launcher.scheduler.policies.matrix import MatrixPolicy
 
 MODELS = "abcdef"
 
 
 def matrix(costs=None, /, **sets):
     parsed = {name: expressions.parse(text, str) for name, text in sets.items()}
-    return Matrix(expressions.in_solving_order(parsed), costs or {})
+    return MatrixPolicy(expressions.in_solving_order(parsed), costs or {})
 
 
 def test_groups():
-    shared, quiet = Group(swap=False), Group(exclusive=False)
-    kept = Group(swap=False, exclusive=False, persistent=True)
-    policy = Groups({"a": shared, "b": shared, "c": quiet, "d": quiet, "e": kept})
+    shared, quiet = GroupRules(swap=False), GroupRules(exclusive=False)
+    kept = GroupRules(swap=False, exclusive=False, persistent=True)
+    policy = GroupPolicy({"a": shared, "b": shared, "c": quiet, "d": quiet, "e": kept})
     everyone = {*"abcdexy"}
     assert policy("a", everyone - {"a"}) == {*"cdxy"}
     assert policy("c", everyone - {"c"}) == {"d"}
@@ -30,7 +30,9 @@ def test_groups():
 
 
 def test_two_groups_with_the_same_settings_are_still_two():
-    assert Groups({"a": Group(swap=False), "b": Group(swap=False)})("a", {"b"}) == {"b"}
+    assert GroupPolicy({"a": GroupRules(swap=False), "b": GroupRules(swap=False)})("a", {"b"}) == {
+        "b"
+    }
 
 
 def test_and_binds_tighter_than_or_and_any_subset_may_run():
@@ -119,4 +121,4 @@ def test_capacity_evicts_by_cost_then_count_then_id(tenants):
     best = min(
         filter(fits, choices), key=lambda it: (sum(tenants[m].evict_cost for m in it), len(it), it)
     )
-    assert Capacity({"x": 10, "y": 10}, tenants)("a", {*MODELS[1:]}) == {*best}
+    assert CapacityPolicy({"x": 10, "y": 10}, tenants)("a", {*MODELS[1:]}) == {*best}

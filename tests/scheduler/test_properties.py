@@ -11,9 +11,9 @@ from launcher.scheduler.backoff import LONGEST_DELAY
 from launcher.scheduler.eviction import one_at_a_time
 from launcher.scheduler.machine import Scheduler
 from launcher.scheduler.policies import expressions
-from launcher.scheduler.policies.capacity import Capacity, Tenant
-from launcher.scheduler.policies.groups import Group, Groups
-from launcher.scheduler.policies.matrix import Matrix
+from launcher.scheduler.policies.capacity import CapacityPolicy, Tenant
+from launcher.scheduler.policies.groups import GroupPolicy, GroupRules
+from launcher.scheduler.policies.matrix import MatrixPolicy
 from launcher.scheduler.rules import ModelRules, Rules
 
 MODELS = "abcd"
@@ -31,9 +31,9 @@ def a_with_b(wanted, resident):
 
 POLICIES = [
     *(one_at_a_time, two_at_a_time, a_with_b),
-    Groups(dict.fromkeys("ab", Group(swap=False)) | {"c": Group(exclusive=False)}),
-    Matrix({"only": expressions.parse("(a | b) & c | a & d", str)}, {"c": 2}),
-    Capacity({"x": 5}, {model: Tenant({"x": size}) for size, model in enumerate(MODELS, 1)}),
+    GroupPolicy(dict.fromkeys("ab", GroupRules(swap=False)) | {"c": GroupRules(exclusive=False)}),
+    MatrixPolicy({"only": expressions.parse("(a | b) & c | a & d", str)}, {"c": 2}),
+    CapacityPolicy({"x": 5}, {model: Tenant({"x": size}) for size, model in enumerate(MODELS, 1)}),
 ]
 model_rules = st.builds(
     ModelRules,

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from launcher.router import routes
+from launcher.server import routes
 from tests.support.harness import CHAT, HELLO, eventually, run, standin
 
 MODELS = {"a": standin("a", aliases=["first"]), "b": standin("b")}

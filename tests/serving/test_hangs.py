@@ -10,12 +10,13 @@ import time
 import aiohttp
 import psutil
 import pytest
+from yarl import URL
 
 from launcher.catalog.entries import LaunchSpec
-from launcher.links import Links
 from launcher.llama.client import LlamaClient
 from launcher.process.command import Command
-from launcher.supervisor import pulse
+from launcher.supervisor import hang_detector
+from launcher.system.http_client import ServerClient
 from tests.support import taps
 from tests.support.conversations import user
 from tests.support.harness import eventually, finish, is_alive, standin
@@ -120,17 +121,17 @@ def verdict(handler, command, timeout, within, **attributes):
     """On a llama-server with one request running. Empty if there is none `within` seconds."""
 
     async def judge(url):
-        spec, links = LaunchSpec(Command((command,)), url, "/health"), Links(url)
+        spec = LaunchSpec(Command((command,)), url, "/health")
         async with aiohttp.ClientSession() as session:
-            client = LlamaClient(session, url, None)
-            watch = pulse.Pulse(session, spec, links, client, os.getpid(), lambda: timeout)
-            reply = await links.request("POST", "/", {}, b"{}", 0)
-            try:
-                return await asyncio.wait_for(watch.until_hung(), within)
-            except TimeoutError:
-                return ""
-            finally:
-                reply.close()
+            server, llama = ServerClient(session, URL(url)), LlamaClient(session, url, None)
+            detector = hang_detector.HangDetector(
+                session, spec, server, llama, os.getpid(), lambda: timeout
+            )
+            async with server.request("POST", "/", {}, b"{}", 0):
+                try:
+                    return await asyncio.wait_for(detector.until_hung(), within)
+                except TimeoutError:
+                    return ""
 
     with taps.serving(handler, 0, **attributes) as server:
         return asyncio.run(judge(server.url))
@@ -138,8 +139,10 @@ def verdict(handler, command, timeout, within, **attributes):
 
 @pytest.fixture
 def hard_at_work(monkeypatch):
-    monkeypatch.setattr(pulse, "ONE_BATCH", 2)
-    monkeypatch.setattr(pulse, "_work_under", lambda _: pulse._Work(time.monotonic()))
+    monkeypatch.setattr(hang_detector, "ONE_BATCH", 2)
+    monkeypatch.setattr(
+        hang_detector, "_work_under", lambda _: hang_detector._ResourceUse(time.monotonic())
+    )
 
 
 @pytest.mark.usefixtures("hard_at_work")

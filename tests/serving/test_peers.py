@@ -1,5 +1,6 @@
 """One launcher in front of others, all real and all on loopback."""
 
+import base64
 import json
 import signal
 
@@ -8,6 +9,7 @@ import ollama
 import openai
 import pytest
 
+from tests.support import taps
 from tests.support.harness import CHAT, HELLO, eventually, finish, free_port, standin
 
 
@@ -199,3 +201,25 @@ def test_two_launchers_discover_each_other_and_a_loop_is_cut(launch):
     third = launch({"peers": peers})
     eventually(lambda: "finds/r" in ids(third))
     assert (third.chat("r").status, third.rows()[0]["model"]) == (200, "has/r")
+
+
+def test_a_peer_is_reached_through_the_environments_proxy_and_a_local_server_is_not(launch):
+    class Proxy(taps.Tap):
+        def forward(self, raw):
+            self.server.asked.append((self.path, self.headers))
+            self.begin(200, "application/json")
+            self.wfile.write(b"{}")
+
+    far = launch({"models": {"m": standin("m")}})
+    peers = {
+        "named": {"proxy": "http://me:pass%40word@far.invalid/api", "models": ["x"]},
+        "loopback": peer(far, "m"),
+    }
+    with taps.serving(Proxy, 0, asked=[]) as proxy:
+        env = dict.fromkeys(("HTTP_PROXY", "http_proxy"), proxy.url)
+        env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "")
+        near = launch({"peers": peers, "models": {"a": standin("a")}}, env=env)
+        assert [near.chat(it).json.get("name") for it in ("a", "m", "x")] == ["a", "m", None]
+    ((url, headers),) = proxy.asked
+    assert url == f"http://far.invalid/api{CHAT}"
+    assert base64.b64decode(headers["Authorization"].removeprefix("Basic ")) == b"me:pass@word"

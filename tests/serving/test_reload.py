@@ -95,3 +95,57 @@ def test_a_removed_model_that_still_runs_can_be_unloaded(launch):
     launcher.reload({"models": {}})
     assert (launcher.post("/api/models/unload/a").text, launcher.running()) == ("OK", {})
     assert "error" in finish(stream).events[-2]
+
+
+def observed(launcher, key):
+    """Everything that a reload could change, as a client sees it."""
+    paths = ("/v1/models", "/running", "/api/profiles", "/api/captures/1", "/api/metrics/stats")
+    seen = [launcher.get(path, key).json for path in paths]
+    for model in seen[0]["data"]:
+        del model["created"]
+    return seen, [process.pid for process in launcher.tree() if "llama" in process.name()]
+
+
+def test_a_reload_keeps_the_profile_and_captures_and_a_refused_one_changes_nothing(
+    launch, llama, tmp_path
+):
+    key = {"x-api-key": "first-key"}
+    profiles = {name: {"pins": {"pinned": "a"}} for name in ("day", "night")}
+    config = {"models": {"a": llama("Hi.")}, "profiles": profiles, "apiKeys": ["first-key"]}
+    launcher = launch(config)
+    launcher.request("PUT", "/api/profiles/active", {"name": "night"}, key)
+    assert launcher.chat("pinned", headers=key).said[1] == "Hi."
+    before = observed(launcher, key)
+
+    changes = {
+        "models": {"a": llama("Other."), "b": standin("b")},
+        "profiles": {},
+        "apiKeys": ["second-key"],
+        "peers": {"far": {"proxy": "http://127.0.0.1:1", "models": ["m"]}},
+        "store": {"path": str(tmp_path / "new.sqlite")},
+        "captureBuffer": 0,
+        "logLevel": "error",
+    }
+    # These are refused by the schema, by the scheduler's rules, and by the keys.
+    for fault in (
+        {"maxWait": "soon"},
+        {"matrix": {"sets": {"s": "nobody"}}},
+        {"apiKeysFile": "no"},
+    ):
+        launcher.write_config(changes | fault)
+        assert launcher.post("/api/reload", None, key).status == 400
+        assert observed(launcher, key) == before
+    assert not (tmp_path / "new.sqlite").exists()
+
+    launcher.reload(config | {"maxWait": 5})
+    assert observed(launcher, key) == before
+
+    def active_after(**changed):
+        launcher.reload(config | changed)
+        return launcher.get("/api/profiles", key).json["active"]
+
+    assert active_after(hooks={"on_startup": {"profile": "day"}}) == "day"
+    assert active_after() is None
+    launcher.request("PUT", "/api/profiles/active", {"name": "night"}, key)
+    assert active_after(profiles={"day": profiles["day"]}, captureBuffer=0) is None
+    assert launcher.get("/api/captures/1", key).status == 404

@@ -142,7 +142,7 @@ def test_what_other_builds_send(launch):
         "message": "the request exceeds the available context size",
         "n_ctx": 8,
     }
-    status, (message,) = replay(f"error: {json.dumps(overflow)}\n\ndata: [DONE]\n\n")
+    status, (message,) = replay(f"data: {json.dumps({'error': overflow})}\n\ndata: [DONE]\n\n")
     assert (status, "maximum context length is 8" in message) == (400, True)
     midway = json.dumps({"error": {"code": 500, "message": "Context size has been exceeded."}})
     assert (

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from launcher.router.api.diffs import _diff
+from launcher.server.api.diffs import _diff
 from tests.support.conversations import user
 from tests.support.harness import CHAT, standin
 from tests.ui.test_dashboard import go, say

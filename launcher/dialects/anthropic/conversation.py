@@ -6,13 +6,13 @@ from launcher.chat import attachments, codec, content
 from launcher.chat.content import text_part
 from launcher.chat.types import Content, Message, Part
 from launcher.dialects import writing
-from launcher.dialects.anthropic.toolbox import Toolbox
+from launcher.dialects.anthropic.toolbox import MessageTools
 from launcher.dialects.reading import Reader
 
 _STATUSES: dict[str | None, str] = {"failed": "error", "running": "still running"}
 
 
-def messages(source: Reader, toolbox: Toolbox) -> list[Message]:
+def messages(source: Reader, toolbox: MessageTools) -> list[Message]:
     if not source.required("messages", list):
         raise source.refuse("messages", "needs at least one message")
     system = _content(source.blocks("system"))
@@ -30,7 +30,7 @@ def messages(source: Reader, toolbox: Toolbox) -> list[Message]:
     return result
 
 
-def _system_turn(turn: Reader, toolbox: Toolbox) -> Message:
+def _system_turn(turn: Reader, toolbox: MessageTools) -> Message:
     parts: list[Part] = []
     for block in turn.blocks("content"):
         kind = block.required("type", str)

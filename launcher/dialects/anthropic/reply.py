@@ -3,10 +3,12 @@
 import uuid
 from collections.abc import Iterable
 
-from launcher.chat import replies, sse
-from launcher.chat.types import Chunk, Json
+from launcher.chat import sse
+from launcher.chat.events import ReplyEvent
+from launcher.chat.types import Json
 from launcher.dialects.anthropic import errors
-from launcher.dialects.blocks import Block, Blocks, Change
+from launcher.dialects.base import Encoder
+from launcher.dialects.blocks import Block, BlockChange, Blocks
 from launcher.errors import ApiError
 
 _DELTAS = {
@@ -17,18 +19,18 @@ _DELTAS = {
 _CUT_OFF = {"length": "max_tokens", "content_filter": "refusal"}
 
 
-class MessageEncoder:
+class MessageEncoder(Encoder):
     def __init__(self, model: str) -> None:
         self._id = f"msg_{uuid.uuid4().hex}"
         self._model = model
         self._blocks = Blocks()
         self._started = False
 
-    def feed(self, chunk: Chunk) -> bytes:
+    def feed(self, chunk: list[ReplyEvent]) -> bytes:
         return self._start() + _events(self._blocks.feed(chunk))
 
     def finish(self) -> bytes:
-        closing = self._start() + _events(self._blocks.finish())
+        closing = self._start() + _events(self._blocks.close())
         delta = {"stop_reason": self._stop_reason(self._blocks.all), "stop_sequence": None}
         closing += _event("message_delta", delta=delta, usage=self._usage())
         return closing + _event("message_stop")
@@ -39,8 +41,8 @@ class MessageEncoder:
     def keep_alive(self) -> bytes:
         return errors.DIALECT.keep_alive
 
-    def whole(self, reply: Json) -> Json:
-        self._blocks.add(replies.as_chunk(reply))
+    def whole(self, events: list[ReplyEvent]) -> Json:
+        self._blocks.feed(events)
         usable = []
         for block in self._blocks.all:
             if block.kind != "call" or block.arguments is not None:
@@ -69,7 +71,7 @@ class MessageEncoder:
 
     def _stop_reason(self, blocks: list[Block]) -> str:
         usual = "tool_use" if any(block.kind == "call" for block in blocks) else "end_turn"
-        return _CUT_OFF.get(self._blocks.finish_reason or "", usual)
+        return _CUT_OFF.get(self._blocks.finish_reason, usual)
 
     def _usage(self) -> Json:
         usage = self._blocks.usage
@@ -91,7 +93,7 @@ def _block(block: Block, done: bool) -> Json:
     return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
 
 
-def _events(changes: Iterable[Change]) -> bytes:
+def _events(changes: Iterable[BlockChange]) -> bytes:
     events = []
     for step, block, text in changes:
         if step == "open":

@@ -3,13 +3,12 @@
 Fields that Messages does not define, such as `min_p`, go on to llama-server as they are.
 """
 
-from launcher.chat.memory import Shelf
 from launcher.chat.types import Json
 from launcher.dialects import writing
 from launcher.dialects.anthropic import conversation
 from launcher.dialects.anthropic.reply import MessageEncoder
-from launcher.dialects.anthropic.toolbox import Toolbox
-from launcher.dialects.base import Translation, UntranslatableError
+from launcher.dialects.anthropic.toolbox import MessageTools
+from launcher.dialects.base import StoredItems, Translation, UntranslatableError
 from launcher.dialects.reading import Reader
 from launcher.dialects.writing import given
 
@@ -22,8 +21,8 @@ _VENDOR_ONLY = (
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
-def translate(body: Json, shelf: Shelf) -> Translation:
-    source, toolbox = Reader(body), Toolbox()
+def translate(body: Json, stored: StoredItems) -> Translation:
+    source, toolbox = Reader(body), MessageTools()
     _refuse_what_the_vendor_keeps(body)
     for tool in source.children("tools"):
         toolbox.add(tool)

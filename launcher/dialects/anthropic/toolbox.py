@@ -5,7 +5,7 @@ from launcher.chat.types import Json
 from launcher.dialects.reading import Reader
 
 
-class Toolbox:
+class MessageTools:
     def __init__(self) -> None:
         self._defined: dict[str, Json] = {}
         self._withdrawn: set[str] = set()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 
-from launcher.chat import content, replies, turns
+from launcher.chat import content, tools, turns
 from launcher.chat.types import Content, Message, ToolCall
 from launcher.dialects import writing
 from launcher.dialects.reading import Reader
@@ -47,7 +47,7 @@ def _call(call: Reader) -> ToolCall:
     function = call.child("function")
     call.take("type")
     function.take("index")
-    arguments = replies.arguments_text(function.take("arguments")) or "{}"
+    arguments = tools.arguments_text(function.take("arguments")) or "{}"
     return writing.tool_call(call.optional("id", str), function.required("name", str), arguments)
 
 

@@ -5,10 +5,11 @@ import re
 import time
 from typing import Any
 
-from launcher.chat import codec, replies
-from launcher.chat.types import Chunk, Json
-from launcher.chat.usage import Usage, figure
-from launcher.dialects.base import Dialect
+from launcher.chat import codec
+from launcher.chat.decoder import figure, malformed
+from launcher.chat.events import Reasoning, ReplyEvent, ReplyFields, Text, joined
+from launcher.chat.types import Json
+from launcher.dialects.base import Dialect, Encoder
 from launcher.dialects.blocks import Blocks
 from launcher.dialects.writing import given
 from launcher.errors import ApiError
@@ -32,16 +33,14 @@ DIALECT = Dialect(
 )
 
 
-class ChatLines:
+class ChatLines(Encoder):
     def __init__(self, model: str, unloads: bool = False) -> None:
         self._model = model
         self._unloads = unloads
         self._began = time.monotonic_ns()
         self._blocks = Blocks()
-        self._timings: object = None
-        self._reason = "stop"
 
-    def feed(self, chunk: Chunk) -> bytes:
+    def feed(self, chunk: list[ReplyEvent]) -> bytes:
         text, thought = self._read(chunk)
         return _line(self._object(text, thought, [], done=False)) if text or thought else b""
 
@@ -56,24 +55,16 @@ class ChatLines:
     def keep_alive(self) -> bytes:
         return _line(self._object("", "", [], done=False))
 
-    def whole(self, reply: Json) -> Json:
-        """An empty `reply` answers a request that only loads or unloads the model."""
-        if not reply:
-            self._reason = "unload" if self._unloads else "load"
-        text, thought = self._read(replies.as_chunk(reply))
+    def whole(self, events: list[ReplyEvent]) -> Json:
+        """With no events, it answers a request that only loads or unloads the model."""
+        text, thought = self._read(events)
         calls, notes = self._calls()
-        return self._last(text + notes, thought, calls)
+        last = self._last(text + notes, thought, calls)
+        return last if events else last | {"done_reason": "unload" if self._unloads else "load"}
 
-    def _read(self, chunk: Chunk) -> tuple[str, str]:
-        text, thought = self._blocks.add(chunk)
-        self._timings = chunk.get("timings") or self._timings
-        if self._blocks.finish_reason == "length" or chunk.get("stop_type") == "limit":
-            self._reason = "length"
-        # As chat, completions and infill each give it.
-        said = text or replies.first_choice(chunk).get("text") or chunk.get("content") or ""
-        if type(said) is not str:
-            raise replies.malformed("text")
-        return said, thought
+    def _read(self, events: list[ReplyEvent]) -> tuple[str, str]:
+        self._blocks.feed(events)
+        return joined(events, Text), joined(events, Reasoning)
 
     def _calls(self) -> tuple[list[Json], str]:
         """The whole ones, and what there is to say of the others."""
@@ -89,10 +80,9 @@ class ChatLines:
 
     def _last(self, text: str, thought: str, calls: list[Json]) -> Json:
         usage, total = self._blocks.usage, time.monotonic_ns() - self._began
-        prefill = round(figure(self._timings, "prompt_ms") * 1e6)
-        generation = round(figure(self._timings, "predicted_ms") * 1e6)
+        prefill, generation = round(usage.prefill_ms * 1e6), round(usage.generation_ms * 1e6)
         return self._object(text, thought, calls, done=True) | {
-            "done_reason": self._reason,
+            "done_reason": "length" if self._blocks.finish_reason == "length" else "stop",
             "total_duration": total,
             "load_duration": max(total - prefill - generation, 0),
             "prompt_eval_count": usage.prompt,
@@ -122,12 +112,13 @@ class Embeddings(ChatLines):
         self._only_one = only_one
         self._dimensions = dimensions
 
-    def whole(self, reply: Json) -> Json:
-        if not reply:  # nothing tells which of the two routes was asked to load the model
+    def whole(self, events: list[ReplyEvent]) -> Json:
+        if not events:  # Nothing tells which of the two routes was asked to load the model.
             return {"model": self._model, "embeddings": [], "embedding": []}
-        rows = reply.get("data")
+        self._blocks.feed(events)
+        rows = next((it.fields.get("data") for it in events if isinstance(it, ReplyFields)), None)
         if type(rows) is not list or not all(map(_holds_a_vector, rows)):
-            raise replies.malformed("data")
+            raise malformed("data")
         rows = sorted(rows, key=lambda row: figure(row, "index"))
         vectors = [self._shortened(row["embedding"]) for row in rows]
         if self._only_one:
@@ -136,7 +127,7 @@ class Embeddings(ChatLines):
             "model": self._model,
             "embeddings": vectors,
             "total_duration": time.monotonic_ns() - self._began,
-            "prompt_eval_count": (Usage.of(reply) or Usage()).prompt,
+            "prompt_eval_count": self._blocks.usage.prompt,
         }
 
     def _shortened(self, vector: list[float]) -> list[float]:

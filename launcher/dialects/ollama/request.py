@@ -4,10 +4,9 @@ import sys
 from typing import Any
 
 from launcher.chat import codec, nesting
-from launcher.chat.memory import Shelf
 from launcher.chat.types import Json
 from launcher.dialects import writing
-from launcher.dialects.base import Translation
+from launcher.dialects.base import StoredItems, Translation
 from launcher.dialects.ollama import conversation, settings
 from launcher.dialects.ollama.reply import ChatLines, Embeddings, GenerateLines
 from launcher.dialects.reading import Reader
@@ -15,7 +14,7 @@ from launcher.dialects.writing import given
 from launcher.errors import ApiError
 
 
-def translate_chat(body: Json, shelf: Shelf) -> Translation:
+def translate_chat(body: Json, stored: StoredItems) -> Translation:
     source = Reader(body)
     messages = conversation.messages(source)
     for tool in source.children("tools"):
@@ -25,7 +24,7 @@ def translate_chat(body: Json, shelf: Shelf) -> Translation:
     return _translation(source, fields, ChatLines)
 
 
-def translate_generate(body: Json, shelf: Shelf) -> Translation:
+def translate_generate(body: Json, stored: StoredItems) -> Translation:
     source = Reader(body)
     prompt, suffix = source.optional("prompt", str) or "", source.optional("suffix", str)
     if source.take("template"):
@@ -41,7 +40,7 @@ def translate_generate(body: Json, shelf: Shelf) -> Translation:
     return _translation(source, fields, GenerateLines)
 
 
-def translate_embed(body: Json, shelf: Shelf) -> Translation:
+def translate_embed(body: Json, stored: StoredItems) -> Translation:
     """Also for the older /api/embeddings, which has `prompt` and gives one vector."""
     source = Reader(body)
     texts = _texts_to_embed(source) or source.optional("prompt", str)

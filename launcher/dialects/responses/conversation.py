@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from launcher.chat import attachments, content, replies, tools, turns
+from launcher.chat import attachments, content, tools, turns
 from launcher.chat.content import text_part
 from launcher.chat.types import Content, Message, Part
 from launcher.dialects import writing
 from launcher.dialects.base import UntranslatableError
 from launcher.dialects.reading import Reader
-from launcher.dialects.responses.settings import Settings
-from launcher.dialects.responses.toolbox import Toolbox
+from launcher.dialects.responses.settings import RequestSettings
+from launcher.dialects.responses.toolbox import ResponseTools
 
 _TEXT_TYPES = ("input_text", "output_text", "text", "summary_text", "reasoning_text")
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
@@ -21,13 +21,13 @@ _AUDIO_FORMATS = {
 }
 
 
-def messages(items: Iterable[Reader], settings: Settings) -> list[Message]:
+def messages(items: Iterable[Reader], settings: RequestSettings) -> list[Message]:
     found = [message for item in items if (message := _message(item, settings))]
     # The reasoning, text and calls of one reply come as separate items.
     return turns.merge_runs(found, lambda first, it: first["role"] == it["role"] == "assistant")
 
 
-def _message(item: Reader, settings: Settings) -> Message | None:
+def _message(item: Reader, settings: RequestSettings) -> Message | None:
     toolbox = settings.toolbox
     item.take("id")
     item.take("status")
@@ -43,7 +43,7 @@ def _message(item: Reader, settings: Settings) -> Message | None:
             thought = content.text(_content(item, "content") or _content(item, "summary"))
             return writing.assistant_turn([], [thought], []) if thought else None
         case "function_call":
-            return _call(item, toolbox, replies.arguments_text(item.take("arguments")))
+            return _call(item, toolbox, tools.arguments_text(item.take("arguments")))
         case "custom_tool_call":
             return _call(item, toolbox, tools.custom_arguments(item.required("input", str)))
         case "function_call_output" | "custom_tool_call_output":
@@ -59,7 +59,7 @@ def _message(item: Reader, settings: Settings) -> Message | None:
     return _foreign_item(item, kind, toolbox)
 
 
-def _foreign_item(item: Reader, kind: str, toolbox: Toolbox) -> Message:
+def _foreign_item(item: Reader, kind: str, toolbox: ResponseTools) -> Message:
     """The work of a hosted tool, kept as text on the side of whoever did it."""
     shown = turns.without(item.raw, "id", "status")
     if kind in ("tool_search_output", "additional_tools"):
@@ -71,7 +71,7 @@ def _foreign_item(item: Reader, kind: str, toolbox: Toolbox) -> Message:
     return {"role": role, "content": attachments.describe(shown)}
 
 
-def _call(item: Reader, toolbox: Toolbox, arguments: str) -> Message:
+def _call(item: Reader, toolbox: ResponseTools, arguments: str) -> Message:
     name = toolbox.flat_name(item.required("name", str), item.optional("namespace", str))
     call = writing.tool_call(item.required("call_id", str), name, arguments)
     return {"role": "assistant", "content": "", "tool_calls": [call]}

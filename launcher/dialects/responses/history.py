@@ -1,23 +1,22 @@
 """Keeps responses, for `previous_response_id` and for items that are sent by reference."""
 
-from launcher.chat.memory import Shelf
 from launcher.chat.types import Json
-from launcher.dialects.base import UntranslatableError
+from launcher.dialects.base import StoredItems, UntranslatableError
 from launcher.dialects.reading import Reader
 
 _WHY = "it may have expired; send the whole conversation in 'input'"
 
 
-def earlier_items(source: Reader, shelf: Shelf) -> list[Json]:
+def earlier_items(source: Reader, stored: StoredItems) -> list[Json]:
     previous = source.optional("previous_response_id", str)
-    items: list[Json] | None = shelf.get(f"response {previous}") if previous else []
+    items: list[Json] | None = stored.get(f"response {previous}") if previous else []
     if items is None:
         complaint = f"{previous!r:.200} was not found: {_WHY}"
         raise UntranslatableError("previous_response_id", complaint, "previous_response_not_found")
     return items
 
 
-def new_items(source: Reader, shelf: Shelf) -> list[Json]:
+def new_items(source: Reader, stored: StoredItems) -> list[Json]:
     given = source.take("input")
     if isinstance(given, str):
         return [{"role": "user", "content": given}]
@@ -25,19 +24,30 @@ def new_items(source: Reader, shelf: Shelf) -> list[Json]:
         raise source.refuse("input", "expected a string or a list")
     items, referred_to = [], set()
     for index, item in enumerate(given or []):
-        is_reference = isinstance(item, dict) and "id" in item and not item.get("role")
-        if is_reference and item.get("type") in (None, "item_reference"):
+        if _is_reference(item):
             key = f"item {item['id']}"
             if key in referred_to:  # or a small request could unfold without bound
                 raise source.refuse(f"input[{index}].id", "refers to an item a second time")
             referred_to.add(key)
-            if (item := shelf.get(key)) is None:
+            if (item := stored.get(key)) is None:
                 raise UntranslatableError(f"input[{index}].id", f"was not found: {_WHY}")
         items.append(item)
     return items
 
 
-def keep(shelf: Shelf, items: list[Json], response: Json) -> None:
-    shelf.put(f"response {response['id']}", items + response["output"])
-    for item in response["output"]:
-        shelf.put(f"item {item['id']}", item)
+def references(body: Json) -> list[str]:
+    """Names what a request needs from the store."""
+    items, previous = body.get("input"), body.get("previous_response_id")
+    names = [f"item {it['id']}" for it in items if _is_reference(it)] if type(items) is list else []
+    return [f"response {previous}", *names] if previous else names
+
+
+def to_store(items: list[Json], response: Json) -> StoredItems:
+    outputs = {f"item {item['id']}": item for item in response["output"]}
+    return {f"response {response['id']}": items + response["output"], **outputs}
+
+
+def _is_reference(item: object) -> bool:
+    if not (isinstance(item, dict) and "id" in item):
+        return False
+    return not item.get("role") and item.get("type") in (None, "item_reference")

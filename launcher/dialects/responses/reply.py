@@ -4,14 +4,16 @@ import itertools
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-from launcher.chat import replies, sse, tools
-from launcher.chat.types import Chunk, Json
-from launcher.dialects import openai
-from launcher.dialects.base import Dialect
-from launcher.dialects.blocks import Block, Blocks, Change, Step
-from launcher.dialects.responses.toolbox import Toolbox
+from launcher.chat import sse, tools
+from launcher.chat.events import ReplyEvent
+from launcher.chat.types import Json
+from launcher.dialects.base import Dialect, Encoder, StoredItems
+from launcher.dialects.blocks import Block, BlockChange, Blocks, BlockStep
+from launcher.dialects.openai.reply import error_body
+from launcher.dialects.responses.history import to_store
+from launcher.dialects.responses.toolbox import ResponseTools
 from launcher.dialects.writing import given
 from launcher.errors import CONTEXT_OVERFLOW, ApiError
 
@@ -29,25 +31,27 @@ _ECHOED: Json = {
 }
 _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
 _CUT_OFF = {"length": "max_output_tokens", "content_filter": "content_filter"}
-Event = tuple[str, Json]
+NamedFields = tuple[str, Json]
 
 
-class ResponseEncoder:
-    def __init__(self, request: Json, toolbox: Toolbox, keep: Callable[[Json], None]) -> None:
+class ResponseEncoder(Encoder):
+    def __init__(self, request: Json, toolbox: ResponseTools, history: list[Json] | None) -> None:
+        """`history` is the input to store with the response, or None to store nothing."""
         self._unique = uuid.uuid4().hex
         self._settings = _ECHOED | given(**{key: request.get(key) for key in _ECHOED})
         self._created = int(time.time())
         self._toolbox = toolbox
-        self._keep = keep
+        self._history = history
+        self._to_store: StoredItems = {}
         self._blocks = Blocks()
         self._numbers = itertools.count()
         self._started = False
 
-    def feed(self, chunk: Chunk) -> bytes:
+    def feed(self, chunk: list[ReplyEvent]) -> bytes:
         return self._start() + self._changes(self._blocks.feed(chunk))
 
     def finish(self) -> bytes:
-        closing = self._start() + self._changes(self._blocks.finish())
+        closing = self._start() + self._changes(self._blocks.close())
         response = self._final()
         return closing + self._frame(response["status"], {"response": response})
 
@@ -61,9 +65,12 @@ class ResponseEncoder:
         event = {"type": "keepalive", "sequence_number": next(self._numbers)}
         return started + sse.frame(event, "keepalive")
 
-    def whole(self, reply: Json) -> Json:
-        self._blocks.add(replies.as_chunk(reply))
+    def whole(self, events: list[ReplyEvent]) -> Json:
+        self._blocks.feed(events)
         return self._final()
+
+    def items_to_store(self) -> StoredItems:
+        return self._to_store
 
     def _start(self) -> bytes:
         if self._started:
@@ -73,7 +80,7 @@ class ResponseEncoder:
         return self._frame("created", fields) + self._frame("in_progress", fields)
 
     def _final(self) -> Json:
-        cut_off = _CUT_OFF.get(self._blocks.finish_reason or "")
+        cut_off = _CUT_OFF.get(self._blocks.finish_reason)
         usage = self._blocks.usage
         response = self._response("incomplete" if cut_off else "completed") | {
             "output": [self._item(block, done=True) for block in self._blocks.all],
@@ -86,7 +93,8 @@ class ResponseEncoder:
                 "total_tokens": usage.prompt + usage.generated,
             },
         }
-        self._keep(response)
+        if self._history is not None:
+            self._to_store = to_store(self._history, response)
         return response
 
     def _response(self, status: str) -> Json:
@@ -111,7 +119,7 @@ class ResponseEncoder:
     def _item_id(self, block: Block) -> str:
         return f"{_ID_PREFIXES[block.kind]}_{self._unique}{block.index}"
 
-    def _changes(self, changes: Iterable[Change]) -> bytes:
+    def _changes(self, changes: Iterable[BlockChange]) -> bytes:
         frames = []
         for step, block, text in changes:
             place = {"output_index": block.index}
@@ -126,7 +134,7 @@ class ResponseEncoder:
                 frames.append(self._frame("output_item.done", place | {"item": item}))
         return b"".join(frames)
 
-    def _call_events(self, step: Step, block: Block, text: str) -> Iterator[Event]:
+    def _call_events(self, step: BlockStep, block: Block, text: str) -> Iterator[NamedFields]:
         origin = self._toolbox.origin(block.name)
         if origin.is_custom and step == "close":  # its text is inside JSON, so it comes whole
             yield "custom_tool_call_input.delta", {"delta": tools.custom_input(block.text)}
@@ -142,7 +150,7 @@ class ResponseEncoder:
         return sse.frame({"type": kind, "sequence_number": next(self._numbers), **fields}, kind)
 
 
-def _text_events(step: Step, block: Block, text: str) -> Iterator[Event]:
+def _text_events(step: BlockStep, block: Block, text: str) -> Iterator[NamedFields]:
     kind = _part(block, "")["type"]
     first: Json = {"content_index": 0}
     scored = first | {"logprobs": []} if block.kind == "text" else first
@@ -190,7 +198,7 @@ def _stream_error(error: ApiError) -> bytes:
 
 DIALECT = Dialect(
     "responses",
-    openai.error_body,
+    error_body,
     _stream_error,
     re.compile(rb'"type": ?"(response\.(completed|incomplete|failed)|error)"|data: ?\{ ?"error"'),
     sse.frame({"type": "keepalive"}, "keepalive"),

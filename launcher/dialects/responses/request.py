@@ -5,15 +5,14 @@ Fields that Responses does not define, such as `min_p`, go on to llama-server as
 
 import itertools
 
-from launcher.chat.memory import Shelf
 from launcher.chat.types import Json
 from launcher.dialects import writing
-from launcher.dialects.base import Translation, UntranslatableError
+from launcher.dialects.base import StoredItems, Translation, UntranslatableError
 from launcher.dialects.reading import Reader
 from launcher.dialects.responses import conversation, history
 from launcher.dialects.responses.reply import ResponseEncoder
-from launcher.dialects.responses.settings import Settings
-from launcher.dialects.responses.toolbox import Toolbox
+from launcher.dialects.responses.settings import RequestSettings
+from launcher.dialects.responses.toolbox import ResponseTools
 from launcher.dialects.writing import given
 
 _VENDOR_ONLY = (
@@ -30,13 +29,13 @@ _REFUSED = {
 }
 
 
-def translate(body: Json, shelf: Shelf) -> Translation:
+def translate(body: Json, stored: StoredItems) -> Translation:
     source = Reader(body)
     for field, complaint in _REFUSED.items():
         if source.take(field):
             raise UntranslatableError(field, complaint)
-    settings = Settings(source)
-    earlier, new = history.earlier_items(source, shelf), history.new_items(source, shelf)
+    settings = RequestSettings(source)
+    earlier, new = history.earlier_items(source, stored), history.new_items(source, stored)
     readers = [source.each("previous_response_id", earlier), source.each("input", new)]
     messages = conversation.messages(itertools.chain(*readers), settings)
     if instructions := source.optional("instructions", str):
@@ -62,14 +61,11 @@ def translate(body: Json, shelf: Shelf) -> Translation:
     source.drop(*_VENDOR_ONLY)
     request = writing.with_unread_fields(request, source)
 
-    def keep(response: Json) -> None:
-        if stores:
-            history.keep(shelf, earlier + new, response)
-
-    return Translation(request, ResponseEncoder(body, toolbox, keep), source.dropped)
+    encoder = ResponseEncoder(body, toolbox, earlier + new if stores else None)
+    return Translation(request, encoder, source.dropped)
 
 
-def _tool_choice(source: Reader, toolbox: Toolbox, offered: dict[str, Json]) -> Json:
+def _tool_choice(source: Reader, toolbox: ResponseTools, offered: dict[str, Json]) -> Json:
     def flat_name(tool: Reader) -> str:
         kind = tool.required("type", str)
         name = tool.optional("name", str) or kind

@@ -2,12 +2,12 @@
 
 from launcher.chat.types import Json
 from launcher.dialects.reading import Reader
-from launcher.dialects.responses.toolbox import Toolbox
+from launcher.dialects.responses.toolbox import ResponseTools
 
 
-class Settings:
+class RequestSettings:
     def __init__(self, request: Reader) -> None:
-        self.toolbox = Toolbox()
+        self.toolbox = ResponseTools()
         self.effort: str | None = None
         self.response_format: Json | None = None
         for tool in request.children("tools"):

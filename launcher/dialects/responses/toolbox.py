@@ -9,22 +9,24 @@ from launcher.dialects.reading import Reader
 
 _KINDS = ("function", "custom", "namespace")
 _LONGEST_NAMESPACE = 256  # it is repeated in the name of each member
-Key = tuple[str | None, str | None]  # a namespace, and a tool's name or None for all of its tools
+ToolName = tuple[
+    str | None, str | None
+]  # a namespace, and a tool's name or None for all of its tools
 
 
-class Origin(NamedTuple):
+class ToolOrigin(NamedTuple):
     name: str
     namespace: str | None = None
     is_custom: bool = False
 
 
-class Toolbox:
+class ResponseTools:
     def __init__(self) -> None:
         self._declared: dict[str, Json] = {}
-        self._origins: dict[str, Origin] = {}
-        self._flat_names: dict[Key, str] = {}
+        self._origins: dict[str, ToolOrigin] = {}
+        self._flat_names: dict[ToolName, str] = {}
         # When each was last offered or withdrawn. Of a tool and its namespace, the later counts.
-        self._switches: dict[Key, tuple[int, bool]] = {}
+        self._switches: dict[ToolName, tuple[int, bool]] = {}
         self._clock = itertools.count()
         self._suffixes = itertools.count(2)  # for names that would be the same when flat
         self._introductions: list[str] = []  # of namespaces; said once, with the first member
@@ -47,7 +49,7 @@ class Toolbox:
         self._introductions.clear()
         flat = self.flat_name(name, namespace)
         self._switches[namespace, name] = next(self._clock), True
-        self._origins[flat] = Origin(name, namespace, kind == "custom")
+        self._origins[flat] = ToolOrigin(name, namespace, kind == "custom")
         if kind == "custom":
             custom = {"description": description, "format": tool.take("format")}
             self._declared[flat] = tools.declare_custom(flat, custom)
@@ -74,11 +76,14 @@ class Toolbox:
             flat = plain = f"{namespace.rstrip('_')}__{name}" if namespace else name
             while flat in self._origins:
                 flat = f"{plain}_{next(self._suffixes)}"
-            self._flat_names[namespace, name], self._origins[flat] = flat, Origin(name, namespace)
+            self._flat_names[namespace, name], self._origins[flat] = (
+                flat,
+                ToolOrigin(name, namespace),
+            )
         return flat
 
-    def origin(self, flat: str) -> Origin:
-        return self._origins.get(flat) or Origin(flat)
+    def origin(self, flat: str) -> ToolOrigin:
+        return self._origins.get(flat) or ToolOrigin(flat)
 
     def _add_namespace(self, tool: Reader, name: str, description: str) -> None:
         if len(name) > _LONGEST_NAMESPACE:

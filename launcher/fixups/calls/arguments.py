@@ -6,12 +6,12 @@ were cut off, is kept whole under one key.
 
 from launcher.chat import codec, nesting, turns
 from launcher.chat.types import Request, ToolCall
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 KEY = "raw_arguments"
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return turns.map_calls(request, _mend)
 
 

@@ -3,12 +3,12 @@
 The form is the one that `tools-as-text` asks the model for.
 """
 
-from launcher.chat import codec, content, replies, tools, turns
+from launcher.chat import codec, content, tools, turns
 from launcher.chat.types import Json, Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     def are_results(first: Message, second: Message) -> bool:
         return turns.role(first) == turns.role(second) == "tool"
 
@@ -29,11 +29,11 @@ def _write(message: Message) -> Message:
 
 def _call_text(function: Json) -> str:
     name = codec.dumps_text(function.get("name"))
-    arguments = replies.arguments_text(function.get("arguments")) or "{}"
+    arguments = tools.arguments_text(function.get("arguments")) or "{}"
     return f'<tool_call>\n{{"name": {name}, "arguments": {arguments}}}\n</tool_call>'
 
 
-def when_no_tools(request: Request, target: Target) -> Request:
+def when_no_tools(request: Request, target: ModelTraits) -> Request:
     """For a template that shows calls only while tools are offered."""
     return request if tools.offered(request) else apply(request, target)
 

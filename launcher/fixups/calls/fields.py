@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from launcher.chat import turns
 from launcher.chat.types import Message, Request, ToolCall
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     numbers = itertools.count(1)
     request = turns.map_calls(request, _complete)
     known: set[str] = set()  # the ids of the calls so far

@@ -2,10 +2,10 @@
 
 from launcher.chat import turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     def continues(first: Message, second: Message) -> bool:
         return bool(turns.calls(first)) and turns.role(first) == turns.role(second)
 

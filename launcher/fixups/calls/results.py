@@ -2,12 +2,12 @@
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 PLACEHOLDER = "(no result)"
 
 
-def order(request: Request, target: Target) -> Request:
+def order(request: Request, target: ModelTraits) -> Request:
     """Results go straight after their calls, in the order of the calls."""
 
     def sort(turn: Message, following: list[Message]) -> list[Message]:
@@ -17,7 +17,7 @@ def order(request: Request, target: Target) -> Request:
     return turns.map_rounds(request, sort)
 
 
-def supply_missing(request: Request, target: Target) -> Request:
+def supply_missing(request: Request, target: ModelTraits) -> Request:
     """An unanswered call is refused, or takes the next call's result for its own."""
 
     def supply(turn: Message, following: list[Message]) -> list[Message]:
@@ -33,7 +33,7 @@ def supply_missing(request: Request, target: Target) -> Request:
     return turns.map_rounds(request, supply)
 
 
-def recast_orphans(request: Request, target: Target) -> Request:
+def recast_orphans(request: Request, target: ModelTraits) -> Request:
     """A result whose call is gone, as after compaction, is refused or dropped."""
     recast: list[Message] = []
     open_calls: set[str] = set()
@@ -49,7 +49,7 @@ def recast_orphans(request: Request, target: Target) -> Request:
     return turns.with_messages(request, recast)
 
 
-def add_names(request: Request, target: Target) -> Request:
+def add_names(request: Request, target: ModelTraits) -> Request:
     """Some templates need a result to name its tool."""
 
     def name(turn: Message, following: list[Message]) -> list[Message]:

@@ -5,12 +5,12 @@ import re
 
 from launcher.chat import codec, turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 _ACCEPTED = re.compile(r"[A-Za-z0-9]{9}")
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     request = turns.map_calls(request, lambda call: _shorten(call, "id"))
     return turns.map_role(request, "tool", lambda result: _shorten(result, "tool_call_id"))
 

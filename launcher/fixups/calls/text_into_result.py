@@ -2,14 +2,14 @@
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def always(request: Request, target: Target) -> Request:
+def always(request: Request, target: ModelTraits) -> Request:
     return turns.map_rounds(request, _carry)
 
 
-def once_answered(request: Request, target: Target) -> Request:
+def once_answered(request: Request, target: ModelTraits) -> Request:
     """For a template that shows that text only until the next plain answer, as it does reasoning.
 
     Such a template changes its own prompt at the same moment, so little more of the cache is lost.

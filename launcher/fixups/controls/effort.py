@@ -4,7 +4,7 @@ that the template takes.
 
 from launcher.chat import turns
 from launcher.chat.types import Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 from launcher.fixups.controls import thinking
 
 SETTING = "reasoning_effort"
@@ -12,7 +12,7 @@ LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _COMMON = ("low", "medium", "high")
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     if SETTING not in target.template or SETTING in turns.template_settings(request):
         return request
     asked = thinking.effort_asked(request)
@@ -28,7 +28,7 @@ def apply(request: Request, target: Target) -> Request:
     return request | {SETTING: level} if request.get(SETTING, level) != level else request
 
 
-def _known_levels(target: Target) -> list[str]:
+def _known_levels(target: ModelTraits) -> list[str]:
     """A template that prints any word was still trained only on the common ones."""
     plausible = (level for level in LEVELS if level in _COMMON or target.quotes(level))
     return [level for level in plausible if level not in target.refused_efforts]

@@ -5,12 +5,12 @@ import re
 
 from launcher.chat import turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 _PLAIN_SWITCH = re.compile(r"\b(?:if|elif|not|and|or) thinking\b(?!\.)")
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     wish = wanted(request)
     if wish is None:
         return request

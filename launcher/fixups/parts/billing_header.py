@@ -7,13 +7,13 @@ import re
 
 from launcher.chat import content, turns
 from launcher.chat.types import Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 _NAME = "x-anthropic-billing-header:"
 _HEADER = re.compile(rf"^(?:{_NAME}(?:[ \t]*[\w.-]+=[^;\s]*;?)++\s*)+", re.MULTILINE)
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     def strip(text: str) -> str:
         return _HEADER.sub("", text) if _NAME in text else text
 

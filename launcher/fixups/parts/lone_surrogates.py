@@ -6,13 +6,13 @@ import re
 
 from launcher.chat import codec, nesting, turns
 from launcher.chat.types import Request, ToolCall
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 _ESCAPED = re.compile(r"\\u[dD][89a-fA-F]")
 _ESCAPES = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(?P<lone>ud[89a-f]\w\w)|.)", re.IGNORECASE)
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     if codec.has_lone_surrogate(request):
         request = nesting.map_scalars(request, codec.without_surrogates)
     return turns.map_calls(request, _mend_arguments)

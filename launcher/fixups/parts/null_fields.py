@@ -2,12 +2,12 @@
 
 from launcher.chat import content, tools, turns
 from launcher.chat.types import Json, Message, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 _MESSAGE_FIELDS = ("name", "tool_call_id", "tool_calls", turns.REASONING)
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     request = tools.map_functions(
         request, lambda it: _without_nulls(it, "description", "parameters")
     )

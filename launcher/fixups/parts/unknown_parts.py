@@ -4,13 +4,13 @@ from typing import Any
 
 from launcher.chat import attachments, codec, content, turns
 from launcher.chat.types import Message, Part, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 _MEDIA = ("image_url", "input_audio", "input_video", "video_url", "media_marker")
 _THOUGHTS = ("thinking", "reasoning", "reasoning_text", "redacted_thinking")
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return turns.map_messages(request, _mend)
 
 

@@ -5,7 +5,7 @@ A visible note takes its place, so that the model can say that it did not see it
 
 from launcher.chat import attachments, content, turns
 from launcher.chat.types import Part, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 _NEEDS = {
     "image_url": ("vision", "image"),
@@ -15,7 +15,7 @@ _NEEDS = {
 }
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     def readable(part: Part) -> Part:
         sense, noun = _NEEDS.get(str(part.get("type")), ("", ""))
         if not sense or target.modalities.get(sense):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 _STARTS = ("<|channel|>", "<|start|>")
 _HEADER = re.compile(
@@ -19,7 +19,7 @@ _ENDING = re.compile(r"<\|(?:end|return|call)\|>\s*$")
 _TAG = re.compile(r"<\|(?=(?:channel|message|start|end|return|call|constrain)\|>)")
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     if "<|channel|>" not in target.template:
         return request
     return turns.map_role(request, "assistant", _mend)

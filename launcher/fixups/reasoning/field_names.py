@@ -4,12 +4,12 @@ from typing import Any
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 _OTHER_NAMES = ("reasoning", "reasoning_text", "thinking", "reasoning_details", "thinking_blocks")
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return turns.map_role(request, "assistant", _rename)
 
 

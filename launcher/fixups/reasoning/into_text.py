@@ -7,10 +7,10 @@ left alone, since templates drop that on purpose.
 
 from launcher.chat import content, turns
 from launcher.chat.types import Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     backwards = []
     leads_to_call = False  # some clients write the reasoning and the call as two turns
     for message in reversed(request["messages"]):

@@ -1,20 +1,18 @@
 """Many clients drop the reasoning that they were sent, and the model loses its thread.
 
-`Remember` notes it by call as the reply passes, and the fixup puts it back.
+The proxy remembers it by call, and this fixup puts it back.
 """
 
 import re
 
-from launcher.chat import codec, content, nesting, replies, turns
-from launcher.chat.assembly import CallBuilder
-from launcher.chat.memory import Shelf
-from launcher.chat.types import Json, Message, Request, ToolCall
-from launcher.fixups.base import Fixup, Target
+from launcher.chat import codec, content, nesting, tools, turns
+from launcher.chat.types import Message, Request, ToolCall
+from launcher.fixups.base import Fixup, ModelTraits
 
 _RANDOM_ID = re.compile(r"[\w-]{20,}")
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     if (recall := target.recall) is None:
         return request
 
@@ -36,26 +34,8 @@ def key(call: ToolCall) -> str:
     if _RANDOM_ID.fullmatch(call_id):
         return call_id
     function = turns.function(call)
-    arguments = nesting.loads_object(replies.arguments_text(function.get("arguments")))
+    arguments = nesting.loads_object(tools.arguments_text(function.get("arguments")))
     return codec.dumps_text([call_id, function.get("name"), sorted((arguments or {}).items())])
-
-
-class Remember:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
-        self._thoughts: list[str] = []
-        self._calls = CallBuilder()
-
-    def feed(self, delta: Json) -> Json:
-        self._thoughts.append(turns.reasoning(delta))
-        self._calls.add(delta)
-        return delta
-
-    def finish(self, reason: str) -> tuple[Json, str]:
-        # By the first call only: a client that splits the turn must not get the thought twice.
-        if (reasoning := "".join(self._thoughts)) and (calls := self._calls.calls()):
-            self._shelf.put(key(calls[0]), reasoning)
-        return {}, reason
 
 
 FIXUP = Fixup("recall-reasoning", apply)

@@ -2,16 +2,16 @@
 
 from launcher.chat import turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def keep_last(request: Request, target: Target) -> Request:
+def keep_last(request: Request, target: ModelTraits) -> Request:
     last = max((at for at, it in enumerate(request["messages"]) if turns.reasoning(it)), default=0)
     earlier = [_forget(message) for message in request["messages"][:last]]
     return turns.with_messages(request, earlier + request["messages"][last:])
 
 
-def keep_none(request: Request, target: Target) -> Request:
+def keep_none(request: Request, target: ModelTraits) -> Request:
     return turns.map_messages(request, _forget)
 
 

@@ -8,13 +8,13 @@ import re
 
 from launcher.chat import content, turns
 from launcher.chat.types import Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 _CUT_AT = re.compile(r"""\.r?split\(\s*['"](<[^'"\s]+>)['"]""")
 _THINK = re.compile(r"</(?:\w+:)?think>")
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     patterns = _patterns(target.template)
     if patterns is None:
         return request

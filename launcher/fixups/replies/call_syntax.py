@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from launcher.chat import codec, nesting
-from launcher.chat.types import Json, ToolCall
+from launcher.chat.events import Call
+from launcher.chat.types import Json
 from launcher.fixups.replies.values import Typer
 from launcher.fixups.schemas import walk
 
@@ -30,7 +31,7 @@ _CALL_KEYS = ("name", "tool", "type", "id", "function", "tool_calls", "arguments
 
 
 @dataclass(frozen=True)
-class Offer:
+class OfferedTools:
     functions: dict[str, Json]
     takes_any_name: bool = False  # for text that the server already took for a call
     _typers: dict[str, Typer] = field(default_factory=dict, compare=False, repr=False)
@@ -51,11 +52,11 @@ class Offer:
         )
         return has_required and (not known or arguments.keys() <= known.keys())
 
-    def call(self, name: str, arguments: Json) -> ToolCall:
+    def call(self, name: str, arguments: Json) -> Call:
         if name not in self._typers:
             self._typers[name] = Typer(self.functions.get(name, {}))
         typed = codec.dumps_text(self._typers[name].typed(arguments))
-        return {"type": "function", "function": {"name": name, "arguments": typed}}
+        return Call(name, typed)
 
     def _schema(self, name: str) -> Json:
         schema = self.functions.get(name, {}).get("parameters")
@@ -70,15 +71,15 @@ class NoCallError(Exception):
     pass
 
 
-class Parser:
-    def __init__(self, text: str, offer: Offer, is_final: bool, start: int = 0) -> None:
+class CallParser:
+    def __init__(self, text: str, tools: OfferedTools, is_final: bool, start: int = 0) -> None:
         self._text = text
-        self._offer = offer
+        self._tools = tools
         self._is_final = is_final
         self._is_tagged = False
         self.at = start  # where reading stopped
         self.end = start  # of the last whole call
-        self.calls: list[ToolCall] = []
+        self.calls: list[Call] = []
 
     def read(self, bare: bool) -> bool:
         """Whether the text is calls and nothing else. Raises UnfinishedError unless it is final."""
@@ -97,7 +98,7 @@ class Parser:
                 return False
             raise
 
-    def _calls(self, bare: bool) -> list[ToolCall]:
+    def _calls(self, bare: bool) -> list[Call]:
         opening = self._expect(*TAGS, *(BARE if bare else ()))
         self._is_tagged = opening in TAGS
         match opening:
@@ -117,7 +118,7 @@ class Parser:
                 self.at -= 1
         return self._json_calls()
 
-    def _enclosed(self, closer: str) -> list[ToolCall]:
+    def _enclosed(self, closer: str) -> list[Call]:
         if self._sees("{", "["):
             calls = self._json_calls()
             while self._sees("{"):
@@ -132,7 +133,7 @@ class Parser:
         self._accept(closer)  # a model may stop before it, or at it
         return calls
 
-    def _function(self, closes_outer: bool = True) -> ToolCall:
+    def _function(self, closes_outer: bool = True) -> Call:
         name = self._name()
         self._expect(">")
         arguments = self._json_object() if self._sees("{") else {}
@@ -142,10 +143,10 @@ class Parser:
         ):
             key = self._until(">").strip()
             arguments[key] = ""
-            arguments[key] = self._value(self._offer.parameters(name), arguments)
+            arguments[key] = self._value(self._tools.parameters(name), arguments)
         if closes_outer:
             self._accept("</tool_call>")
-        return self._offer.call(name, arguments)
+        return self._tools.call(name, arguments)
 
     def _value(self, parameters: Json, given: Json) -> str:
         """It may hold a closing tag of its own, or lack one: what follows tells where it ends."""
@@ -160,7 +161,7 @@ class Parser:
                 return value.removeprefix("\n").removesuffix("\n" if found["closers"] else "")
         raise UnfinishedError
 
-    def _keyed_call(self) -> ToolCall:
+    def _keyed_call(self) -> Call:
         name, arguments = self._name(), {}
         while self._accept("<arg_key>"):
             key = self._until("</arg_key>")
@@ -168,16 +169,16 @@ class Parser:
             arguments[key.strip()] = self._until("</arg_value>")
         if not self._sees("</tool_call>"):
             raise NoCallError
-        return self._offer.call(name, arguments)
+        return self._tools.call(name, arguments)
 
-    def _mistral_call(self) -> ToolCall:
+    def _mistral_call(self) -> Call:
         name = self._name()
         if self._accept("[CALL_ID]"):
             self._skip(_WORD)
         self._accept("[ARGS]")
-        return self._offer.call(name, self._json_object())
+        return self._tools.call(name, self._json_object())
 
-    def _json_calls(self) -> list[ToolCall]:
+    def _json_calls(self) -> list[Call]:
         start = self.at
         self._accept("[")
         self._expect("{")
@@ -190,7 +191,7 @@ class Parser:
             raise NoCallError
         return [self._json_call(each) for each in value]
 
-    def _json_call(self, value: Any) -> ToolCall:
+    def _json_call(self, value: Any) -> Call:
         if isinstance(value, dict) and isinstance(value.get("function"), dict):
             value = value["function"]
         if not isinstance(value, dict):
@@ -201,12 +202,12 @@ class Parser:
         arguments = nesting.loads_object(arguments) if isinstance(arguments, str) else arguments
         # With other fields, it is data that happens to name a tool, or the tool's own definition.
         is_only_a_call = value.keys() <= {"name", "tool", "function", "type", "id", *keys[:1]}
-        if not (self._offer.has(name) and isinstance(arguments, dict) and is_only_a_call):
+        if not (self._tools.has(name) and isinstance(arguments, dict) and is_only_a_call):
             raise NoCallError
         looks_like_one = keys and value.get("type", "function") == "function"
-        if not (self._is_tagged or (looks_like_one and self._offer.fits(str(name), arguments))):
+        if not (self._is_tagged or (looks_like_one and self._tools.fits(str(name), arguments))):
             raise NoCallError
-        return self._offer.call(str(name), arguments)
+        return self._tools.call(str(name), arguments)
 
     def _json_object(self) -> Json:
         if not self._sees("{"):
@@ -230,7 +231,7 @@ class Parser:
     def _name(self) -> str:
         self._skip(_SPACE)
         name = self._skip(_WORD)
-        if not self._offer.has(name):
+        if not self._tools.has(name):
             raise NoCallError
         return name
 

@@ -7,11 +7,11 @@ import io
 import re
 from typing import Literal
 
-from launcher.chat import nesting, replies, turns
-from launcher.chat.types import Json, ToolCall
-from launcher.fixups.replies.call_syntax import Offer
+from launcher.chat import nesting
+from launcher.chat.events import ChoiceEvent, Finish, Reasoning, Text
+from launcher.fixups.replies.base import Report
+from launcher.fixups.replies.call_syntax import OfferedTools
 from launcher.fixups.replies.scanner import LONGEST_HELD, Markers, Scanner
-from launcher.fixups.reply import Report
 
 NAME = "split-channels"
 _STARTERS = ("<|start|>", "<|channel|>")
@@ -25,38 +25,36 @@ _LONGEST_HEADER = 300
 
 
 class Harmony:
-    def __init__(self, offer: Offer, report: Report) -> None:
-        self._offer = offer
+    def __init__(self, tools: OfferedTools, report: Report) -> None:
+        self._tools = tools
         self._report = report
         self._scanner = Scanner(_MARKERS)
         self._state: Literal["start", "plain", "header", "analysis", "text", "call"] = "start"
         self._header = ""
         self._arguments = io.StringIO()
-        self._calls: list[ToolCall] = []
-        self._answer: list[str] = []
-        self._thought: list[str] = []
+        self._due: list[ChoiceEvent] = []
         self._has_answered = False
 
-    def feed(self, delta: Json) -> Json:
-        if self._is_plain() or not (text := delta.get("content")):
-            return delta
-        self._thought.append(turns.reasoning(delta))
-        for index, piece in enumerate(self._scanner.feed(text)):
-            self._take(piece, is_marker=index % 2 == 1)
-        if self._is_plain():
-            self._answer.append(self._scanner.finish())
-        return self._emit(delta)
-
-    def finish(self, reason: str) -> tuple[Json, str]:
-        self._take(self._scanner.finish(), is_marker=False)
-        self._end_message()
-        return self._emit({"tool_calls": self._calls} if self._calls else {}), reason
-
-    def is_at_rest(self, key: str) -> bool:
-        return key != "content" or self._is_plain()
+    def feed(self, event: ChoiceEvent) -> list[ChoiceEvent]:
+        if self._is_plain() or not isinstance(event, Text | Finish):
+            return [event]
+        if isinstance(event, Finish):
+            self._take(self._scanner.finish(), is_marker=False)
+            self._end_message()
+            self._due.append(event)
+        else:
+            for index, piece in enumerate(self._scanner.feed(event.text)):
+                self._take(piece, is_marker=index % 2 == 1)
+            if self._is_plain():
+                self._say(self._scanner.finish())
+        due, self._due = self._due, []
+        return due
 
     def _is_plain(self) -> bool:
         return self._state == "plain"
+
+    def _say(self, text: str) -> None:
+        self._due.append(Reasoning(text) if self._state == "analysis" else Text(text))
 
     def _take(self, piece: str, is_marker: bool) -> None:
         if self._state == "start" and (is_marker or piece.strip()):
@@ -65,7 +63,7 @@ class Harmony:
                 piece, self._header = self._header + piece, ""
         match self._state:
             case "plain":
-                self._answer.append(piece)
+                self._say(piece)
             case "start" | "header" if not (is_marker and piece == _BODY):
                 self._header += piece
                 if len(self._header) > _LONGEST_HEADER:
@@ -79,10 +77,10 @@ class Harmony:
             case "call":
                 self._arguments.write(piece)
                 if self._arguments.tell() > LONGEST_HELD:
-                    self._answer.append(self._header + _BODY + self._arguments.getvalue())
+                    self._say(self._header + _BODY + self._arguments.getvalue())
                     self._state, self._header, self._arguments = "text", "", io.StringIO()
             case _:
-                (self._thought if self._state == "analysis" else self._answer).append(piece)
+                self._say(piece)
 
     def _begin_message(self) -> None:
         if _RECIPIENT.search(self._header):
@@ -97,23 +95,18 @@ class Harmony:
         self._state = "analysis" if "<|channel|>analysis" in self._header else "text"
         self._header = ""
         if self._state == "text":
-            self._answer.append("\n\n" if self._has_answered else "")
+            self._say("\n\n" if self._has_answered else "")
             self._has_answered = True
 
     def _end_message(self) -> None:
         text, recipient = self._arguments.getvalue(), _RECIPIENT.search(self._header)
         if self._state != "call" or not recipient:
-            self._answer.append(self._header)
+            self._say(self._header)
         elif (
-            self._offer.has(recipient[1]) and (arguments := nesting.loads_object(text)) is not None
+            self._tools.has(recipient[1]) and (arguments := nesting.loads_object(text)) is not None
         ):
             self._report.note(NAME)
-            self._calls.append(self._offer.call(recipient[1], arguments))
+            self._due += self._tools.call(recipient[1], arguments).events()
         else:
-            self._answer.append(self._header + _BODY + text)
+            self._say(self._header + _BODY + text)
         self._header, self._arguments = "", io.StringIO()
-
-    def _emit(self, delta: Json) -> Json:
-        texts = "".join(self._answer), "".join(self._thought)
-        self._answer, self._thought = [], []
-        return replies.with_texts(delta, *texts)

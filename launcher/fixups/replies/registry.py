@@ -1,27 +1,34 @@
-"""Every reply fixup, in the order in which a reply passes them."""
+"""Lists every reply fixup, in the order in which a reply passes them on its way to the gate."""
 
 from collections.abc import Collection
 
-from launcher.fixups.replies import endings, harmony, held_calls, rescue, think_tags
-from launcher.fixups.replies.call_syntax import Offer
-from launcher.fixups.reply import ReplyFixup, Report
+from launcher.fixups.replies import harmony, promotion, rescue, salvage, think_tags
+from launcher.fixups.replies.base import ReplyChain, ReplyFixup, Report
+from launcher.fixups.replies.call_syntax import OfferedTools
+from launcher.fixups.replies.gate import WHOLE_CALLS, Gate
 
-RULES = (held_calls.NAME, held_calls.SALVAGE, harmony.NAME, think_tags.NAME, rescue.NAME)
-NAMES = (*RULES, endings.PROMOTION)
-SORT_OUT_REASONING = (harmony.NAME, think_tags.NAME)
+RULES = (WHOLE_CALLS, salvage.NAME, harmony.NAME, think_tags.NAME, rescue.NAME)
+NAMES = (*RULES, promotion.NAME)
+SPLIT_REASONING = frozenset({harmony.NAME, think_tags.NAME})
 
 
-def build(
-    names: Collection[str], offer: Offer, wants_json: bool, report: Report
-) -> list[ReplyFixup]:
-    holds_calls = held_calls.NAME in names  # those that find calls hand them to `Ending`
-    fixups: list[ReplyFixup] = [held_calls.HeldCalls(offer, report)] if holds_calls else []
-    if holds_calls and harmony.NAME in names:
-        fixups.append(harmony.Harmony(offer, report))
-    if think_tags.NAME in names:
-        fixups.append(think_tags.ThinkTags(report))
-    if holds_calls and rescue.NAME in names and offer.functions:
-        fixups.append(rescue.Rescue(offer, report, wants_json))
-    if endings.PROMOTION in names:
-        fixups.append(endings.Promotion(report))
-    return [*fixups, endings.Ending()] if holds_calls else fixups
+def chain(
+    names: Collection[str], tools: OfferedTools, wants_json: bool, gate: Gate, report: Report
+) -> ReplyChain:
+    may_find_calls = WHOLE_CALLS in names
+
+    def new_fixups(choice: int) -> list[ReplyFixup]:
+        fixups: list[ReplyFixup] = []
+        if may_find_calls and salvage.NAME in names:
+            fixups.append(salvage.Salvage(tools, report, lambda: gate.has_broken_call(choice)))
+        if may_find_calls and harmony.NAME in names:
+            fixups.append(harmony.Harmony(tools, report))
+        if think_tags.NAME in names:
+            fixups.append(think_tags.ThinkTags(report))
+        if may_find_calls and rescue.NAME in names and tools.functions:
+            fixups.append(rescue.Rescue(tools, report, wants_json))
+        if promotion.NAME in names:
+            fixups.append(promotion.Promotion(report))
+        return fixups
+
+    return ReplyChain(new_fixups)

@@ -7,12 +7,18 @@ as it may still be one.
 
 import contextlib
 import re
+from collections.abc import Iterator
 
-from launcher.chat import replies, turns
-from launcher.chat.types import Json, ToolCall
-from launcher.fixups.replies.call_syntax import BARE, TAGS, Offer, Parser, UnfinishedError
+from launcher.chat.events import Call, CallStart, ChoiceEvent, Finish, Reasoning, Text
+from launcher.fixups.replies.base import Report
+from launcher.fixups.replies.call_syntax import (
+    BARE,
+    TAGS,
+    CallParser,
+    OfferedTools,
+    UnfinishedError,
+)
 from launcher.fixups.replies.scanner import LONGEST_HELD, Code, Markers
-from launcher.fixups.reply import Report
 
 NAME = "rescue-calls"
 _STEP = 2048
@@ -22,32 +28,36 @@ _LINE_END = re.compile(r"[ \t]*\r?\n")
 
 
 class Rescue:
-    def __init__(self, offer: Offer, report: Report, wants_json: bool) -> None:
+    def __init__(self, tools: OfferedTools, report: Report, wants_json: bool) -> None:
         self._report = report
-        self._answer = _Watch(offer, may_be_bare=not wants_json)
-        self._thought = _Watch(offer, may_be_bare=False)
-        self._went_on = False  # something followed the reasoning
+        self._answer = _Watch(tools, may_be_bare=not wants_json)
+        self._thought = _Watch(tools, may_be_bare=False)
+        self._went_on = False  # Something has followed the reasoning.
 
-    def feed(self, delta: Json) -> Json:
-        said = delta.get("content") or ""
-        thought = self._thought.feed(turns.reasoning(delta))
-        if said.strip() or turns.calls(delta):
+    def feed(self, event: ChoiceEvent) -> Iterator[ChoiceEvent]:
+        if isinstance(event, CallStart) or (isinstance(event, Text) and event.text.strip()):
             self._went_on = True
-            thought += self._thought.release()
-        return replies.with_texts(delta, self._answer.feed(said), thought)
+            yield Reasoning(self._thought.release())
+        match event:
+            case Reasoning(text):
+                yield Reasoning(self._thought.feed(text))
+            case Text(text):
+                yield Text(self._answer.feed(text))
+                yield from self._calls_in(self._answer)
+            case Finish(reason):
+                # Nothing is known to end a thought that was cut off.
+                is_prose = self._went_on or reason == "length"
+                yield Reasoning(self._thought.release() if is_prose else self._thought.finish())
+                yield Text(self._answer.cut_off() if reason == "length" else self._answer.finish())
+                yield from (*self._calls_in(self._answer), *self._calls_in(self._thought), event)
+            case _:
+                yield event
 
-    def finish(self, reason: str) -> tuple[Json, str]:
-        said, calls = self._answer.cut_off() if reason == "length" else self._answer.finish()
-        if self._went_on or reason == "length":  # nothing is known to end a thought that was cut
-            thought, thought_of = self._thought.release(), list[ToolCall]()
-        else:
-            thought, thought_of = self._thought.finish()
-        if calls := calls or thought_of:
+    def _calls_in(self, watch: "_Watch") -> list[ChoiceEvent]:
+        calls, watch.found = watch.found, []
+        if calls:
             self._report.note(NAME)
-        return replies.with_texts({"tool_calls": calls} if calls else {}, said, thought), reason
-
-    def is_at_rest(self, key: str) -> bool:
-        return self._thought.is_at_rest and (key != "content" or self._answer.is_at_rest)
+        return [event for call in calls for event in call.events()]
 
 
 class _Watch:
@@ -57,19 +67,15 @@ class _Watch:
     held text is neither joined nor cut in between.
     """
 
-    def __init__(self, offer: Offer, may_be_bare: bool) -> None:
-        self._offer = offer
+    def __init__(self, tools: OfferedTools, may_be_bare: bool) -> None:
+        self._tools = tools
         self._may_be_bare = may_be_bare  # until the text has begun
         self._code = Code()
         self._text = ""
         self._at = 0  # what is before it has been dealt with
         self._unread: list[str] = []  # what follows `_text`
         self._wanted = 0  # how many more characters are worth another look
-        self._calls: list[ToolCall] = []
-
-    @property
-    def is_at_rest(self) -> bool:
-        return not (self._text or self._may_be_bare)
+        self.found: list[Call] = []
 
     def feed(self, text: str) -> str:
         said = []
@@ -80,18 +86,19 @@ class _Watch:
                 said.append(self._pass_on(is_final=False))
         return "".join(said)
 
-    def finish(self) -> tuple[str, list[ToolCall]]:
-        return self._pass_on(is_final=True), self._calls
+    def finish(self) -> str:
+        return self._pass_on(is_final=True)
 
-    def cut_off(self) -> tuple[str, list[ToolCall]]:
+    def cut_off(self) -> str:
         """For a reply that hit its limit. The markup of a call that was under way is withheld."""
         said = self._pass_on(is_final=False)
         if not _TAGS.whole.match(self._opening()):
-            return said + self.release(), self._calls
-        parser = Parser(self._text, self._offer, is_final=False)
+            return said + self.release()
+        parser = CallParser(self._text, self._tools, is_final=False)
         with contextlib.suppress(UnfinishedError):
             parser.read(bare=False)
-        return said, self._calls + parser.calls
+        self.found += parser.calls
+        return said
 
     def release(self) -> str:
         if not self._text:
@@ -142,7 +149,7 @@ class _Watch:
         """Uses up at least one character, and returns the prose among what it used."""
         is_tagged, limit = bool(_TAGS.whole.match(self._opening())), self._at + LONGEST_HELD
         too_long = len(self._text) > limit
-        parser = Parser(self._text[:limit], self._offer, is_final and not too_long, self._at)
+        parser = CallParser(self._text[:limit], self._tools, is_final and not too_long, self._at)
         try:
             is_all_calls = parser.read(bare=self._may_be_bare and not is_tagged)
         except UnfinishedError:
@@ -153,7 +160,7 @@ class _Watch:
         opens_answer = self._may_be_bare and is_tagged and bool(parser.calls)
         self._may_be_bare = False
         if is_all_calls or (opens_answer and _LINE_END.match(self._text, parser.end)):
-            self._calls += parser.calls
+            self.found += parser.calls
             self._at = len(self._text) if is_all_calls else parser.end
             return ""
         return self._say(max(parser.at, self._at + 1))

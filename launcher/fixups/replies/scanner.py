@@ -25,10 +25,6 @@ class Scanner:
         self._markers = markers
         self._held = ""
 
-    @property
-    def is_holding(self) -> bool:
-        return bool(self._held)
-
     def feed(self, text: str) -> list[str]:
         """Text and markers by turns, starting and ending with text, which may be empty."""
         *pieces, last = self._markers.whole.split(self._held + text)

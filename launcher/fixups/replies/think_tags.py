@@ -3,11 +3,12 @@
 A tag in code, JSON or a call, or in the middle of a sentence, is being talked about, and stays.
 """
 
-from launcher.chat import replies, turns
-from launcher.chat.types import Json
+from collections.abc import Iterator
+
+from launcher.chat.events import ChoiceEvent, Finish, Reasoning, Text
+from launcher.fixups.replies.base import Report
 from launcher.fixups.replies.call_syntax import TAGS
 from launcher.fixups.replies.scanner import Code, Markers, Scanner
-from launcher.fixups.reply import Report
 
 NAME = "split-think"
 _CLOSERS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<seed:think>": "</seed:think>"}
@@ -26,29 +27,21 @@ class ThinkTags:
         self._may_stray = True  # at most one closer is stray, and none after other markup
         self._trims = False  # the space after a tag goes with the tag
 
-    def feed(self, delta: Json) -> Json:
-        if not (text := delta.get("content")):
-            return delta
-        thought = [turns.reasoning(delta)]
-        answer: list[str] = []
-        for index, piece in enumerate(self._scanner.feed(text)):
+    def feed(self, event: ChoiceEvent) -> Iterator[ChoiceEvent]:
+        if isinstance(event, Finish):
+            rest = self._scanner.finish()
+            yield Reasoning(rest) if self._closer else Text(self._blank + rest)
+        if not isinstance(event, Text):
+            yield event
+            return
+        for index, piece in enumerate(self._scanner.feed(event.text)):
             if index % 2 and self._takes(piece):
                 self._report.note(NAME)
                 self._blank, self._trims = "", self._last in ("", "\n")
             elif self._closer:
-                thought.append(self._trimmed(piece))
+                yield Reasoning(self._trimmed(piece))
             elif piece := self._trimmed(piece):
-                answer.append(self._say(piece))
-        return replies.with_texts(delta, "".join(answer), "".join(thought))
-
-    def finish(self, reason: str) -> tuple[Json, str]:
-        rest = self._scanner.finish()
-        texts = ("", rest) if self._closer else (self._blank + rest, "")
-        return replies.with_texts({}, *texts), reason
-
-    def is_at_rest(self, key: str) -> bool:
-        is_busy = self._closer or self._trims or self._scanner.is_holding
-        return key != "content" or bool(self._last and not is_busy)
+                yield Text(self._say(piece))
 
     def _takes(self, tag: str) -> bool:
         if self._closer:

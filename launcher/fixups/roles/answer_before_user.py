@@ -7,12 +7,12 @@ import itertools
 
 from launcher.chat import turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 PLACEHOLDER = "Noted."
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     messages: list[Message] = request["messages"][:1]
     for previous, message in itertools.pairwise(request["messages"]):
         if (turns.role(previous), turns.role(message)) == ("tool", "user"):

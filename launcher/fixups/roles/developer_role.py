@@ -2,10 +2,10 @@
 
 from launcher.chat import turns
 from launcher.chat.types import Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return turns.map_role(request, "developer", lambda message: message | {"role": "system"})
 
 

@@ -5,12 +5,12 @@ It gets a placeholder. Removing it would join the turns around it, and change th
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 PLACEHOLDER = "(empty)"
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     *earlier, last = request["messages"]
     is_prefill = turns.role(last) == "assistant"
     return turns.with_messages(request, [*map(_fill, earlier), last if is_prefill else _fill(last)])

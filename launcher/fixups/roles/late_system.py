@@ -9,10 +9,10 @@ import itertools
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     count = turns.leading_instructions(request["messages"])
     folded: list[Message] = request["messages"][:count]
     awaits_user = False  # the last turn is one that we made, for the next user turn to join

@@ -2,10 +2,10 @@
 
 from launcher.chat import turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return turns.with_messages(request, turns.merge_runs(request["messages"], _same_speaker))
 
 

@@ -2,12 +2,12 @@
 
 from launcher.chat import turns
 from launcher.chat.types import Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 PLACEHOLDER = "Begin."
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     messages = request["messages"]
     at = turns.leading_instructions(messages)
     if at < len(messages) and turns.role(messages[at]) == "user":

@@ -2,13 +2,13 @@
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 from launcher.fixups.roles import opening_user
 
 PLACEHOLDER = "Continue."
 
 
-def single(request: Request, target: Target) -> Request:
+def single(request: Request, target: ModelTraits) -> Request:
     """llama-server refuses two such turns, and some builds refuse an empty or a lone one."""
     messages = request["messages"]
     if messages and not _is_prefill(messages[-1]):
@@ -21,14 +21,14 @@ def single(request: Request, target: Target) -> Request:
     return turns.with_messages(request, before + kept)
 
 
-def without_thinking(request: Request, target: Target) -> Request:
+def without_thinking(request: Request, target: ModelTraits) -> Request:
     """Some builds refuse a prefill while the template would open a thought."""
     if not _is_prefill(request["messages"][-1]):
         return request
     return turns.with_template_settings(request, {"enable_thinking": False})
 
 
-def as_turn(request: Request, target: Target) -> Request:
+def as_turn(request: Request, target: ModelTraits) -> Request:
     """Where a prefill cannot be had at all, the model is asked to go on from it."""
     if not _is_prefill(request["messages"][-1]):
         return request

@@ -5,10 +5,10 @@ It opens the first user turn instead.
 
 from launcher.chat import turns
 from launcher.chat.types import Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     messages = request["messages"]
     count = turns.leading_instructions(messages)
     if not count:

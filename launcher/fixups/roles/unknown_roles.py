@@ -2,13 +2,13 @@
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 
 _STANDARD = ("system", "developer", "user", "assistant", "tool")
 _SYNONYMS = {"human": "user", "model": "assistant", "ai": "assistant", "bot": "assistant"}
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     def recast(message: Message) -> Message:
         role = turns.role(message)
         if role in _STANDARD:

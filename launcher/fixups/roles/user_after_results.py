@@ -8,13 +8,13 @@ import itertools
 
 from launcher.chat import content, turns
 from launcher.chat.types import Message, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 from launcher.fixups.roles import answer_before_user
 
 PLACEHOLDER = "Continue."
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     messages: list[Message] = []
     for message, following in itertools.pairwise([*request["messages"], {"role": "assistant"}]):
         messages.append(message)

@@ -1,7 +1,7 @@
 """A huge bound makes the grammar too large, and llama-server then silently runs with none."""
 
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 from launcher.fixups.schemas import walk
 
 _REPETITIONS = 2000  # llama.cpp's MAX_REPETITION_THRESHOLD
@@ -12,7 +12,7 @@ _LIMITS = {
 }
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return walk.everywhere(request, _mend)
 
 

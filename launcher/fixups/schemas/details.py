@@ -7,14 +7,14 @@ from typing import Any
 
 from launcher.chat import codec, tools, turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 from launcher.fixups.schemas import walk
 
 _LABEL = "JSON schema: "
 _INNER = ("properties", "prefixItems", "additionalProperties", "$ref", "allOf", "const")
 
 
-def in_each_parameter(request: Request, target: Target) -> Request:
+def in_each_parameter(request: Request, target: ModelTraits) -> Request:
     def describe_members(root: Json) -> Json:
         members = {"properties": root.get("properties")}
         described = walk.children(members, _describe)
@@ -24,7 +24,7 @@ def in_each_parameter(request: Request, target: Target) -> Request:
     return tools.map_functions(request, _describe_beyond_members)
 
 
-def in_the_tool(request: Request, target: Target) -> Request:
+def in_the_tool(request: Request, target: ModelTraits) -> Request:
     """For a template that does not show even a parameter's description."""
     return tools.map_functions(request, lambda it: _with_schema(it, it.get("parameters")))
 

@@ -13,7 +13,7 @@ from typing import Any
 from launcher.chat import nesting, tools, turns
 from launcher.chat.types import Json, Request
 from launcher.errors import ApiError
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 from launcher.fixups.schemas import walk
 
 MOST_HOLDERS = 100_000  # objects and lists, in all of a request's schemas
@@ -34,7 +34,7 @@ def refusal(cause: str) -> ApiError:
     return ApiError(400, "schema_too_complex", f"a JSON schema is too complex: {cause}")
 
 
-def check_size(request: Request, target: Target) -> Request:
+def check_size(request: Request, target: ModelTraits) -> Request:
     """The other schema fixups rely on this."""
     count = 0
     for root in walk.each_root(request):
@@ -47,7 +47,7 @@ def check_size(request: Request, target: Target) -> Request:
     return request
 
 
-def bound_expansion(request: Request, target: Target) -> Request:
+def bound_expansion(request: Request, target: ModelTraits) -> Request:
     """Pydantic 1 puts a `$ref` in an `allOf` of its own. Without that, it is written out once."""
     try:
         _check_grammar(request)

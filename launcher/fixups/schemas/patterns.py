@@ -9,7 +9,7 @@ import functools
 import re
 
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 from launcher.fixups.schemas import walk
 
 _MOST_REPEATS = 1000
@@ -27,7 +27,7 @@ _TOKEN = re.compile(
 )
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return walk.everywhere(request, _mend)
 
 

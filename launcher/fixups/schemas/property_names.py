@@ -5,13 +5,12 @@ It is renamed in the tool and in earlier calls, and gets its name back in the re
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from launcher.chat import codec, nesting, replies, tools, turns
+from launcher.chat import codec, nesting, tools, turns
 from launcher.chat.types import Json, Request, ToolCall
-from launcher.fixups.base import Fixup, Scope, Target
-from launcher.fixups.reply import ReplyFixup, WholeCalls
+from launcher.fixups.base import Fixup, ModelTraits, Scope, Undo
 from launcher.fixups.schemas import walk
 from launcher.fixups.schemas.places import Place
 
@@ -20,14 +19,23 @@ from launcher.fixups.schemas.places import Place
 class _Renamer:
     reserved: tuple[str, ...]
 
-    def apply(self, request: Request, target: Target) -> Request:
+    def apply(self, request: Request, target: ModelTraits) -> Request:
         renamed = walk.tool_roots(request, lambda root: walk.nodes(root, self._rename_properties))
         if renamed is request:
             return request
-        return turns.map_calls(renamed, self._converter(request, back=False))
+        convert = self._converter(request, back=False)
 
-    def undo(self, before: Request) -> ReplyFixup:
-        return WholeCalls(self._converter(before, back=True))
+        def convert_call(call: ToolCall) -> ToolCall:
+            function = turns.function(call)
+            before = tools.arguments_text(function.get("arguments"))
+            after = convert(str(function.get("name")), before)
+            return call if after == before else turns.with_arguments(call, after)
+
+        return turns.map_calls(renamed, convert_call)
+
+    def undo(self, before: Request) -> Undo:
+        convert = self._converter(before, back=True)
+        return lambda call: replace(call, arguments=convert(call.name, call.arguments))
 
     def _new_names(self, schema: Json) -> dict[str, str]:
         properties, names = walk.properties(schema), {}
@@ -48,7 +56,7 @@ class _Renamer:
             renamed["required"] = [names.get(str(name), name) for name in schema["required"]]
         return schema | renamed
 
-    def _converter(self, request: Request, back: bool) -> Callable[[ToolCall], ToolCall]:
+    def _converter(self, request: Request, back: bool) -> Callable[[str, str], str]:
         functions = tools.functions(request)
 
         @functools.cache
@@ -71,15 +79,12 @@ class _Renamer:
                 converted[name] = convert(item, place.member(name if back else key))
             return converted
 
-        def convert_call(call: ToolCall) -> ToolCall:
-            function = turns.function(call)
-            arguments = nesting.loads_object(replies.arguments_text(function.get("arguments")))
-            converted = convert(arguments, top_of(str(function.get("name"))))
-            if converted == arguments:
-                return call
-            return turns.with_arguments(call, codec.dumps_text(converted))
+        def convert_arguments(tool: str, text: str) -> str:
+            arguments = nesting.loads_object(text)
+            converted = convert(arguments, top_of(tool))
+            return text if converted == arguments else codec.dumps_text(converted)
 
-        return convert_call
+        return convert_arguments
 
 
 _FOR_THE_GRAMMAR = _Renamer(("$ref",))

@@ -7,7 +7,7 @@ from typing import Any
 from launcher.chat import codec, nesting, turns
 from launcher.chat.types import Json, Request
 from launcher.errors import ApiError
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 from launcher.fixups.schemas import limits, property_names, walk
 
 MOST_NODES = 5000  # that inlining may produce for one schema
@@ -31,7 +31,7 @@ class _Allowance:
             raise _CopiedTooMuchError
 
 
-def mend_dangling(request: Request, target: Target) -> Request:
+def mend_dangling(request: Request, target: ModelTraits) -> Request:
     """A model class pasted into a larger schema brings its own `$defs`. The root gets a copy."""
     allowance = _Allowance()
     try:
@@ -105,7 +105,7 @@ class _TooLargeError(Exception):
     pass
 
 
-def inline(request: Request, target: Target) -> Request:
+def inline(request: Request, target: ModelTraits) -> Request:
     """A schema that refers to itself has no end, and is left for `schema-details` to show."""
     allowance = _Allowance()
     try:

@@ -4,7 +4,7 @@ from typing import Any
 
 from launcher.chat import turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 from launcher.fixups.schemas import walk
 
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -25,7 +25,7 @@ _ANYTHING: Json = {"description": "Any value."}  # The grammar takes `{}` to mea
 _SHAPE_KEYS = {"type", "$ref", "const", "enum", "properties", "items", "allOf", *walk.UNIONS}
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return walk.roots(request, _mend)
 
 

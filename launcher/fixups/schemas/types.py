@@ -5,7 +5,7 @@ Neither repair narrows what the model may write, since the grammar follows `anyO
 
 from launcher.chat import codec, turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope
 from launcher.fixups.schemas import walk
 
 _ANYTHING: list[Json] = [
@@ -31,7 +31,7 @@ _TYPE_OF_VALUE = {
 }
 
 
-def spell_out_any(request: Request, target: Target) -> Request:
+def spell_out_any(request: Request, target: ModelTraits) -> Request:
     def spell_out(schema: Json) -> Json:
         if not schema or schema.keys() & _SAY_WHAT_IT_IS:
             return schema
@@ -41,7 +41,7 @@ def spell_out_any(request: Request, target: Target) -> Request:
     return walk.everywhere(request, spell_out)
 
 
-def name_one_type(request: Request, target: Target) -> Request:
+def name_one_type(request: Request, target: ModelTraits) -> Request:
     def visit(schema: Json) -> Json:
         is_ours = schema.get("anyOf") == _ANYTHING
         return _with_one_type(schema if is_ours else walk.children(schema, visit))

@@ -10,7 +10,7 @@ from typing import Any
 from launcher.chat import codec, tools, turns
 from launcher.chat.types import Json, Request
 
-Change = Callable[[Json], Json]
+SchemaChange = Callable[[Json], Json]
 
 UNIONS = ("anyOf", "oneOf")
 DEFINITIONS = ("$defs", "definitions")
@@ -24,11 +24,11 @@ _FORMAT_PATHS = (
 )
 
 
-def tool_roots(request: Request, change: Change) -> Request:
+def tool_roots(request: Request, change: SchemaChange) -> Request:
     return tools.map_functions(request, lambda function: _at(function, ("parameters",), change))
 
 
-def roots(request: Request, change: Change) -> Request:
+def roots(request: Request, change: SchemaChange) -> Request:
     for path in _FORMAT_PATHS:
         request = _at(request, path, change)
     return tool_roots(request, change)
@@ -45,11 +45,11 @@ def each_root(request: Request) -> list[Json]:
     return found
 
 
-def everywhere(request: Request, change: Change) -> Request:
+def everywhere(request: Request, change: SchemaChange) -> Request:
     return roots(request, lambda root: nodes(root, change))
 
 
-def nodes(schema: Json, change: Change) -> Json:
+def nodes(schema: Json, change: SchemaChange) -> Json:
     """Children first."""
 
     def visit(node: Json) -> Json:
@@ -58,7 +58,9 @@ def nodes(schema: Json, change: Change) -> Json:
     return visit(schema)
 
 
-def children(schema: Json, change: Change, boolean: Callable[[bool], Any] = lambda it: it) -> Json:
+def children(
+    schema: Json, change: SchemaChange, boolean: Callable[[bool], Any] = lambda it: it
+) -> Json:
     def each(value: Any) -> Any:
         if isinstance(value, dict):
             return change(value)
@@ -120,7 +122,7 @@ def into_description(schema: Json, *keys: str) -> Json:
     return noted(turns.without(schema, *keys), f"({', '.join(written)})")
 
 
-def _at(holder: Json, path: tuple[str, ...], change: Change) -> Json:
+def _at(holder: Json, path: tuple[str, ...], change: SchemaChange) -> Json:
     before = holder.get(path[0])
     if not isinstance(before, dict):
         return holder

@@ -2,7 +2,7 @@
 
 from launcher.chat import codec, content, tools, turns
 from launcher.chat.types import Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 _INTRODUCTION = "You can call these tools:"
 _HOW = """To call one, write exactly this, and then stop. The result comes back in <tool_response>.
@@ -12,7 +12,7 @@ _HOW = """To call one, write exactly this, and then stop. The result comes back 
 _MUST = "You must call a tool now."
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     if not tools.offered(request):
         return request
     listed = "\n".join(

@@ -7,10 +7,10 @@ from typing import Any
 
 from launcher.chat import tools, turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     choice = request.get("tool_choice")
     if not isinstance(choice, dict):
         choice = {"type": choice}

@@ -1,12 +1,14 @@
 """OpenAI's custom tools take free text. Each becomes a function of one string, and turns back."""
 
+from dataclasses import replace
+
 from launcher.chat import tools, turns
+from launcher.chat.events import Call
 from launcher.chat.types import Json, Request, ToolCall
-from launcher.fixups.base import Fixup, Scope, Target
-from launcher.fixups.reply import ReplyFixup, WholeCalls
+from launcher.fixups.base import Fixup, ModelTraits, Scope, Undo
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     def as_function(tool: Json) -> Json:
         custom = _custom(tool)
         return tools.declare_custom(str(custom.get("name")), custom) if custom else tool
@@ -31,17 +33,15 @@ def _as_function_call(call: ToolCall) -> ToolCall:
     return turns.without(call, "custom") | {"type": "function", "function": function}
 
 
-def _undo(before: Request) -> ReplyFixup:
+def _undo(before: Request) -> Undo:
     names = {str(it.get("name")) for it in map(_custom, tools.offered(before)) if it}
 
-    def as_custom_call(call: ToolCall) -> ToolCall:
-        function = turns.function(call)
-        if "name" not in function or str(function["name"]) not in names:
+    def as_custom_call(call: Call) -> Call:
+        if call.kind != "function" or call.name not in names:
             return call
-        custom = {"name": function["name"], "input": tools.custom_input(function["arguments"])}
-        return turns.without(call, "function") | {"type": "custom", "custom": custom}
+        return replace(call, kind="custom", arguments=tools.custom_input(call.arguments))
 
-    return WholeCalls(as_custom_call)
+    return as_custom_call
 
 
 FIXUP = Fixup("custom-tools", apply, _undo, scope=Scope.IRREGULAR_TURNS_OR_FIELDS)

@@ -1,11 +1,13 @@
 """llama-server ignores OpenAI's older `functions` API. It becomes tools; the reply turns back."""
 
+from dataclasses import replace
+
 from launcher.chat import tools, turns
 from launcher.chat.types import Json, Message, Request
-from launcher.fixups.base import Fixup, Scope, Target
+from launcher.fixups.base import Fixup, ModelTraits, Scope, Undo
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     request = turns.map_messages(request, _modernise)
     if not request.get("functions"):
         return request
@@ -27,18 +29,9 @@ def _modernise(message: Message) -> Message:
     return turns.without(message, "function_call") | {"tool_calls": calls}
 
 
-class _Undo:
-    def __init__(self, before: Request) -> None:
-        self._wanted = bool(before.get("functions")) and not tools.offered(before)
-
-    def feed(self, delta: Json) -> Json:
-        if not (self._wanted and turns.calls(delta)):
-            return delta
-        first = [turns.function(call) for call in turns.calls(delta) if not call.get("index")]
-        return turns.without(delta, "tool_calls") | ({"function_call": first[0]} if first else {})
-
-    def finish(self, reason: str) -> tuple[Json, str]:
-        return {}, "function_call" if self._wanted and reason == "tool_calls" else reason
+def _undo(before: Request) -> Undo:
+    is_legacy = before.get("functions") and not tools.offered(before)
+    return lambda call: replace(call, kind="legacy") if is_legacy else call
 
 
-FIXUP = Fixup("legacy-functions", apply, _Undo, scope=Scope.IRREGULAR_TURNS_OR_FIELDS)
+FIXUP = Fixup("legacy-functions", apply, _undo, scope=Scope.IRREGULAR_TURNS_OR_FIELDS)

@@ -6,10 +6,10 @@ nobody here could run it.
 
 from launcher.chat import tools, turns
 from launcher.chat.types import Json, Request
-from launcher.fixups.base import Fixup, Target
+from launcher.fixups.base import Fixup, ModelTraits
 
 
-def apply(request: Request, target: Target) -> Request:
+def apply(request: Request, target: ModelTraits) -> Request:
     return tools.with_tools(request, [*filter(None, map(_as_function, tools.offered(request)))])
 
 

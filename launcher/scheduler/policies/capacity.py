@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 # The problem is NP-hard. This is exact for 12 models that could go, and for most cases with more.
 MAX_CHOICES = 4096
 Gaps = tuple[int, ...]  # what is still missing, by pool
-Choice = tuple[float, int, tuple[str, ...]]  # its cost, its count and its models
+Victims = tuple[float, int, tuple[str, ...]]  # its cost, its count and its models
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Tenant:
 
 
 @dataclass(frozen=True)
-class Capacity:
+class CapacityPolicy:
     pools: Mapping[str, int]
     tenants: Mapping[str, Tenant]
 
@@ -38,7 +38,7 @@ def cheapest_relief(shortfall: Mapping[str, int], tenants: Mapping[str, Tenant])
     pools = [pool for pool, missing in shortfall.items() if missing > 0]
     useful = [it for it in sorted(tenants) if any(tenants[it].amounts.get(pool) for pool in pools)]
     # Of all the choices that leave the same amounts missing, only the best can lead to the answer.
-    best: dict[Gaps, Choice] = {tuple(shortfall[pool] for pool in pools): (0, 0, ())}
+    best: dict[Gaps, Victims] = {tuple(shortfall[pool] for pool in pools): (0, 0, ())}
     no_gaps = (0,) * len(pools)
     for model in useful:
         freed = [tenants[model].amounts.get(pool, 0) for pool in pools]
@@ -52,7 +52,7 @@ def cheapest_relief(shortfall: Mapping[str, int], tenants: Mapping[str, Tenant])
     return set(enough[2] if enough else useful)
 
 
-def _most_promising(choices: Mapping[Gaps, Choice], enough: Choice | None) -> dict[Gaps, Choice]:
+def _most_promising(choices: Mapping[Gaps, Victims], enough: Victims | None) -> dict[Gaps, Victims]:
     """Of those that could still beat `enough`, the ones that lack the least."""
     hopeful = (gaps for gaps, choice in choices.items() if enough is None or choice <= enough)
     return {gaps: choices[gaps] for gaps in heapq.nsmallest(MAX_CHOICES, hopeful, key=sum)}

@@ -37,7 +37,7 @@ class CycleError(ValueError):
 
 def parse(text: str, model_named: Callable[[str], str]) -> Expression:
     """`model_named` turns a var or an id into an id, or raises ExpressionError."""
-    return _Parser(text, model_named).whole()
+    return _ExpressionParser(text, model_named).whole()
 
 
 def count_names(text: str) -> int:
@@ -79,7 +79,7 @@ def _natural(name: str) -> list[tuple[int, str]]:
     ]
 
 
-class _Parser:
+class _ExpressionParser:
     def __init__(self, text: str, model_named: Callable[[str], str]) -> None:
         self._tokens = _TOKEN.finditer(text)
         self._ahead = next(self._tokens, None)

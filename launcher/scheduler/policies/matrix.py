@@ -17,7 +17,7 @@ MAX_OUTCOMES = 1024
 Models = frozenset[str]
 
 
-class Matrix:
+class MatrixPolicy:
     def __init__(self, sets: Mapping[str, Expression], costs: Mapping[str, int]) -> None:
         """`sets` are in solving order."""
         self.sets = sets
@@ -62,7 +62,7 @@ class Matrix:
 class _Search:
     """Lists of outcomes are in the order of the leftmost alternatives that give them."""
 
-    def __init__(self, matrix: Matrix, values: Mapping[str, int]) -> None:
+    def __init__(self, matrix: MatrixPolicy, values: Mapping[str, int]) -> None:
         self._matrix = matrix
         self._values = values
         self._present = sum(matrix.members.get(model, 0) for model in values)

@@ -10,7 +10,7 @@ _BUSY = 1000  # so that any idle models go before a busy one
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryPolicy:
     room: Mapping[str, int]  # for all models together
     tenants: Mapping[str, Tenant]  # those whose size is known
     pinned: Set[str]

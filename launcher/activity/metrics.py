@@ -1,0 +1,46 @@
+"""Running totals for each model, for /metrics. Every label comes from the config or from us."""
+
+import bisect
+from collections import Counter, defaultdict
+
+from launcher.activity.records import Record
+
+BOUNDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)  # seconds
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BOUNDS) + 1)
+        self.total = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect.bisect_left(BOUNDS, seconds)] += 1
+        self.total += seconds
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.requests: Counter[tuple[str, str]] = Counter()  # by model and status
+        self.tokens: Counter[tuple[str, str]] = Counter()  # by model and kind
+        self.fixups: Counter[tuple[str, str]] = Counter()
+        self.crashes: Counter[str] = Counter()
+        self.first_token: defaultdict[str, Histogram] = defaultdict(Histogram)
+        self.queue: defaultdict[str, Histogram] = defaultdict(Histogram)
+        self.loads: defaultdict[str, Histogram] = defaultdict(Histogram)
+
+    def count(self, record: Record) -> None:
+        model = record.model if record.is_listed else "(unlisted)"
+        self.requests[model, str(record.status)] += 1
+        cached, _, _, read, generated, *_ = record.usage.figures()
+        if record.usage.counts_cached_as_input():
+            read -= max(cached, 0)
+        for kind, tokens in (("cached", cached), ("input", read), ("output", generated)):
+            if tokens > 0:
+                self.tokens[model, kind] += int(tokens)
+        for name in record.notes.get("fixups", ()):
+            self.fixups[model, name] += 1
+        if record.queued or record.loading:  # not one that was refused, or went to a peer
+            self.queue[model].add(record.queued)
+        # The first bytes of a failure are no token.
+        if record.status < 400 and (seconds := record.time_to_first_token()) is not None:
+            self.first_token[model].add(seconds)

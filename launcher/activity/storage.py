@@ -1,0 +1,177 @@
+"""Keeps rows in memory while the activity file cannot be written, and carries them over after.
+
+A row gets its id at once, so that the API can show it. It keeps that id unless the file turns out
+to have used it. Everything here blocks, and runs on one thread.
+"""
+
+import contextlib
+import logging
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from launcher.activity import files
+from launcher.activity.store import Row, Store
+
+MOST_UNWRITTEN = 20_000
+LOCK_WAIT = 2
+# After these errors the connection still reads, which a new one on a full disk would not.
+_STILL_READABLE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Renumbering:
+    first_unsaved: int
+    shift: int
+    has_earlier_rows: bool
+
+    def new_id(self, row_id: int) -> int | None:
+        if row_id >= self.first_unsaved:
+            return row_id + self.shift
+        return row_id if self.has_earlier_rows else None
+
+
+class ActivityStorage:
+    def __init__(self) -> None:
+        self.path: Path | None = None
+        self.is_failing = False
+        self.messages: deque[tuple[int, str]] = deque()  # The event loop logs these.
+        self._file: files.ActivityFile | None = None
+        self._memory: Store | None = None
+        self._rows_in_memory = 0
+        self._waiting: deque[Row] = deque(maxlen=MOST_UNWRITTEN)
+        self._unsaved = 0  # This also counts the rows that no longer fit in `_waiting`.
+        self._first_unsaved = 1
+        self._last_saved: Row | None = None  # A file that lacks this row is a different file.
+        self._has_earlier_rows = True
+
+    def configure(self, path: Path | None, rows_in_memory: int) -> None:
+        """Rows that still wait go to the new place at the next write."""
+        self._rows_in_memory = rows_in_memory
+        if path != self.path:
+            self._disconnect()
+            self.path, self.is_failing = path, False
+            self._last_saved, self._has_earlier_rows = None, False
+
+    def write(self, rows: Sequence[Row]) -> tuple[range, Renumbering | None]:
+        """Returns the ids of these rows, and what became of the earlier ids if any changed."""
+        self._waiting += rows
+        if self._unsaved <= MOST_UNWRITTEN < self._unsaved + len(rows):
+            self._error(f"over {MOST_UNWRITTEN:,} rows wait in memory, so the oldest are lost")
+        self._unsaved += len(rows)
+        first, end = self._first_unsaved, self._first_unsaved + self._unsaved
+        self._save()
+        shift = self._first_unsaved + self._unsaved - end
+        renumbering = Renumbering(first, shift, self._has_earlier_rows)
+        is_renumbered, self._has_earlier_rows = shift or not self._has_earlier_rows, True
+        return range(end + shift - len(rows), end + shift), renumbering if is_renumbered else None
+
+    def read(self, question: Callable[[Store], T]) -> T:
+        """Answers from the saved rows and the waiting ones. Raises sqlite3.Error."""
+        waiting = list(self._waiting), self._first_unsaved + self._lost
+        if self._file:
+            try:
+                with self._file.store.including(*waiting):
+                    return question(self._file.store)
+            except files.ERRORS as error:
+                if not (self.is_failing or files.is_damage(error)):
+                    raise
+                self._handle(error)
+        memory = self._in_memory()
+        with memory.including(*waiting):
+            return question(memory)
+
+    def close(self) -> None:
+        if self._unsaved:
+            self._error(f"the rows that were never written are lost ({self._unsaved:,})")
+        self._disconnect()
+
+    @property
+    def _lost(self) -> int:
+        return self._unsaved - len(self._waiting)
+
+    def _save(self) -> None:
+        if self.path is None:
+            if self._waiting:
+                self._saved(self._insert(self._in_memory(), 0))
+                self._in_memory().keep_latest(self._rows_in_memory)
+            return
+        for _ in range(2):  # The second attempt starts a new file in place of a damaged one.
+            try:
+                self._save_to_file(self.path)
+                return
+            except files.ERRORS as error:
+                if not self._handle(error):
+                    return
+
+    def _save_to_file(self, path: Path) -> None:
+        lock_wait = 0 if self.is_failing else LOCK_WAIT  # Retries must not hold up the readers.
+        if self._file is None or self._file.has_changed():
+            self._disconnect()
+            self._file = files.ActivityFile(path, lock_wait)
+            last = self._last_saved
+            if last and self._file.store.row_before(last[0] + 1) != last:
+                self._last_saved, self._has_earlier_rows = None, False
+                self._error("it was deleted, emptied or replaced, so its earlier rows are gone")
+            self._first_unsaved = max(self._first_unsaved, self._file.store.next_id())
+            self._last_saved = self._file.store.row_before(self._first_unsaved)
+        lost = self._lost
+        if self._waiting:
+            first_id = self._insert(self._file.store, lock_wait)
+            if self._file.has_moved():
+                raise OSError("it was deleted or replaced during a write")
+            self._saved(first_id)
+            self._file.checkpoint()
+            self._last_saved = self._file.store.row_before(self._first_unsaved)
+        if self.is_failing:
+            self.is_failing = False
+            loss = f", but the oldest rows were lost ({lost:,})" if lost else ""
+            self.messages.append(
+                (logging.INFO, f"activity file {path}: it can be written again{loss}")
+            )
+
+    def _insert(self, store: Store, lock_wait: float) -> int:
+        # Lost rows keep their ids, so that their captures can never land on other rows.
+        lowest = max(self._first_unsaved, store.next_id()) + self._lost
+        return store.insert(list(self._waiting), lowest, lock_wait)
+
+    def _saved(self, first_id: int) -> None:
+        self._first_unsaved, self._unsaved = first_id + len(self._waiting), 0
+        self._waiting.clear()
+
+    def _handle(self, error: Exception) -> bool:
+        """Returns whether a damaged file was moved aside, so that a new one can take its place."""
+        cause, aside = getattr(error, "strerror", None) or error, ""
+        if self.path and files.is_damage(error):
+            try:  # It moves before it is closed, because closing would write to it.
+                aside = files.move_aside(self.path)
+            except OSError as refusal:
+                cause = f"{cause}, and it cannot be moved aside: {refusal.strerror}"
+        if aside:
+            self._last_saved, self._has_earlier_rows = None, False
+            self._error(f"it is damaged ({cause}), so it was moved to {aside}")
+        elif not self.is_failing:
+            self.is_failing = True
+            self._error(f"it cannot be written, so activity waits in memory: {cause}")
+        if files.result_code(error) not in _STILL_READABLE:
+            self._disconnect()
+        return bool(aside)
+
+    def _in_memory(self) -> Store:
+        self._memory = self._memory or Store(None)
+        return self._memory
+
+    def _disconnect(self) -> None:
+        with contextlib.suppress(sqlite3.Error):
+            if self._memory:
+                self._memory.close()
+            if self._file:
+                self._file.close()
+        self._file = self._memory = None
+
+    def _error(self, text: str) -> None:
+        self.messages.append((logging.ERROR, f"activity file {self.path}: {text}"))

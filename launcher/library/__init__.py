@@ -1,0 +1,1 @@
+"""Finds the GGUF models on this machine."""

@@ -1,0 +1,131 @@
+"""Stage 7: picks the form of a request that suits its server, and applies that server's fixups.
+
+Serving, `explain` and a capture's diffs all come through here, so they show the same steps.
+"""
+
+import functools
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+
+from launcher.chat import codec, streaming
+from launcher.chat.types import Json, Message, Request
+from launcher.config.schema import ServerConfig
+from launcher.dialects.base import Translation
+from launcher.fixups import base, registry
+from launcher.fixups.base import ModelTraits, Repair
+from launcher.fixups.replies import registry as reply_registry
+from launcher.fixups.replies.gate import WHOLE_CALLS
+from launcher.proxy.endpoints import CHAT_COMPLETIONS, Wanted
+from launcher.proxy.payloads import Payload
+from launcher.proxy.prepare import Prepared, Snapshot, prepare
+from launcher.proxy.stores import CallerStore
+from launcher.routing.callers import Rights
+from launcher.routing.targets import Target
+from launcher.supervisor.warmup import LlamaServer
+
+_chain = functools.lru_cache(maxsize=64)(registry.chain)
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """Holds a request as its server gets it, and the steps that made it so."""
+
+    prepared: Prepared
+    llama: LlamaServer | None
+    translation: Translation | None  # It is None for the untouched form.
+    path: str
+    steps: tuple[Snapshot, ...]
+    fixups: Set[str] = frozenset()  # These are on, whether or not they changed anything.
+    repair: Repair | None = None
+    is_streamed_instead: bool = False  # The client wants a whole reply, which is joined here.
+
+    @property
+    def request(self) -> Request:
+        return self.steps[-1].body
+
+    @property
+    def body(self) -> bytes:
+        """Whatever no fixup or translation has rewritten keeps the client's own bytes."""
+        payload = self.prepared.payload
+        if payload.fields is None:
+            return payload.data
+        if self.translation and (self.repair or self.translation).request is not payload.fields:
+            return codec.dumps(self.request)
+        return payload.with_fields(self.request).data
+
+    def changing(self, name: str, fields: Json) -> "Outgoing":
+        return replace(self, steps=(*self.steps, Snapshot(name, self.request | fields)))
+
+    def notes(self) -> dict[str, list[str]]:
+        """Returns what the activity row and the reply's headers say of the request."""
+        return {
+            "dropped": list(self.translation.dropped) if self.translation else [],
+            "fixups": self.repair.applied if self.repair else [],
+            "failed": list(self.repair.failed) if self.repair else [],
+        }
+
+
+def repair(
+    prepared: Prepared,
+    llama: LlamaServer | None,
+    fixups: Set[str],
+    store: CallerStore,
+    added_turns: Sequence[Message] = (),
+) -> Outgoing:
+    payload, translation = prepared.payload, prepared.translation_for(llama is not None)
+    steps = tuple(prepared.steps(is_translated=translation is not None))
+    if translation is None:
+        query = payload.query and f"?{payload.query}"
+        outgoing = Outgoing(prepared, llama, None, payload.forwarded_path + query, steps)
+    elif translation.route:
+        outgoing = Outgoing(prepared, llama, translation, translation.route, steps)
+    else:
+        request = translation.request
+        if added_turns:
+            request = request | {"messages": [*request["messages"], *added_turns]}
+        traits = replace(llama.traits if llama else ModelTraits(), recall=store.recall)
+        repaired = base.repair(request, _chain(frozenset(fixups)), traits)
+        steps += (Snapshot("retry", request),) if added_turns else ()
+        steps += tuple(Snapshot(step.fixup.name, step.after) for step in repaired.steps)
+        is_versionless = payload.path.startswith("/v/") and llama is None
+        path = CHAT_COMPLETIONS.removeprefix("/v1" if is_versionless else "")
+        outgoing = Outgoing(prepared, llama, translation, path, steps, fixups, repaired)
+    generates = payload.endpoint.wanted is Wanted.ANSWER and payload.fields is not None
+    if llama and generates and streaming.may_stream_instead(outgoing.path, outgoing.request):
+        return replace(outgoing.changing("streaming", streaming.FIELDS), is_streamed_instead=True)
+    return outgoing
+
+
+def fixups_for(config: ServerConfig, llama: LlamaServer | None, on_trial: bool = False) -> set[str]:
+    """Names the fixups that are on. Another kind of server gets only what its config asks for."""
+    automatic = {WHOLE_CALLS} if config.retries else set()
+    if llama:
+        automatic = {*registry.RULES, *reply_registry.RULES, *llama.verdict.fixups, *llama.learned}
+        automatic |= registry.AFTER_REFUSAL if on_trial else set()
+        automatic -= reply_registry.SPLIT_REASONING if llama.keeps_raw_reasoning else set()
+    choice = config.fixups
+    names = {*(automatic if choice.auto else ()), *choice.add} - {*choice.skip}
+    if config.reasoning_replay in registry.BY_REASONING_REPLAY:
+        names.add(registry.BY_REASONING_REPLAY[config.reasoning_replay])
+    if config.reasoning_replay == "none":
+        names.discard(registry.RECALL)
+    return names
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Holds all but the body that went into a request's steps, since a capture keeps only bytes."""
+
+    target: Target
+    rights: Rights
+    llama: LlamaServer | None
+    store: CallerStore
+
+    @classmethod
+    def of(cls, outgoing: Outgoing, store: CallerStore) -> "Replay":
+        return cls(outgoing.prepared.target, outgoing.prepared.rights, outgoing.llama, store)
+
+    def run(self, payload: Payload, fixups: Set[str]) -> Outgoing:
+        stored = self.store.fetch(payload.references())
+        prepared = prepare(payload, self.target, stored, self.rights)
+        return repair(prepared, self.llama, fixups, self.store)

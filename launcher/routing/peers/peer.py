@@ -1,0 +1,107 @@
+"""One peer, and what has been learned of it."""
+
+import base64
+import logging
+import time
+from contextlib import AbstractAsyncContextManager
+
+import aiohttp
+from yarl import URL
+
+from launcher.chat import codec
+from launcher.config import schema
+from launcher.system import http_client
+from launcher.system.http_client import ServerClient
+
+DOUBTED_FOR = 30  # seconds after a failure, unless it answers sooner
+MOST_DISCOVERED = 2000
+_LONGEST_LIST = 16 << 20
+_CHECK_TIMEOUT = aiohttp.ClientTimeout(total=5)
+_LIST_TIMEOUT = aiohttp.ClientTimeout(total=20)
+log = logging.getLogger(__name__)
+
+
+class Peer:
+    def __init__(
+        self, peer_id: str, config: schema.PeerConfig, session: aiohttp.ClientSession
+    ) -> None:
+        url = URL(config.proxy)
+        self.id = peer_id
+        self.config = config
+        self.models = dict.fromkeys(config.models)  # a set, in order
+        self.client = ServerClient(session, url, http_client.proxy_for(url))
+        self.credentials = _credentials(config.api_key, url)
+        self._trouble = ""
+        self._doubted_until = 0.0
+
+    @property
+    def is_up(self) -> bool:
+        """Only ever decides who is tried first. A peer that seems down is still tried."""
+        return time.monotonic() >= self._doubted_until
+
+    def answered(self) -> None:
+        if self._trouble:
+            log.info("peer %s: is back", self.id)
+        self._trouble, self._doubted_until = "", 0
+
+    def failed(self, trouble: str) -> None:
+        if not self._trouble:
+            log.warning("peer %s: is down: %s", self.id, trouble)
+        self._trouble = trouble
+        self._doubted_until = time.monotonic() + self.config.check_interval + DOUBTED_FOR
+
+    async def check(self) -> None:
+        """A 404 counts as up: many servers have no health route."""
+        try:
+            async with self._get(self.config.check_endpoint, _CHECK_TIMEOUT) as reply:
+                if reply.status >= 500:
+                    self.failed(f"its health check answers {reply.status}")
+                else:
+                    self.answered()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self.failed(str(error) or "its health check timed out")
+
+    async def discover(self) -> None:
+        """Raises ValueError, and then keeps the models that it had."""
+        body = bytearray()
+        try:
+            async with self._get("/v1/models", _LIST_TIMEOUT) as reply:
+                while len(body) < _LONGEST_LIST and (piece := await reply.content.readany()):
+                    body += piece
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ValueError(str(error) or "it timed out") from None
+        listed = (codec.loads_object(bytes(body)) or {}).get("data")
+        if reply.status != 200 or not isinstance(listed, list):
+            raise ValueError(f"/v1/models gave no list (HTTP {reply.status})")
+        found = [it["id"] for it in listed if _is_its_own_model(it)][:MOST_DISCOVERED]
+        self.models = dict.fromkeys([*self.config.models, *found])
+
+    def _get(
+        self, path: str, timeout: aiohttp.ClientTimeout
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        return self.client.session.get(
+            self.client.url(f"/{path.lstrip('/')}"),
+            headers={"Accept-Encoding": "identity", **self.credentials},
+            timeout=timeout,
+            allow_redirects=False,
+            proxy=self.client.proxy,
+        )
+
+
+def _credentials(api_key: str, url: URL) -> dict[str, str]:
+    """If there is both a key and a `user:password@`, the key goes only as `x-api-key`."""
+    headers = http_client.key_headers(api_key) if api_key else {}
+    if url.user or url.password:
+        login = f"{url.user or ''}:{url.password or ''}".encode()
+        headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+    return headers
+
+
+def _is_its_own_model(listed: object) -> bool:
+    """Two boxes that discover each other would otherwise list each other's lists without end."""
+    match listed:
+        case {"meta": {"llamaswap": {"type": "peer"}}}:
+            return False
+        case {"id": str(name)}:
+            return 0 < len(name) <= 256 and name.isprintable()
+    return False

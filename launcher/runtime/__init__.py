@@ -1,0 +1,1 @@
+"""Owns the running parts, and every change of the catalog that they follow."""

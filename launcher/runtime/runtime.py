@@ -1,0 +1,181 @@
+"""Starts the launcher's long-lived parts, and moves them from one catalog to the next.
+
+A reload has two steps. Building a catalog reads files and may be refused, but changes nothing.
+`apply` cannot be refused, and tells each part only of what has changed for it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+from launcher.activity.history import History
+from launcher.activity.inflight import InFlight
+from launcher.backends.builds import Inspector
+from launcher.catalog import builder
+from launcher.catalog.entries import Catalog
+from launcher.config import loader
+from launcher.config.files import Source
+from launcher.config.schema import Settings
+from launcher.host.monitor import Monitor
+from launcher.llama.verdicts import VerdictStore
+from launcher.memory.footprints import FootprintStore
+from launcher.memory.planner import Planner
+from launcher.memory.pools import Pools
+from launcher.process import ledger
+from launcher.prompt_cache.cache import Archive
+from launcher.routing.names import NameResolver
+from launcher.routing.peers.directory import PeerDirectory
+from launcher.scheduler.states import State
+from launcher.supervisor.launch import Services
+from launcher.supervisor.supervisor import Supervisor
+from launcher.system import http_client, paths, systemd
+from launcher.system.logs import LogHandler
+from launcher.system.publisher import Publisher
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.asynccontextmanager
+async def started(source: Source, is_service: bool = True) -> AsyncIterator["Runtime"]:
+    """Runs until the block ends. One that is no service prints no log and stores no activity."""
+    async with contextlib.AsyncExitStack() as stack:
+        stamp, inspector = source.stamp(), Inspector()
+        catalog = await asyncio.to_thread(_read, source, inspector, None)
+        session = await stack.enter_async_context(http_client.new_session(keep_alive=False))
+        peer_session = await stack.enter_async_context(http_client.new_session())
+        runtime = Runtime(source, inspector, catalog, session, peer_session, is_service)
+        runtime.last_read = stamp
+        stack.push_async_callback(runtime.close)
+        await runtime.apply(catalog)
+        await asyncio.to_thread(ledger.sweep, paths.state_dir() / "launches")
+        yield runtime
+
+
+class Runtime:
+    def __init__(
+        self,
+        source: Source,
+        inspector: Inspector,
+        catalog: Catalog,
+        session: aiohttp.ClientSession,
+        peer_session: aiohttp.ClientSession,
+        is_service: bool,
+    ) -> None:
+        self.source = source
+        self.last_read = source.stamp()
+        self.lock = asyncio.Lock()  # Hold it from reading a catalog until that is applied.
+        self.applied: Publisher[Catalog] = Publisher()
+        self.closing: Publisher[None] = Publisher()
+        self.log = LogHandler()
+        self.history = History()
+        self.in_flight = InFlight()
+        self.monitor = Monitor()
+        self.peers = PeerDirectory(peer_session)
+        self._prompts = Archive(catalog.settings.prompt_cache, catalog.prompt_folder)
+        cache, ledger_dir = paths.cache_dir(), paths.state_dir() / "launches"
+        verdicts = VerdictStore(cache / "verdicts")
+        memory = Planner(Pools(), FootprintStore(cache / "footprints"))
+        mask, metrics = self.log.mask, self.history.metrics
+        services = Services(session, verdicts, ledger_dir, mask, self._prompts, memory, metrics)
+        self.supervisor = Supervisor(catalog, services)
+        self.names = NameResolver(self.supervisor, self.peers)
+        self._inspector = inspector
+        self._is_service = is_service
+        self._settings: Settings | None = None
+        self._reload_has_failed = False
+        self._preloading: asyncio.Task[None] | None = None
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.supervisor.catalog
+
+    async def apply(self, catalog: Catalog) -> None:
+        """Makes `catalog` the running one. Only the activity file's move takes any time."""
+        old, new = self._settings, catalog.settings
+        self._settings = new
+
+        def changed(*keys: str) -> bool:
+            return old is None or any(getattr(old, key) != getattr(new, key) for key in keys)
+
+        self.log.mask.learn(catalog.secrets)
+        self.log.configure(new.log_level, new.log_to_stdout, new.log_time_format, self._is_service)
+        for warning in catalog.warnings:
+            log.warning("%s", warning)
+        for error in catalog.errors:
+            log.error("%s", error)
+        self.supervisor.configure(catalog)
+        if changed("peers", "selectors", "owners"):
+            self.peers.configure(new)
+        if changed("performance"):
+            self.monitor.configure(new.performance)
+        first_profile, active = new.hooks.on_startup.profile, self.names.profile
+        is_gone = active is not None and active not in new.profiles
+        if old is None or is_gone or first_profile != old.hooks.on_startup.profile:
+            self.names.activate(first_profile or None)
+        self.applied.publish(catalog)
+        if changed("store", "metrics_max_in_memory", "capture_buffer"):
+            await self.history.configure(new if self._is_service else Settings())
+
+    async def reload(self) -> str | None:
+        """Reads and applies the config's files. Returns the reason if they are refused."""
+        async with self.lock:
+            self.last_read, failure = self.source.stamp(), None
+            systemd.reloading()
+            try:
+                catalog = await asyncio.to_thread(_read, self.source, self._inspector, self.catalog)
+            except Exception as error:  # Whatever a file holds, the old config must go on serving.
+                failure = str(error) or repr(error)
+                for line in ("reload failed, so the old config stays", *failure.splitlines()):
+                    log.error("%s", line)
+            else:
+                await self.apply(catalog)
+                self.preload(may_evict=False)
+                log.info("config reloaded")
+            self._reload_has_failed = failure is not None
+            systemd.ready(self.status())
+            return failure
+
+    async def rebuild(self) -> Catalog:
+        """Builds the running config again, with today's key files and devices. It may raise."""
+        self._inspector.forget_failures()
+        running = self.catalog
+        return await asyncio.to_thread(builder.build, running.config, self._inspector, running)
+
+    def preload(self, may_evict: bool) -> None:
+        if self._preloading:
+            self._preloading.cancel()
+        self._preloading = asyncio.create_task(self.supervisor.preload(may_evict))
+
+    def status(self) -> str:
+        """Returns the line that `systemctl status` shows."""
+        states = sorted(self.supervisor.states().items())
+        loaded = (model if it == State.READY else f"{model} ({it})" for model, it in states)
+        failed = "; the last reload failed" if self._reload_has_failed else ""
+        configured = f"{len(self.catalog.entries)} models configured{failed}"
+        return f"{configured}; loaded: {', '.join(loaded) or 'none'}"
+
+    async def drain(self, grace: float) -> None:
+        """Refuses new work, gives running requests `grace` seconds, and stops every model."""
+        deadline = time.monotonic() + grace
+        self.closing.publish(None)
+        self.peers.close()
+        self.monitor.close()
+        if self._preloading:
+            self._preloading.cancel()
+        await self.supervisor.shut_down(grace)
+        await self.in_flight.drain(deadline - time.monotonic())  # These are with peers.
+
+    async def close(self) -> None:
+        await self.drain(0)
+        await self._prompts.close()
+        await self.history.close()
+
+
+def _read(source: Source, inspector: Inspector, running: Catalog | None) -> Catalog:
+    inspector.forget_failures()
+    return builder.build(loader.load(source, os.environ), inspector, running)

@@ -1,0 +1,74 @@
+"""Notices changes on disk and in the machine, and has the runtime apply them."""
+
+import asyncio
+import contextlib
+import logging
+import os
+
+from launcher.catalog import keys
+from launcher.catalog.entries import Catalog
+from launcher.config.watching import Settling
+from launcher.errors import LauncherError
+from launcher.runtime.runtime import Runtime
+
+WATCH_INTERVAL = 0.5
+BACKEND_RETRY_INTERVAL = 30
+
+log = logging.getLogger(__name__)
+
+
+async def watch_config(runtime: Runtime) -> None:
+    settling = Settling(runtime.source, os.environ)
+    while True:
+        await asyncio.sleep(WATCH_INTERVAL)
+        async with runtime.lock:
+            running = runtime.catalog.config, runtime.last_read
+            is_due = await asyncio.to_thread(settling.is_due, *running)
+        if is_due:
+            await runtime.reload()
+
+
+async def watch_key_files(runtime: Runtime) -> None:
+    """Applies key files to the running config, so that a broken edit delays no revocation."""
+    seen: object = None
+    refused: object = None
+    while True:
+        await asyncio.sleep(WATCH_INTERVAL)
+        async with runtime.lock:
+            found = await asyncio.to_thread(_keyring_or_error, runtime.catalog)
+            # A file must read the same twice, since it may be half written.
+            if found == seen and found not in (runtime.catalog.keyring, refused):
+                try:
+                    await runtime.apply(await runtime.rebuild())
+                    log.info("API keys reloaded")
+                    refused = None
+                except LauncherError as error:
+                    log.error("the old API keys stay: %s", error)
+                    refused = found
+            seen = found
+
+
+async def retry_backends(runtime: Runtime) -> None:
+    """Looks again for missing devices, since at boot the service can be up before a driver is."""
+    while True:
+        await asyncio.sleep(BACKEND_RETRY_INTERVAL)
+        async with runtime.lock:
+            if not (before := _unavailable(runtime.catalog)):
+                continue
+            with contextlib.suppress(LauncherError):  # A key file may have been spoilt meanwhile.
+                catalog = await runtime.rebuild()
+                if found := before - _unavailable(catalog):
+                    log.info("found a backend for %s", ", ".join(sorted(found)))
+                    await runtime.apply(catalog)
+                    runtime.preload(may_evict=False)
+
+
+def _keyring_or_error(catalog: Catalog) -> keys.Keyring | str:
+    try:
+        return keys.gather(catalog.config, catalog.keyring)
+    except LauncherError as error:
+        return str(error)
+
+
+def _unavailable(catalog: Catalog) -> set[str]:
+    return {entry.id for entry in catalog.entries.values() if entry.unavailable}

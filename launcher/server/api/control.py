@@ -1,0 +1,94 @@
+"""The routes that change something: load, unload, reload, switch the profile, cancel a request."""
+
+import asyncio
+
+from aiohttp import web
+
+from launcher.errors import ApiError, bad_field
+from launcher.proxy import payloads
+from launcher.proxy.app_keys import BODY, CALLER, IN_FLIGHT, MASK, NAMES, SUPERVISOR
+from launcher.proxy.responses import json_response
+from launcher.server.api import parameters
+from launcher.server.app_keys import RUNTIME
+
+
+async def load(request: web.Request) -> web.Response:
+    """As in llama.cpp's router, but it answers only once the model is ready."""
+    await request.app[SUPERVISOR].load(
+        request[CALLER].resolve_local(request.app[NAMES], _named_model(request)).id
+    )
+    return json_response({"success": True})
+
+
+async def unload_named_in_body(request: web.Request) -> web.Response:
+    name = _named_model(request)
+    if model := _model_called(request.app, name):
+        await request.app[SUPERVISOR].unload([model])
+    else:
+        await request.app[SUPERVISOR].unload(
+            it.id for it in request.app[NAMES].resolve(name, may_default=False).targets
+        )
+    return json_response({"success": True})
+
+
+async def unload(request: web.Request) -> web.Response:
+    model = _model_called(request.app, request.match_info["name"])
+    if model is None:
+        raise ApiError(404, "not_found", "model not found")
+    await request.app[SUPERVISOR].unload([model])
+    return web.Response(text="OK")
+
+
+async def unload_all(request: web.Request) -> web.Response:
+    await request.app[SUPERVISOR].unload()
+    return json_response({"msg": "ok"}) if request.method == "POST" else web.Response(text="OK")
+
+
+async def reload(request: web.Request) -> web.Response:
+    # A client that leaves must not stop a reload half way.
+    if failure := await asyncio.shield(request.app[RUNTIME].reload()):
+        raise ApiError(400, "bad_config", f"the old config stays, because of:\n{failure}")
+    problems = (*request.app[SUPERVISOR].catalog.warnings, *request.app[SUPERVISOR].catalog.errors)
+    warnings = [request.app[MASK](str(problem)) for problem in problems]
+    return json_response(
+        {"models": len(request.app[SUPERVISOR].catalog.entries), "warnings": warnings}
+    )
+
+
+async def profiles(request: web.Request) -> web.Response:
+    described = [
+        {"id": name, "description": profile.description, "pins": profile.pins}
+        for name, profile in sorted(request.app[SUPERVISOR].catalog.settings.profiles.items())
+    ]
+    return json_response({"active": request.app[NAMES].profile, "profiles": described})
+
+
+async def activate_profile(request: web.Request) -> web.Response:
+    name = payloads.json_object(request[BODY]).get("name", ...)
+    if not isinstance(name, str | None):
+        raise bad_field("name", "expected a profile's name, or null for none")
+    if name is not None and name not in request.app[SUPERVISOR].catalog.settings.profiles:
+        raise ApiError(404, "not_found", "profile not found")
+    request.app[NAMES].activate(name)
+    return json_response({"active": name})
+
+
+async def cancel(request: web.Request) -> web.Response:
+    request_id = parameters.as_whole_number(request.match_info["id"])
+    if request_id is None or not request.app[IN_FLIGHT].cancel(request_id):
+        raise ApiError(404, "not_found", "no such request is in flight")
+    return json_response({"msg": "ok"})
+
+
+def _model_called(app: web.Application, name: str) -> str | None:
+    """One that a reload has removed may still be finishing its requests."""
+    if entry := app[SUPERVISOR].catalog.names.get(name):
+        return entry.id
+    return name if app[SUPERVISOR].launch_of(name) else None
+
+
+def _named_model(request: web.Request) -> str:
+    name = payloads.json_object(request[BODY]).get("model")
+    if not (name and isinstance(name, str)):
+        raise bad_field("model", "expected a model's name")
+    return name

@@ -1,0 +1,70 @@
+"""A reply that goes on for as long as its client listens. A slow one loses messages."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from aiohttp import web
+
+from launcher.errors import ApiError
+from launcher.proxy.client_stream import UNBUFFERED
+from launcher.server.app_keys import RUNTIME
+from launcher.system import interrupts
+
+LARGEST_BACKLOG = 2 << 20
+
+
+class Feed:
+    def __init__(self, app: web.Application, content_type: str) -> None:
+        self._app = app
+        self._headers = {"Content-Type": content_type, "X-Content-Type-Options": "nosniff"}
+        self._loop = asyncio.get_running_loop()
+        self._backlog = bytearray()
+        self._has_news = asyncio.Event()
+        self._has_ended = False
+
+    @property
+    def is_full(self) -> bool:
+        """Whatever is put now is lost, and so need not be made."""
+        return len(self._backlog) >= LARGEST_BACKLOG
+
+    def put(self, message: bytes) -> None:
+        if not self.is_full:
+            self._backlog += message
+            self._has_news.set()
+
+    def put_from_any_thread(self, message: bytes) -> None:
+        self._loop.call_soon_threadsafe(self.put, message)
+
+    async def run(
+        self,
+        request: web.Request,
+        poll: Callable[[], None] | None = None,
+        every: float | None = None,
+        after_loss: Callable[[], None] | None = None,
+    ) -> web.StreamResponse:
+        """Both callbacks may put messages. `poll` is called at least `every` so many seconds."""
+        response = web.StreamResponse(headers=self._headers | UNBUFFERED)
+        with (
+            contextlib.suppress(ConnectionError, ApiError),
+            interrupts.as_errors(),
+            self._app[RUNTIME].closing.subscribed(self._end),
+        ):
+            await response.prepare(request)
+            while request.method != "HEAD":
+                if poll:
+                    poll()
+                was_full, news, self._backlog = self.is_full, self._backlog, bytearray()
+                self._has_news.clear()
+                if was_full and after_loss:
+                    after_loss()
+                await response.write(news)
+                if self._has_ended:
+                    break
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_news.wait(), every)
+        return response
+
+    def _end(self, _: None) -> None:
+        self._has_ended = True
+        self._has_news.set()

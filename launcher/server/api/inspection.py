@@ -1,0 +1,116 @@
+"""Shows what the probe found, and what becomes of a request. None of these routes generates."""
+
+import asyncio
+import base64
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from launcher.activity.records import Record
+from launcher.chat import codec
+from launcher.chat.types import Json
+from launcher.errors import ApiError, bad_field
+from launcher.proxy import payloads, rendering
+from launcher.proxy.app_keys import BODY, CALLER, HISTORY, MASK, NAMES, STORES, SUPERVISOR
+from launcher.proxy.endpoints import CHAT_COMPLETIONS, ENDPOINTS
+from launcher.proxy.prepare import Snapshot, prepare
+from launcher.proxy.repair import Replay, fixups_for, repair
+from launcher.proxy.responses import json_response
+from launcher.proxy.servers import LocalServer
+from launcher.proxy.stores import CallerStore
+from launcher.routing.targets import Local
+from launcher.server.api import activity, diffs
+from launcher.supervisor.warmup import LlamaServer
+
+_MESSAGES_ONLY = (b'"input_schema"', b'"tool_use"', b'"tool_result"', b'"media_type"')
+
+
+async def probe(request: web.Request) -> web.Response:
+    target = request[CALLER].resolve_local(request.app[NAMES], request.match_info["name"])
+    async with _llama_server(request, target) as (server, llama):
+        report = {
+            "findings": [dataclasses.asdict(finding) for finding in llama.verdict.findings],
+            "chosen": llama.verdict.fixups,
+            "active": sorted(fixups_for(server.config, llama)),
+            "refused_efforts": llama.verdict.refused_efforts,
+            "probed": llama.probed,
+        }
+    return json_response(report)
+
+
+async def explain(request: web.Request) -> web.Response:
+    caller = request[CALLER]
+    target = caller.resolve_local(request.app[NAMES], request.match_info["name"])
+    path = request.query.get("endpoint") or _likely_endpoint(request[BODY])
+    if path not in ENDPOINTS or ENDPOINTS[path].translate is None:
+        raise bad_field("endpoint", "expected a route that takes a conversation")
+    payload = payloads.parse_json(path, request[BODY])
+    store = CallerStore(request.app[STORES], caller.presented)
+    prepared = prepare(payload, target, store.fetch(payload.references()), caller.rights)
+    if "messages" not in prepared.translation.request:
+        raise bad_field("endpoint", "this request holds no conversation")
+    async with _llama_server(request, target) as (server, llama):
+        outgoing = repair(prepared, llama, fixups_for(server.config, llama), store)
+        with rendering.asking(server) as client:
+            rendered = await client.render(outgoing.request)
+    notes = outgoing.notes()
+    report = {
+        "endpoint": path,
+        "steps": diffs.between(outgoing.steps),
+        "dropped": notes["dropped"],
+        "failed": notes["failed"],
+        "request": outgoing.request,
+        **dataclasses.asdict(rendered),
+    }
+    masked = request.app[MASK].in_bytes(codec.dumps(report))  # A filter may have added a secret.
+    return web.Response(body=masked, content_type="application/json")
+
+
+async def changes(request: web.Request) -> web.Response:
+    """Shows a captured request's steps. Only its bytes are kept, so they are worked out again."""
+    record = request.app[HISTORY].captures[await activity.captured_id(request)]
+    was_passed_through = record.replay is None and record.reply_size and not record.error
+    sent = record.sent_body or (record.request_body if was_passed_through else b"")
+    steps, mask = _replayed(record), request.app[MASK]
+
+    def describe() -> Json:
+        masked = base64.b64encode(mask.in_bytes(sent)).decode()
+        return {"steps": diffs.between(steps, mask), "sent_body": masked}
+
+    return json_response(await asyncio.to_thread(describe))
+
+
+def _replayed(record: Record) -> list[Snapshot]:
+    body = codec.loads_object(record.request_body)
+    if body is None or not isinstance(record.replay, Replay):
+        return []
+    steps = [Snapshot("", body)]
+    with contextlib.suppress(ApiError):  # A stored response that it went on from may be gone.
+        payload = payloads.parse_json(record.path, record.request_body)
+        steps = list(record.replay.run(payload, {*record.notes["fixups"]}).steps)
+    # The diffs must add up to what the model got, even after a retry.
+    if (sent := codec.loads_object(record.sent_body)) and sent != steps[-1].body:
+        steps.append(Snapshot("other changes", sent))
+    return steps
+
+
+@contextlib.asynccontextmanager
+async def _llama_server(
+    request: web.Request, target: Local
+) -> AsyncIterator[tuple[LocalServer, LlamaServer]]:
+    supervisor = request.app[SUPERVISOR]
+    async with supervisor.lease(target.id, generates=False) as launch:
+        if launch.llama is None:
+            message = f"{target.id} is not llama-server, so its requests go through untouched"
+            raise ApiError(409, "conflict", message)
+        yield LocalServer(launch, supervisor.current_entry(launch).config), launch.llama
+
+
+def _likely_endpoint(raw: bytes) -> str:
+    fields = payloads.json_object(raw).keys()
+    if "messages" not in fields and "input" in fields:
+        return "/v1/responses"
+    is_messages = fields & {"system", "stop_sequences"} or any(it in raw for it in _MESSAGES_ONLY)
+    return "/v1/messages" if is_messages else CHAT_COMPLETIONS

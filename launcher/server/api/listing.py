@@ -1,0 +1,139 @@
+"""The model list, and the running models."""
+
+import shlex
+import time
+from collections.abc import Iterator
+
+from aiohttp import web
+
+from launcher.catalog.entries import WILDCARD, Entry, unknown_model
+from launcher.chat.types import Json
+from launcher.proxy.app_keys import CALLER, MASK, NAMES, PEERS, SUPERVISOR
+from launcher.proxy.responses import json_response
+from launcher.scheduler.states import State
+from launcher.server.api import facts
+
+# llama-swap's tools know fewer states than the scheduler has.
+_PUBLIC_STATES = {State.WARMING: State.STARTING, State.DRAINING: State.READY}
+_CAPABILITY_FIELDS = ("architecture", "capabilities", "supported_parameters", "context_length")
+
+
+def public_state(state: State) -> str:
+    return _PUBLIC_STATES.get(state, state).value
+
+
+async def models(request: web.Request) -> web.Response:
+    return json_response({"object": "list", "data": listed(request)})
+
+
+async def one_model(request: web.Request) -> web.Response:
+    name, items = request.match_info["name"], {it["id"]: it for it in listed(request)}
+    if item := items.get(name) or items.get(
+        request.app[SUPERVISOR].catalog.settings.owners.get(name)
+    ):
+        return json_response(item)
+    raise unknown_model(name, [*items])
+
+
+async def running(request: web.Request) -> web.Response:
+    rows = []
+    for launch, state in request.app[SUPERVISOR].running():
+        entry = request.app[SUPERVISOR].current_entry(launch)
+        if not request[CALLER].may_see(entry.id):
+            continue
+        rows.append(
+            {
+                "model": entry.id,
+                "state": public_state(state),
+                "cmd": shlex.join(map(request.app[MASK], launch.spec.command.argv)),
+                "proxy": request.app[MASK](launch.spec.proxy),
+                "ttl": int(entry.ttl) if entry.ttl % 1 == 0 else entry.ttl,
+                "name": request.app[MASK](entry.config.name),
+                "description": request.app[MASK](entry.config.description),
+            }
+        )
+    return json_response({"running": rows})
+
+
+def listed(request: web.Request) -> list[Json]:
+    settings = request.app[SUPERVISOR].catalog.settings
+    shadowed = {*settings.owners, *settings.selectors}
+    pinned = (name for name, pin in request.app[NAMES].pins.items() if pin and name not in shadowed)
+    items = [
+        *(_item(name, {"type": "profile"}) for name in pinned),
+        *(
+            _item(f"{peer.id}/{model}", {"type": "peer", "peerID": peer.id}, f"{peer.id}: {model}")
+            for peer, model in request.app[PEERS].models()
+        ),
+        *_selectors(request.app),
+        *_models(request.app),
+    ]
+    by_id = {
+        item["id"]: item for item in items if request[CALLER].may_see(*_names_of(item, request.app))
+    }
+    return [by_id[name] for name in sorted(by_id)]
+
+
+def _names_of(item: Json, app: web.Application) -> tuple[str, ...]:
+    name, peer = str(item["id"]), item["meta"]["llamaswap"].get("peerID")
+    return (
+        (name, name.removeprefix(f"{peer}/"))
+        if peer
+        else (app[SUPERVISOR].catalog.settings.owners.get(name, name),)
+    )
+
+
+def _models(app: web.Application) -> Iterator[Json]:
+    catalog, loaded = app[SUPERVISOR].catalog, app[SUPERVISOR].states()
+    names = catalog.names if catalog.settings.include_aliases_in_list else catalog.entries
+    for name, entry in names.items():
+        model = entry.config
+        if model.unlisted or WILDCARD in name:
+            continue
+        abilities = facts.of(entry, app[SUPERVISOR].last_seen(entry)).as_listed()
+        metadata = model.metadata
+        if model.capabilities.model_fields_set:
+            metadata = {k: v for k, v in metadata.items() if k not in _CAPABILITY_FIELDS}
+        meta = metadata | _kind(name, entry)
+        item = _item(name, meta, model.name, model.description, entry.id in loaded) | abilities
+        if context := abilities.get("context_length"):
+            item["meta"]["n_ctx"] = context
+        yield item
+
+
+def _kind(name: str, entry: Entry) -> Json:
+    if name != entry.id:
+        return {"type": "alias", "modelID": entry.id}
+    return {"type": "model"} | ({"aliases": entry.aliases} if entry.aliases else {})
+
+
+def _selectors(app: web.Application) -> Iterator[Json]:
+    owners, loaded = app[SUPERVISOR].catalog.settings.owners, app[SUPERVISOR].states()
+    for name, selector in app[SUPERVISOR].catalog.settings.selectors.items():
+        if selector.unlisted:
+            continue
+        kind: Json = {
+            "type": "selector",
+            "strategy": selector.strategy,
+            "targets": selector.targets,
+        }
+        if selector.strategy == "spillover":
+            kind["spillover"] = selector.settings.spillover
+        counted = selector.targets[:1] if selector.strategy == "pin" else selector.targets
+        is_loaded = any(owners.get(target) in loaded for target in counted)
+        yield _item(name, selector.metadata | kind, selector.name, selector.description, is_loaded)
+
+
+def _item(
+    model_id: str, meta: Json, name: str = "", description: str = "", is_loaded: bool = False
+) -> Json:
+    labels = {"name": name.strip(), "description": description.strip()}
+    return {
+        "id": model_id,
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": "llama-swap",
+        "status": {"value": "loaded" if is_loaded else "unloaded"},
+        **{label: text for label, text in labels.items() if text},
+        "meta": {"llamaswap": meta},
+    }

@@ -1,0 +1,77 @@
+"""What each model is doing, and what it has been doing. Neither route loads one."""
+
+import asyncio
+import dataclasses
+import time
+
+from aiohttp import web
+
+from launcher.catalog.entries import Entry
+from launcher.chat.types import Json
+from launcher.host import ram
+from launcher.llama import arguments
+from launcher.prompt_cache.files import Files
+from launcher.proxy.app_keys import CALLER, MASK, NAMES, SUPERVISOR
+from launcher.proxy.responses import json_response
+from launcher.scheduler.states import LOADING
+
+
+async def status(request: web.Request) -> web.Response:
+    """Of the models that are loaded or awaited, or with `?all` of every one."""
+    supervisor = request.app[SUPERVISOR]
+    names = supervisor.busy_models() | {
+        *(request.app[SUPERVISOR].catalog.entries if "all" in request.query else ())
+    }
+    shown = sorted(name for name in names if request[CALLER].may_see(name))
+    rows = [_describe(request.app, name) for name in shown]
+    pids = [launch.root_pid if launch else None for launch in map(supervisor.launch_of, shown)]
+    files = Files(request.app[SUPERVISOR].catalog.prompt_folder, 0)
+
+    def add_sizes() -> None:
+        for row, pid in zip(rows, pids, strict=True):
+            row["ram_bytes"] = ram.held_under(pid).resident if pid else 0
+            row["prompt_cache_bytes"] = sum(saved.size for saved in files.of(row["id"]))
+
+    await asyncio.to_thread(add_sizes)
+    return json_response({"models": rows, "profile": request.app[NAMES].profile})
+
+
+async def timeline(request: web.Request) -> web.Response:
+    timeline = request.app[SUPERVISOR].timeline
+    changes = [
+        {"time": when, "model": model, "state": it} for when, model, it in timeline.all_changes()
+    ]
+    return json_response({"started": timeline.started, "now": time.time(), "changes": changes})
+
+
+def _describe(app: web.Application, model: str) -> Json:
+    supervisor, timeline = app[SUPERVISOR], app[SUPERVISOR].timeline
+    launch, (running, waiting) = supervisor.launch_of(model), supervisor.requests_for(model)
+    entry = launch.entry if launch else app[SUPERVISOR].catalog.entries[model]
+    state, llama = supervisor.states().get(model), supervisor.last_seen(entry)
+    argv = entry.spec.command.argv
+    findings = llama.verdict.findings if llama and llama.probed else None
+    return {
+        "id": model,
+        **_of_its_config(entry),
+        "state": state or ("queued" if waiting else "stopped"),
+        "running": running,
+        "waiting": waiting,
+        "unloads_in": supervisor.time_to_live(model) if launch else None,
+        "loading_for": time.monotonic() - launch.began if launch and state in LOADING else None,
+        "last_load_seconds": timeline.load_seconds.get(model),
+        "downloaded_bytes": launch.downloaded if launch else 0,
+        "measured_bytes": supervisor.measured(model),
+        "failure": timeline.failures.get(model) or app[MASK](entry.unavailable),
+        "context": llama.context if llama else arguments.context_for_a_request(argv),
+        "findings": None if findings is None else [*map(dataclasses.asdict, findings)],
+    }
+
+
+def _of_its_config(entry: Entry) -> Json:
+    return {
+        "name": entry.config.name,
+        "description": entry.config.description,
+        "backend": entry.backend,
+        "devices": arguments.last(entry.spec.command.argv, "-dev", "--device"),
+    }

@@ -1,0 +1,1 @@
+"""Keeps data between requests and between runs."""

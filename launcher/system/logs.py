@@ -1,0 +1,169 @@
+"""The log: one line for each record, with every known secret masked.
+
+Lines go to stdout, to a bounded history, and to whoever follows them over HTTP.
+"""
+
+import logging
+import re
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from launcher.system import systemd
+from launcher.system.publisher import Publisher
+from launcher.system.stdout import Printer
+
+UPSTREAM = "launcher.upstream"  # the logger of the servers' output; its records have a `model`
+HISTORY = 100 << 10  # characters, for each source and each model
+LONGEST_LINE = 4096
+MASK = "[REDACTED]"
+LAUNCH_KEY_PREFIX = "llama-launch-"  # A launch's own key is masked by its shape.
+_LEVELS = {"debug": logging.DEBUG, "warn": logging.WARNING, "error": logging.ERROR}
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARN": 4}
+_SHORT_SECRET = 8
+_TIME_FORMATS = {  # Go's names
+    "ansic": "%a %b %e %T %Y",
+    "unixdate": "%a %b %e %T %Z %Y",
+    "rubydate": "%a %b %d %T %z %Y",
+    "rfc822": "%d %b %y %R %Z",
+    "rfc822z": "%d %b %y %R %z",
+    "rfc850": "%A, %d-%b-%y %T %Z",
+    "rfc1123": "%a, %d %b %Y %T %Z",
+    "rfc1123z": "%a, %d %b %Y %T %z",
+    "rfc3339": "%FT%T%:z",
+    "rfc3339nano": "%FT%T.%f%:z",
+    "kitchen": "%-I:%M%p",
+    "stamp": "%b %e %T",
+    "stampmilli": "%b %e %T.%3f",
+    "stampmicro": "%b %e %T.%f",
+    "stampnano": "%b %e %T.%f000",
+}
+
+
+class Masker:
+    """Secrets are never forgotten: a launch from before a reload may still print one."""
+
+    def __init__(self) -> None:
+        self._secrets: set[str] = set()
+        self.learn(())
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        self._secrets.update(filter(None, secrets))
+        # A key such as "x" is masked only as a word, or no line would be readable.
+        patterns = [
+            rf"(?<!\w){re.escape(each)}(?!\w)" if len(each) < _SHORT_SECRET else re.escape(each)
+            for each in sorted(self._secrets, key=len, reverse=True)
+        ]
+        self._pattern = re.compile("|".join([*patterns, f"{LAUNCH_KEY_PREFIX}[0-9a-f]{{48}}"]))
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(MASK, text)
+
+    def in_bytes(self, data: bytes) -> bytes:
+        return self(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+class Line(NamedTuple):
+    text: str  # masked, and with its line break
+    model: str | None  # whose server wrote it; None for the launcher's own
+
+    @property
+    def source(self) -> str:
+        return "proxy" if self.model is None else "upstream"
+
+
+class _RecentLines:
+    def __init__(self) -> None:
+        self._lines: deque[str] = deque()
+        self._size = 0
+
+    def add(self, text: str) -> None:
+        self._lines.append(text)
+        self._size += len(text)
+        while self._size > HISTORY and len(self._lines) > 1:
+            self._size -= len(self._lines.popleft())
+
+    def __str__(self) -> str:
+        return "".join(self._lines)
+
+
+class LogHandler(logging.Handler):
+    """Takes every record, from any thread."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mask = Masker()
+        self.lines: Publisher[Line] = Publisher()
+        self.shown: Collection[str] = ()  # the sources that logToStdout selects
+        self._prints = False
+        self._marks = systemd.stdout_is_the_journal()
+        self._printer = Printer()
+        self._time_format = ""
+        self._of_sources = {name: _RecentLines() for name in ("proxy", "upstream", "shown")}
+        self._of_models: defaultdict[str, _RecentLines] = defaultdict(_RecentLines)
+
+    def configure(self, level: str, sources: str, time_format: str, prints: bool = True) -> None:
+        """The first three are the config's logLevel, logToStdout and logTimeFormat."""
+        self.shown = ("proxy", "upstream") if sources == "both" else (sources,)
+        self._prints = prints
+        self._time_format = _TIME_FORMATS.get(time_format.lower(), "")
+        logging.basicConfig(level=logging.WARNING, handlers=[self], force=True)
+        logging.getLogger("launcher").setLevel(_LEVELS.get(level.lower(), logging.INFO))
+        logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)  # it would quote a key
+        logging.getLogger(UPSTREAM).setLevel(logging.INFO)
+
+    def history(self, source: str) -> str:
+        """Of `proxy`, `upstream`, or `shown`."""
+        return str(self._of_sources[source])
+
+    def history_of(self, model: str) -> str:
+        return str(self._of_models.get(model, ""))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self._harmless(record.getMessage())
+        if record.exc_info:
+            text += "\n" + self.mask(logging.Formatter().formatException(record.exc_info))
+        level = "WARN" if record.levelno == logging.WARNING else record.levelname
+        self._add(level, text, getattr(record, "model", None))
+        self.flush()
+
+    def flush(self) -> None:
+        self._printer.flush()
+
+    def _add(self, level: str, text: str, model: str | None) -> None:
+        stamp = _stamp(self._time_format) if self._time_format else ""
+        if model is None:
+            printed = f"{stamp}[{level}] {text}\n"
+            line = Line(printed, None)
+        else:
+            printed = f"{stamp}[{level}] {self._harmless(model)}: {text}\n"
+            line = Line(f"{text}\n", model)
+            self._of_models[model].add(line.text)
+        source = line.source
+        self._of_sources[source].add(line.text)
+        if source in self.shown:
+            self._of_sources["shown"].add(line.text)
+            if self._prints:
+                self._printer.add(_with_priority(printed, level) if self._marks else printed)
+        self.lines.publish(line)
+
+    def _harmless(self, text: str) -> str:
+        # Escaped, so that a client's text cannot pass for a line of its own.
+        text = self.mask(text)
+        if len(text) > LONGEST_LINE:
+            text = f"{text[:LONGEST_LINE]}…"
+        return text if text.isprintable() else _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
+
+
+def _with_priority(lines: str, level: str) -> str:
+    """As journald reads it. Each line of a traceback needs its own."""
+    return "".join(f"<{_PRIORITIES.get(level, 3)}>{line}\n" for line in lines.split("\n")[:-1])
+
+
+def _stamp(layout: str) -> str:
+    moment = datetime.now().astimezone()
+    offset = moment.isoformat()[-6:].replace("+00:00", "Z")
+    layout = layout.replace("%:z", offset).replace("%3f", f"{moment.microsecond // 1000:03}")
+    return f"{moment.strftime(layout)} "

@@ -1,0 +1,33 @@
+"""Puts a server's chunks through the decoder, the reply fixups and the gate, as the proxy does."""
+
+from launcher.chat.decoder import Decoder
+from launcher.fixups.replies import registry
+from launcher.fixups.replies.base import Report
+from launcher.fixups.replies.call_syntax import OfferedTools
+from launcher.fixups.replies.gate import WHOLE_CALLS, Gate
+
+
+class Passage:
+    def __init__(self, fixups=(), functions=None, undoers=()):
+        report = Report()
+        self.decoder = Decoder()
+        self.gate = Gate(report, WHOLE_CALLS in fixups, undoers)
+        self._chain = registry.chain(
+            fixups, OfferedTools(functions or {}), False, self.gate, report
+        )
+
+    def feed(self, chunk):
+        """Returns the events that go out at once."""
+        return self.feed_events(self.decoder.feed(chunk))
+
+    def feed_events(self, events):
+        return self.gate.feed(self._chain.feed(events))
+
+    def run(self, chunks):
+        """Returns every list of events, those of the ending included."""
+        passed = [self.feed(chunk) for chunk in chunks]
+        passed.append(self.feed_events(self.decoder.end()))
+        return [*filter(None, passed), *self.gate.held]
+
+    def events(self, chunks):
+        return [event for chunk in self.run(chunks) for event in chunk]
