@@ -122,7 +122,7 @@ class Launch:
             await asyncio.wait([life])
             if self._client and not self.crashed:
                 # A busy slot cannot be saved, and an idle connection delays the exit.
-                await self._client.session.close()
+                await self._client.close()
             if self._memory and not self.crashed:
                 await self._memory.take_a_last_look(self.entry.id)
             if self.cache and self._is_ready and not self.crashed:
@@ -131,7 +131,7 @@ class Launch:
             if self._child:
                 await self._child.stop(self._stop_timeout)
             if self._client:  # A process that is stuck in a driver keeps its connections open.
-                await self._client.session.close()
+                await self._client.close()
         finally:
             self._services.memory.stopped(self.entry.id)
             self._report(events.Stopped(self.id))

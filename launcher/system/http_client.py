@@ -6,6 +6,7 @@ import time
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from types import SimpleNamespace
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -13,6 +14,17 @@ from yarl import URL
 KEEP_ALIVE = 1.0  # An idle connection holds one of llama-server's few threads.
 _STALE_WITHIN = 0.25  # A close that crosses our request on the wire shows within these seconds.
 _PING = b":\r\n"  # An SSE ping is made of these bytes alone.
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+        """Skips a kept connection on which a server has sent more, as that is nobody's reply."""
+        while True:
+            connection = await super().connect(*arguments, **options)
+            protocol = connection.protocol
+            if not (protocol and protocol.is_connected() and protocol.should_close):
+                return connection
+            connection.close()
 
 
 def new_session(keep_alive: bool = True) -> aiohttp.ClientSession:
@@ -24,10 +36,11 @@ def new_session(keep_alive: bool = True) -> aiohttp.ClientSession:
 
     trace = aiohttp.TraceConfig()
     trace.on_connection_reuseconn.append(note_reuse)
+    reuse: dict[str, Any] = (
+        {"keepalive_timeout": KEEP_ALIVE} if keep_alive else {"force_close": True}
+    )
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE)
-        if keep_alive
-        else aiohttp.TCPConnector(limit=0, force_close=True),
+        connector=_Connector(limit=0, **reuse),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
@@ -67,12 +80,12 @@ class ServerClient:
         self.running = 0
         self.heard = 0  # It grows whenever the server sends more than a ping.
         self._prefix = f"{base.origin()}{base.raw_path.rstrip('/')}"
-        self._unread: set[aiohttp.ClientResponse] = set()
+        self._is_unread: dict[aiohttp.ClientResponse, bool] = {}
 
     @property
     def waits_for_a_client(self) -> bool:
         """Tells whether the server may be silent only because nobody is reading its reply."""
-        return bool(self._unread)
+        return any(self._is_unread.values())
 
     def url(self, target: str) -> URL:
         return URL(self._prefix + target, encoded=True)
@@ -87,25 +100,32 @@ class ServerClient:
         try:
             async with await self._send(method, target, headers, body, connect) as response:
                 self.heard += 1
+                self._is_unread[response] = True
                 try:
                     yield response
                 finally:
-                    self._unread.discard(response)
+                    del self._is_unread[response]
         finally:
             self.running -= 1
 
     async def read(self, response: aiohttp.ClientResponse) -> bytes:
         """Returns the next bytes of the body, or none at its end."""
-        self._unread.discard(response)
+        self._is_unread[response] = False
         try:
             data = await response.content.readany()
         except aiohttp.ClientError:
             # aiohttp reports a broken connection ahead of the bytes that came before the break.
             if not (data := response.content._read_nowait(-1)):
                 raise
-        self._unread.add(response)
+        self._is_unread[response] = True
         self.heard += bool(data.lstrip(_PING))
         return data
+
+    async def close(self) -> None:
+        """Cuts the replies that are coming, and closes the session."""
+        for response in self._is_unread:
+            response.close()
+        await self.session.close()
 
     async def _send(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes, connect: float

@@ -7,14 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.chat import sse, tools
-from launcher.fixups.replies import registry
+from launcher.chat import tools
 from launcher.chat.events import Text, joined
 from launcher.dialects.openai.reply import ChatEncoder
+from launcher.fixups.replies import registry
 from tests.dialects.checking import chunk
 from tests.support.replies import Passage
-from launcher.fixups.replies.base import ReplyChain, Report
-from launcher.fixups.replies.call_syntax import OfferedTools
 
 PROPERTIES = {
     "path": {"type": "string"},
@@ -22,8 +20,7 @@ PROPERTIES = {
     "on": {"type": "boolean"},
     "list": {"type": "array"},
 }
-FUNCTIONS = 
-    tools.functions({"tools": [tools.declare("peek", "", {"properties": PROPERTIES})]})
+FUNCTIONS = tools.functions({"tools": [tools.declare("peek", "", {"properties": PROPERTIES})]})
 
 JSON = '{"name": "peek", "arguments": {"path": "a"}}'
 XML = "<function=peek>\n<parameter=path>\na\n</parameter>\n</function>"

@@ -26,7 +26,8 @@ class Passage:
     def run(self, chunks):
         """Returns every list of events, those of the ending included."""
         passed = [self.feed(chunk) for chunk in chunks]
-        passed.append(self.feed_events(self.decoder.end()))
+        if unfinished := self.decoder.end():
+            self.feed_events(unfinished)
         return [*filter(None, passed), *self.gate.held]
 
     def events(self, chunks):

@@ -6,6 +6,7 @@ import ssl
 import aiohttp
 import pytest
 import uvloop
+from aiohttp import web
 from yarl import URL
 
 from launcher.system import http_client
@@ -137,3 +138,25 @@ def test_what_came_before_a_break_is_still_read():
 
     with pytest.raises(aiohttp.ClientError):
         talk([CHUNKED], read_late)
+
+
+@pytest.mark.parametrize("has_head", [False, True])
+async def test_closing_cuts_a_request_that_is_waiting(aiohttp_raw_server, has_head):
+    has_arrived = asyncio.Event()
+
+    async def stall(request):
+        if has_head:
+            await web.StreamResponse().prepare(request)
+        has_arrived.set()
+        await asyncio.Event().wait()
+
+    server = await aiohttp_raw_server(stall)
+    client = http_client.ServerClient(http_client.new_session(), server.make_url("/"))
+    waiting = asyncio.create_task(fetch(client))
+    await has_arrived.wait()
+    while has_head and not client.heard:
+        await asyncio.sleep(0)
+    await client.close()
+    for request in (waiting, fetch(client)):
+        with pytest.raises(aiohttp.ClientError):
+            await asyncio.wait_for(request, 10)
