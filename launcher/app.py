@@ -46,7 +46,7 @@ async def serve(options: Options) -> None:
 
     async with started(options.source) as runtime, contextlib.AsyncExitStack() as stack:
         apps = Applications(runtime)
-        sites = [
+        runners = [
             await listeners.start(listener, apps.new(listener.as_ollama), tls, stack)
             for listener in options.listeners
         ]
@@ -54,9 +54,9 @@ async def serve(options: Options) -> None:
         runtime.preload(may_evict=True)
         systemd.ready(runtime.status())
         chores = [_reload_on(hangup, runtime), watchers.retry_backends(runtime)]
-        chores.append(heap.keep_tidy(lambda: apps.bodies.released))
+        chores += watchers.watch_key_files(runtime), heap.keep_tidy(lambda: apps.bodies.released)
         if options.watch:
-            chores += watchers.watch_config(runtime), watchers.watch_key_files(runtime)
+            chores.append(watchers.watch_config(runtime))
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(chore) for chore in chores]
             with runtime.supervisor.changes.subscribed(lambda _: systemd.status(runtime.status())):
@@ -64,7 +64,7 @@ async def serve(options: Options) -> None:
             for task in tasks:
                 task.cancel()
         systemd.stopping(_longest_stop(runtime))
-        for site in sites:
+        for site in (site for runner in runners for site in runner.sites):
             await site.stop()
         await _shut_down(runtime, stop)
     watchdog.cancel()
@@ -75,9 +75,9 @@ async def serve_privately(source: Source) -> AsyncIterator[tuple[str, str]]:
     """Serves one command on a free port. Gives the URL, and the API key with the most rights."""
     async with started(source, is_service=False) as runtime, contextlib.AsyncExitStack() as stack:
         app = Applications(runtime).new()
-        site = await listeners.start(Listener("127.0.0.1", 0), app, None, stack)
+        runner = await listeners.start(Listener("127.0.0.1", 0), app, None, stack)
         keys = sorted(runtime.catalog.keyring.keys, key=lambda key: key.models is not None)
-        yield site.name, keys[0].secret if keys else ""
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}", keys[0].secret if keys else ""
 
 
 async def _shut_down(runtime: Runtime, stop: asyncio.Event) -> None:

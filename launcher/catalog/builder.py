@@ -39,7 +39,7 @@ class _CatalogBuilder:
         )
         self._warnings = config.warnings()
         self._said_of_backends: set[str] = set()
-        self._errors: list[Problem] = list(keyring.emptied)
+        self._errors: list[Problem] = list(keyring.problems)
         self._prompt_folder = paths.cache_dir() / "prompts"
         if written := config.settings.prompt_cache.path:
             self._prompt_folder = config.path(("promptCache", "path"), written)

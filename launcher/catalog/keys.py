@@ -30,7 +30,7 @@ class Key:
 class Keyring:
     keys: tuple[Key, ...] = ()
     files: frozenset[Path] = frozenset()
-    emptied: tuple[Problem, ...] = ()  # The key files that have lost all their keys.
+    problems: tuple[Problem, ...] = ()  # These key files have been emptied or spoilt.
 
     @property
     def is_required(self) -> bool:
@@ -46,26 +46,25 @@ def digest(secret: bytes) -> bytes:
 def gather(config: Config, running: Keyring) -> Keyring:
     """Reads every key, or raises ConfigError.
 
-    A file with no key is a mistake, unless the launcher is already running with that file. Its
-    owner has then emptied or deleted it to revoke its keys.
+    A fault in a key file is an error, unless the launcher is already running with that file. Its
+    good lines then count, so that a key which has been taken out is always revoked.
     """
     keys: dict[str, Key] = {}
-    paths, emptied = set(), []
+    paths, problems = set(), []
     for place, rights, file in _declared(config):
         secrets = [rights.secret]
         if file:
             paths.add(file)
-            was_deleted = file in running.files and not os.path.lexists(file)
-            secrets = [] if was_deleted else _read(config, place, file)
-        if not secrets and file not in running.files:
-            raise config.error(place, f"{file} holds no key; write one to a line")
-        if not secrets:
-            text = f"{file} holds no key now, so its keys are revoked; add one before a restart"
-            emptied.append(config.problem(place, text))
+            secrets, fault = _read(file)
+            if fault and file not in running.files:
+                raise config.error(place, fault)
+            if fault:
+                text = f"{fault}. Any key that it no longer gives is revoked"
+                problems.append(config.problem(place, text))
         for key in (replace(rights, secret=secret) for secret in secrets):
             if keys.setdefault(key.secret, key) != key:
                 raise config.error(place, "is the same key as another with other rights")
-    keyring = Keyring(tuple(keys.values()), frozenset(paths), tuple(emptied))
+    keyring = Keyring(tuple(keys.values()), frozenset(paths), tuple(problems))
     if running.is_required and not keyring.is_required:
         text = "no API key would be left; to serve without keys, restart the launcher"
         raise config.error(("apiKeys",), text)
@@ -89,12 +88,13 @@ def _declared(config: Config) -> Iterator[tuple[KeyPath, Key, Path | None]]:
         yield place, Key(""), Path(folder, CREDENTIAL)
 
 
-def _read(config: Config, place: KeyPath, file: Path) -> list[str]:
+def _read(file: Path) -> tuple[list[str], str]:
+    """Returns a file's keys, and what is wrong with the file if anything is."""
     try:
         lines = [line.strip() for line in files.read(file).splitlines()]
     except ConfigError as error:
-        raise config.error(place, str(error)) from None
-    secrets = [line for line in lines if line and not line.startswith("#")]
-    if any(len(secret.split()) > 1 for secret in secrets):
-        raise config.error(place, f"{file}: expected one key to a line, with no spaces")
-    return secrets
+        return [], str(error)
+    given = [line for line in lines if line and not line.startswith("#")]
+    secrets = [line for line in given if len(line.split()) == 1]
+    is_sound = given and secrets == given
+    return secrets, "" if is_sound else f"{file}: expected one key to a line, with no spaces"

@@ -20,6 +20,7 @@ _LIBRARY = re.compile(r" (/.*/lib(?:llama|ggml|mtmd)[^/\n]*)$", re.MULTILINE)
 
 @dataclass(frozen=True)
 class ServerProcess:
+    handle: psutil.Process
     argv: list[str] = field(repr=False)
     environment: dict[str, str] = field(repr=False)
     root: Path
@@ -55,7 +56,7 @@ def _inspect(process: psutil.Process) -> ServerProcess:
     inside = ((root / name[1:], Path(name)) for name in _libraries(process.pid))
     binaries = [exe, *(theirs if theirs.exists() else ours for theirs, ours in inside)]
     stats = [it.stat() for it in binaries]
-    return ServerProcess(process.cmdline(), process.environ(), root, cwd, stats)
+    return ServerProcess(process, process.cmdline(), process.environ(), root, cwd, stats)
 
 
 def _libraries(pid: int) -> list[str]:

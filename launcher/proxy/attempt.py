@@ -89,6 +89,7 @@ class Attempt:
             self.report.lost_a_call,
             client_has_text=self._client.has_replied,
             is_llama=llama is not None,
+            is_streamed_instead=self.outgoing.is_streamed_instead,
             may_swallow_calls=bool(
                 self._may_salvage and llama and "<|channel|>" in llama.traits.template
             ),

@@ -64,8 +64,9 @@ async def _pass_on(
 
 async def _relay(request: web.Request, target: Target, path: str, query: str) -> web.StreamResponse:
     body, endpoint = request[BODY], served_at(path) if request.method == "POST" else None
-    if endpoint and body and (endpoint.translate or payloads.is_meant_as_json(request)):
-        payloads.json_object(body)  # Broken JSON must not evict a model.
+    is_json = endpoint and body and (endpoint.translate or payloads.is_meant_as_json(request))
+    # It is parsed first, since broken JSON must not evict a model.
+    streams = bool(is_json and payloads.json_object(body).get("stream"))
     generates = endpoint is not None and endpoint.generates
     ending = endpoint.dialect if endpoint and endpoint.has_known_ending else None
     headers = {"Accept-Encoding": "identity"} if endpoint else {}  # Its usage can then be read.
@@ -78,7 +79,9 @@ async def _relay(request: web.Request, target: Target, path: str, query: str) ->
             with failover.attempt(target):
                 async with (
                     leases.lease(target, client, generates) as server,
-                    upstream.send(server, client, path + query, body, headers, generates) as reply,
+                    upstream.send(
+                        server, client, path + query, body, headers, generates, streams
+                    ) as reply,
                 ):
                     if request.method == "POST" and "/lora-adapters" in unquote(path):
                         _forget_prompts(server)

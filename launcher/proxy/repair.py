@@ -91,7 +91,9 @@ def repair(
         path = CHAT_COMPLETIONS.removeprefix("/v1" if is_versionless else "")
         outgoing = Outgoing(prepared, llama, translation, path, steps, fixups, repaired)
     generates = payload.endpoint.wanted is Wanted.ANSWER and payload.fields is not None
-    if llama and generates and streaming.may_stream_instead(outgoing.path, outgoing.request):
+    # Some builds stream a raw thought otherwise than they give it whole.
+    may_stream = llama and not llama.keeps_raw_reasoning and generates
+    if may_stream and streaming.may_stream_instead(outgoing.path, outgoing.request):
         return replace(outgoing.changing("streaming", streaming.FIELDS), is_streamed_instead=True)
     return outgoing
 

@@ -18,6 +18,7 @@ class Reason(Enum):
     PARSER_FAILED = auto()  # The error holds only what did not parse. A stream shows the rest.
     LOST_CALL = auto()  # With no tool choice, the model still sees its tools and calls in text.
     SWALLOWED_CALL = auto()  # A stream gives nothing of a harmony call if no tool was offered.
+    STREAM_FAILED = auto()  # Some builds fail to stream a reply that they can give whole.
     WRONG_ANSWER = auto()  # The config's `retries` allow telling the model what was wrong.
 
 
@@ -26,6 +27,7 @@ REGENERATIONS: dict[Reason, Json] = {
     Reason.PARSER_FAILED: {"stream": True},
     Reason.LOST_CALL: {"stream": True, "tool_choice": "none"},
     Reason.SWALLOWED_CALL: {"stream": False},
+    Reason.STREAM_FAILED: {"stream": False},
 }
 
 
@@ -43,6 +45,7 @@ class Outcome:
     lost_a_call: bool = False
     client_has_text: bool = False
     is_llama: bool = False
+    is_streamed_instead: bool = False
     may_swallow_calls: bool = False
     retries: int = 0
 
@@ -65,8 +68,8 @@ def decide(outcome: Outcome, tried: Sequence[Reason]) -> Reason | None:
     """Each reason counts once for each answer, and WRONG_ANSWER starts a new answer."""
     wrong = [at for at, reason in enumerate(tried) if reason is Reason.WRONG_ANSWER]
     spent = set(tried[wrong[-1] + 1 :] if wrong else tried)
-    if not spent.isdisjoint(REGENERATIONS):  # These two would only undo each other.
-        spent |= {Reason.PARSER_FAILED, Reason.SWALLOWED_CALL}
+    if not spent.isdisjoint(REGENERATIONS):  # The others would only undo each other.
+        spent |= REGENERATIONS.keys() - {Reason.LOST_CALL}
     if len(wrong) >= outcome.retries:
         spent.add(Reason.WRONG_ANSWER)
     return next((it for it, holds in _RULES.items() if it not in spent and holds(outcome)), None)
@@ -97,6 +100,10 @@ def _swallowed_a_call(it: Outcome) -> bool:
     return bool(may_have and spoke and it.is_silent)
 
 
+def _failed_to_stream(it: Outcome) -> bool:
+    return bool(it.is_streamed_instead and it.failure and it.failure.status == 500)
+
+
 def _answered_wrongly(it: Outcome) -> bool:
     return not it.failure and bool(it.corrections)
 
@@ -107,5 +114,6 @@ _RULES: dict[Reason, Callable[[Outcome], bool]] = {
     Reason.PARSER_FAILED: _failed_unstreamed,
     Reason.LOST_CALL: _lost_a_call,
     Reason.SWALLOWED_CALL: _swallowed_a_call,
+    Reason.STREAM_FAILED: _failed_to_stream,
     Reason.WRONG_ANSWER: _answered_wrongly,
 }

@@ -60,6 +60,9 @@ class LocalServer:
     def answered(self) -> None:
         pass
 
+    def abandon_request(self) -> None:
+        self.launch.abandon_request()
+
     @contextlib.contextmanager
     def generating(self, target: str, body: bytes, usage: UsageCounter) -> Iterator[None]:
         """Tells the prompt cache of a request that has filled a slot, even if it was cut short."""
@@ -127,6 +130,9 @@ class PeerServer:
 
     def answered(self) -> None:
         self.remote.peer.answered()
+
+    def abandon_request(self) -> None:
+        pass
 
     def generating(self, *_: object) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

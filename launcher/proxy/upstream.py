@@ -37,11 +37,15 @@ class Reply:
         self._response = response
         self._server = server
         self._alone_as = alone_as
+        self.deadline: float | None = None
 
     async def next_bytes(self) -> bytes:
         """Returns the next bytes of the body, or none at its end."""
         try:
-            return await self._server.client.read(self._response)
+            async with asyncio.timeout_at(self.deadline):
+                return await self._server.client.read(self._response)
+        except TimeoutError:
+            raise self._server.timed_out() from None
         except (aiohttp.ClientError, OSError) as error:
             raise await self.cut_short() from error
 
@@ -94,6 +98,7 @@ async def send(
     body: bytes,
     own_headers: Mapping[str, str],
     generates: bool,
+    streams: bool,
 ) -> AsyncIterator[Reply]:
     """`target` is an escaped path and query. Leaving the block early cancels the generation."""
     request, limits, http = client.request, server.config.timeouts, server.client
@@ -109,7 +114,15 @@ async def send(
         try:
             async with asyncio.timeout(limits.response_header or None):
                 response = await stack.enter_async_context(sending)
-        except (aiohttp.ClientError, OSError) as error:
+        except (asyncio.CancelledError, aiohttp.ClientError, OSError) as error:
+            if (
+                generates
+                and not streams
+                and isinstance(error, asyncio.CancelledError | TimeoutError)
+            ):
+                server.abandon_request()
+            if isinstance(error, asyncio.CancelledError):
+                raise
             raise await failure(server, error) from error
         if response.status < 500:
             server.answered()
@@ -124,16 +137,20 @@ def send_outgoing(
     headers = {"Accept-Encoding": "identity"}
     if payload.content_type:
         headers["Content-Type"] = payload.content_type
-    if server.llama and outgoing.request.get("stream"):
+    generates, streams = payload.endpoint.generates, bool(outgoing.request.get("stream"))
+    if server.llama and streams:
         headers["Connection"] = "close"  # It closes after a stream, whatever it has promised.
-    return send(server, client, outgoing.path, body, headers, payload.endpoint.generates)
+    return send(server, client, outgoing.path, body, headers, generates, streams)
 
 
 async def chunks(
     server: Server, outgoing: Outgoing, client: ClientStream
 ) -> AsyncGenerator[Json, None]:
     """Yields a reply as JSON: each chunk of a stream, or a whole reply as a single chunk."""
+    began, timeout = asyncio.get_running_loop().time(), server.config.timeouts.response_header
     async with send_outgoing(server, outgoing, client) as reply:
+        if outgoing.is_streamed_instead and timeout:  # A whole reply's headers come at its end.
+            reply.deadline = began + timeout
         if reply.status != 200:
             raise reply.error_in(await reply.read())
         client.add_servers_headers(reply.headers)

@@ -34,6 +34,8 @@ async def watch_key_files(runtime: Runtime) -> None:
     refused: object = None
     while True:
         await asyncio.sleep(WATCH_INTERVAL)
+        if not runtime.catalog.keyring.files:
+            continue
         async with runtime.lock:
             found = await asyncio.to_thread(_keyring_or_error, runtime.catalog)
             # A file must read the same twice, since it may be half written.

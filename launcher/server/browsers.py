@@ -31,11 +31,10 @@ def check_use(request: web.Request, security: Security, may_load: bool) -> str |
     headers, site = request.headers, request.headers.get("Sec-Fetch-Site")
     if "*" in security.cors.allowed_origins:
         return None
-    # A browser puts an Origin on every POST, so a Referer alone there comes from a program.
-    is_read = request.method in ("GET", "HEAD")
-    if page := headers.get("Origin") or (is_read and headers.get("Referer")):
+    may_lack_origin = _may_lack_origin(request)
+    if page := headers.get("Origin") or (may_lack_origin and headers.get("Referer")):
         return None if _is_trusted_page(page, request, security) else _OTHER_PAGE
-    if not (site or (is_read and _is_browser(request))):
+    if not (site or (request.method in ("GET", "HEAD") and _is_browser(request))):
         return None
     if site == "cross-site":
         # Only a desktop app can make a CORS request that has no Origin.
@@ -68,11 +67,15 @@ def check_same_origin(request: web.Request, security: Security, may_load: bool) 
 
 def _check_unnamed(request: web.Request) -> str | None:
     """An <img> on any page looks just like an address that the user has typed."""
+    is_unnamed = _may_lack_origin(request) and "Sec-Fetch-Site" not in request.headers
+    return UNNAMED_PAGE if is_unnamed and _is_browser(request) else None
+
+
+def _may_lack_origin(request: web.Request) -> bool:
+    """Another page's request has an Origin, unless it is a plain GET with no header of its own."""
     headers = request.headers
-    # Only a CORS request can carry these, and that would have an Origin if a page had made it.
     has_token = "x-api-key" in headers or headers.get("Authorization", "").startswith("Bearer")
-    is_unnamed = request.method in ("GET", "HEAD") and "Sec-Fetch-Site" not in headers
-    return UNNAMED_PAGE if is_unnamed and _is_browser(request) and not has_token else None
+    return request.method in ("GET", "HEAD") and not has_token
 
 
 def _is_browser(request: web.Request) -> bool:

@@ -84,8 +84,9 @@ async def start(
     app: web.Application,
     tls: ssl.SSLContext | None,
     stack: contextlib.AsyncExitStack,
-) -> web.BaseSite:
+) -> web.AppRunner:
     """Starts serving. Closing `stack` ends the connections."""
+    is_default = listener.host is None
     listener = listener.settled(app[SUPERVISOR].catalog.keyring.is_required)
     runner, host, port = new_runner(app), listener.host or "", listener.port
     tls = None if listener.as_ollama else tls
@@ -101,5 +102,8 @@ async def start(
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise LauncherError(f"cannot listen on {host}:{port}: {cause}; try -listen") from None
+    if is_default and host:  # A client may take `localhost` for either address.
+        with contextlib.suppress(OSError):
+            await web.TCPSite(runner, "::1", port, backlog=_BACKLOG, ssl_context=tls).start()
     log.info("listening on %s", site.name)
-    return site
+    return runner

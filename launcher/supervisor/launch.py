@@ -29,7 +29,7 @@ from launcher.prompt_cache import identity
 from launcher.prompt_cache.cache import Archive, LaunchCache
 from launcher.prompt_cache.files import exchange_in
 from launcher.scheduler import events
-from launcher.supervisor import downloads, readiness, server_key, warmup
+from launcher.supervisor import abandoned, downloads, readiness, server_key, warmup
 from launcher.supervisor.hang_detector import HangDetector
 from launcher.supervisor.health import HealthCheck
 from launcher.system import http_client, logs
@@ -79,6 +79,7 @@ class Launch:
         self.hang_timeout = entry.hang_timeout
         self._is_ready = False
         self._saving: asyncio.Task[None] | None = None
+        self._ending_abandoned: asyncio.Task[None] | None = None
         self._stop_asked = asyncio.Event()
         self._stop_timeout = entry.stop_timeout
         self.task = asyncio.create_task(self._run(), name=f"launch {entry.id}")
@@ -102,6 +103,15 @@ class Launch:
     def last_words(self) -> list[str]:
         return list(self._child.output.lines)[-50:] if self._child else []
 
+    def abandon_request(self) -> None:
+        """Ends the generation of an unstreamed request whose connection has closed."""
+        process = self.llama.loaded.process if self.llama else None
+        if self._ending_abandoned:
+            self._ending_abandoned.cancel()
+        if process and not self._stop_asked.is_set():
+            ending = abandoned.end_generation(self.client, process.handle)
+            self._ending_abandoned = asyncio.create_task(ending)
+
     def hurry(self) -> None:
         """Gives up saving its prompt cache."""
         self.cache = None
@@ -119,6 +129,8 @@ class Launch:
         try:
             await self._stop_asked.wait()
             life.cancel()
+            if self._ending_abandoned:
+                self._ending_abandoned.cancel()
             await asyncio.wait([life])
             if self._client and not self.crashed:
                 # A busy slot cannot be saved, and an idle connection delays the exit.
@@ -237,8 +249,7 @@ class Launch:
                 self.llama = await warmup.recognise(
                     client, self.entry.id, command, services.verdicts, child.root_pid
                 )
-                if self.llama is None and await server_key.is_ignored(client):
-                    self.key = None
+                self.key = await server_key.confirm(self.entry.id, self.key, client, self.llama)
         except TimeoutError:
             raise LauncherError(
                 f"health check timed out after {seconds:g} s at {self.spec.proxy}"

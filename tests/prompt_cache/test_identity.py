@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from launcher.process.server import ServerProcess
@@ -17,7 +18,8 @@ def key(tmp_path):
 
     def of(*flags, model="m.gguf", has_projector=False, root=Path("/"), **variables):
         environment = {"XDG_CONFIG_HOME": str(tmp_path), **variables}
-        process = ServerProcess(["llama-server", *flags], environment, root, tmp_path, [])
+        argv = ["llama-server", *flags]
+        process = ServerProcess(psutil.Process(), argv, environment, root, tmp_path, [])
         return identify(Loaded(process, "build", model, has_projector), PathSnapshot(2**63)).key
 
     return of

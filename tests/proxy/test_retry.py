@@ -25,6 +25,7 @@ CASES = {
     Reason.PARSER_FAILED: replace(UNPARSED, sent=WHOLE),
     Reason.LOST_CALL: replace(UNPARSED, sent=STREAM | {"tools": [PEEK]}),
     Reason.SWALLOWED_CALL: SILENT,
+    Reason.STREAM_FAILED: replace(FINE, error=UNPARSED.error, is_streamed_instead=True),
     Reason.WRONG_ANSWER: replace(SILENT, may_swallow_calls=False, retries=1),
 }
 

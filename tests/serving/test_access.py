@@ -110,7 +110,7 @@ def test_keys_come_from_files_and_from_a_credential(launch, tmp_path):
     assert statuses() == [200, 200, 403, 401]
     (tmp_path / "keys").write_text("# none left\n")
     launcher.reload(config)
-    assert ("its keys are revoked" in launcher.log, statuses()) == (True, [401, 200, 403, 401])
+    assert ("is revoked" in launcher.log, statuses()) == (True, [401, 200, 403, 401])
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,10 @@ WHOLE = [
     ("/v1/completions", {"prompt": "Hello"}),
     ("/completion", {"prompt": "Hello"}),
 ]
+NEVER_STREAMED = [
+    (CHAT, {"messages": HELLO, "stop": ["Bye"]}),
+    (f"/upstream/a{CHAT}", {"messages": HELLO}),
+]
 
 
 @pytest.fixture
@@ -28,7 +32,7 @@ def busy_slots(launcher):
 def test_a_request_that_is_not_streamed_stops_while_another_streams(launcher):
     with contextlib.closing(launcher.begin_chat("a", stream=True, **ENDLESS)) as other:
         assert other.getresponse().readline()
-        for path, body in WHOLE:
+        for path, body in WHOLE + NEVER_STREAMED:
             link = launcher.send("POST", path, {"model": "a", **body, **ENDLESS})
             eventually(lambda: busy_slots(launcher) == 2)
             link.close()
@@ -66,6 +70,7 @@ def test_a_reply_that_is_joined_from_a_stream_is_the_servers_whole_reply(launche
         (CHAT, {"messages": HELLO, "stop": [" Two."]}),
         (CHAT, {"messages": HELLO, "stop": ["Three. Four"]}),
         (CHAT, {"messages": HELLO, "max_tokens": 2}),
+        (CHAT, {"messages": HELLO, "max_tokens": 2, "stop": ["Two. Four"]}),
         (CHAT, {"messages": HELLO, "logprobs": True, "top_logprobs": 1}),
         ("/v1/completions", {"prompt": ["Hello", "Bye"]}),
         ("/completion", {"prompt": ["Hello", "Bye"]}),
@@ -77,3 +82,10 @@ def test_a_reply_that_is_joined_from_a_stream_is_the_servers_whole_reply(launche
         assert comparable(ours) == comparable(bare), (path, body)
         if "usage" in bare:
             assert ours["usage"] == bare["usage"]
+
+
+def test_a_joined_reply_is_bounded_by_the_header_timeout(launch, llama):
+    launcher = launch(
+        {"models": {"a": llama("Hi.", flags="-c 262144", timeouts={"responseHeader": 0.5})}}
+    )
+    assert launcher.chat("a", **ENDLESS).status == 504

@@ -37,19 +37,23 @@ def test_a_watched_file_that_is_cut_off_before_its_keys_leaves_them_in_force(lau
 
 def test_key_files_are_watched_and_an_emptied_one_revokes_its_keys(launch, tmp_path):
     (file := tmp_path / "keys").write_text("first-key\n")
-    launcher = launch({"apiKeysFile": "keys", "models": {}}, flags=["-watch-config"])
+    launcher = launch({"apiKeysFile": "keys", "models": {}})
     launcher.write_config("models: [")
 
     file.write_text("second-key\n")
     eventually(lambda: [status(launcher, it) for it in ("first-key", "second-key")] == [401, 200])
 
-    for empty in (lambda: file.write_text(""), file.unlink):
+    for empty in (
+        lambda: file.write_text(""),
+        file.unlink,
+        lambda: file.write_text("new-key # bob"),
+    ):
         empty()
         eventually(lambda: status(launcher, "second-key") == 401)
         assert status(launcher, "") == 401
         file.write_text("second-key\n")
         eventually(lambda: status(launcher, "second-key") == 200)
-    assert launcher.log.count("its keys are revoked") == 2
+    assert launcher.log.count("is revoked") == 3
 
 
 @pytest.mark.parametrize(

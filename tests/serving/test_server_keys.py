@@ -36,8 +36,16 @@ def test_only_the_launcher_can_use_a_server_that_it_starts(launch, llama, each_s
     assert first != server_key() and first not in launcher.log
 
 
-def test_a_server_with_a_key_of_its_own_gets_that_one(launch, llama):
-    models = {"a": llama("Hi.", flags="--api-key its-own-key")}
+@pytest.mark.parametrize("place", ["cmd", "script", "apiKey"])
+def test_a_server_with_a_key_of_its_own_gets_that_one(launch, llama, tmp_path, place):
+    command = llama("Hi.")["cmd"]
+    (script := tmp_path / "run.sh").write_text('exec "$@" --api-key its-own-key')
+    model = {
+        "cmd": {"cmd": f"{command} --api-key its-own-key"},
+        "script": {"cmd": f"sh {script} {command}"},
+        "apiKey": {"cmd": command, "apiKey": "its-own-key"},
+    }
+    models = {"a": model[place]}
     assert (
         launch({"apiKeys": ["launcher-key"], "models": models}).chat("a", headers=KEY).status == 200
     )
@@ -89,3 +97,9 @@ def test_explain_shows_no_secret_that_a_filter_adds(launch, llama):
     launcher = launch({"models": {"a": model}}, env={"SOME_TOKEN": "top-secret"})
     report = launcher.post("/api/explain/a", {"messages": HELLO})
     assert report.json["request"]["token"] == "[REDACTED]" and "top-secret" not in report.text
+
+
+def test_a_command_that_drops_the_key_is_warned_of(launch, llama):
+    launcher = launch({"models": {"a": {"cmd": f"env -i {llama('Hi.')['cmd']}"}}})
+    assert launcher.chat("a").status == 200
+    assert "anyone can use its port" in launcher.log
