@@ -13,7 +13,7 @@ from tests.support.conversations import answer, call, result, system, user
 def agent_request(steps: int) -> Request:
     parameter = {"type": "string", "description": "Says what it is for. " * 5}
     schema = {"type": "object", "properties": dict.fromkeys("abcdef", parameter)}
-    messages = [system("Follow the rules. " * 1000), user("Mend the bug.")]
+    messages = [system("Follow the rules. " * 1000), user("Fix the bug.")]
     for step in range(steps):
         messages += (
             answer("Looking.", tool_calls=[call(f"call_{step}")]),
@@ -33,8 +33,8 @@ def report(steps: int) -> None:
     parsing = milliseconds(lambda: codec.loads(raw))
     row = f"{steps:4} tool steps, {len(raw) // 1000:5} kB: parsing {parsing:.2f} ms"
     for label, names in (("the rules", registry.RULES), ("every fixup", registry.NAMES)):
-        chain, target = registry.chain(names), ModelTraits()
-        took = milliseconds(lambda: repair(request, chain, target))  # noqa: B023
+        chain, traits = registry.chain(names), ModelTraits()
+        took = milliseconds(lambda: repair(request, chain, traits))  # noqa: B023
         row += f"; {label} {took:.1f} ms ({took / parsing:.0f}x)"
     print(row)
 

@@ -10,14 +10,16 @@ from typing import Any
 from launcher.chat import codec, content, nesting, turns
 from launcher.chat.types import Json, Request, ToolCall
 from launcher.errors import ApiError
-from launcher.fixups.base import Fixup, ModelTraits
+from launcher.fixups.base import ModelTraits
 from launcher.fixups.schemas import walk
 
 _CONSTANTS = ("enum", "const")
 _IN_THE_GRAMMAR = (*_CONSTANTS, "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
-def quote_in_calls(request: Request, target: ModelTraits) -> Request:
+def call_numbers(request: Request, traits: ModelTraits) -> Request:
+    """Quotes the numbers in a call's arguments that the template would misprint."""
+
     def quote(call: ToolCall) -> ToolCall:
         text = turns.function(call).get("arguments")
         return turns.with_arguments(call, _quoted(text)) if isinstance(text, str) else call
@@ -25,13 +27,13 @@ def quote_in_calls(request: Request, target: ModelTraits) -> Request:
     return turns.map_calls(request, quote)
 
 
-def quote_in_results(request: Request, target: ModelTraits) -> Request:
-    """For some templates, llama-server parses a result that is JSON."""
+def result_numbers(request: Request, traits: ModelTraits) -> Request:
+    """Quotes them in a result that is JSON, which llama-server parses for some templates."""
     return turns.map_role(request, "tool", lambda message: content.map_text(message, _quoted))
 
 
-def describe_in_schemas(request: Request, target: ModelTraits) -> Request:
-    """A constraint stays where it is too, since the grammar gets its true value."""
+def schema_numbers(request: Request, traits: ModelTraits) -> Request:
+    """Writes them into the description. A constraint also stays, for the grammar to use."""
 
     def describe(schema: Json) -> Json:
         keys = [k for k, it in schema.items() if type(it) is not str and k not in walk.KEYWORDS]
@@ -47,8 +49,8 @@ def describe_in_schemas(request: Request, target: ModelTraits) -> Request:
     return walk.tool_roots(request, lambda root: walk.nodes(root, describe))
 
 
-def check_constants(request: Request, target: ModelTraits) -> Request:
-    """The grammar would force the model to write the rounded number.
+def schema_constants(request: Request, traits: ModelTraits) -> Request:
+    """Refuses a constant that the grammar would force the model to write rounded.
 
     Taking the constraint out would not help, since the grammar's other numbers end at 16 digits.
     """
@@ -88,9 +90,3 @@ def _quoted(text: str) -> str:
         return text
     quoted = nesting.map_scalars(value, lambda it: repr(it) if _is_misprinted(it) else it)
     return text if quoted == value else codec.dumps_text(quoted)
-
-
-IN_CALLS = Fixup("call-numbers", quote_in_calls)
-IN_RESULTS = Fixup("result-numbers", quote_in_results)
-IN_SCHEMAS = Fixup("schema-numbers", describe_in_schemas)
-CONSTANTS = Fixup("schema-constants", check_constants)

@@ -15,11 +15,11 @@ from launcher.chat import codec, turns
 from launcher.chat.types import Request
 from launcher.fixups import registry
 from launcher.fixups.base import ModelTraits, repair
-from launcher.fixups.controls import effort
+from launcher.fixups.controls import EFFORT, EFFORT_LEVELS
 from launcher.fixups.sample import Remedy, Rendering, Sample, combine
 from launcher.fixups.samples import STAGES
 
-VERSION = 2  # raise it when a fixup's behaviour changes; a changed sample counts by itself
+VERSION = 2  # Raise this when a fixup's behaviour changes. A changed sample is noticed anyway.
 _SPLIT = 3
 
 T = TypeVar("T")
@@ -31,8 +31,8 @@ Trial = tuple[Sequence[Sample], Set[str]]
 class Finding:
     sample: str
     fault: str
-    remedy: Remedy  # empty if none was found, or other findings' remedies mend it
-    mended: bool
+    remedy: Remedy  # It is empty if none was found, or if another finding's remedy fixes this too.
+    mended: bool  # The sample passes in the end. Stored verdicts and the API use this name.
 
 
 @dataclass(frozen=True)
@@ -48,24 +48,24 @@ def fingerprint() -> str:
     return hashlib.sha256(codec.dumps([VERSION, registry.NAMES, samples])).hexdigest()
 
 
-def run(target: ModelTraits) -> Dialogue[Verdict]:
-    verdict = yield from _Probe(target).run(STAGES)
-    return replace(verdict, refused_efforts=(yield from _refused_efforts(target)))
+def run(traits: ModelTraits) -> Dialogue[Verdict]:
+    verdict = yield from _Probe(traits).run(STAGES)
+    return replace(verdict, refused_efforts=(yield from _refused_efforts(traits)))
 
 
-def _refused_efforts(target: ModelTraits) -> Dialogue[tuple[str, ...]]:
-    if not (effort.SETTING in target.template and "raise_exception" in target.template):
+def _refused_efforts(traits: ModelTraits) -> Dialogue[tuple[str, ...]]:
+    if not (EFFORT in traits.template and "raise_exception" in traits.template):
         return ()
     question: Request = {"messages": [{"role": "user", "content": "Hello."}]}
     renderings = yield [
-        turns.with_template_settings(question, {effort.SETTING: level}) for level in effort.LEVELS
+        turns.with_template_settings(question, {EFFORT: level}) for level in EFFORT_LEVELS
     ]
-    return tuple(level for level, it in zip(effort.LEVELS, renderings, strict=True) if it.refusal)
+    return tuple(level for level, it in zip(EFFORT_LEVELS, renderings, strict=True) if it.refusal)
 
 
 class _Probe:
-    def __init__(self, target: ModelTraits) -> None:
-        self._target = target
+    def __init__(self, traits: ModelTraits) -> None:
+        self._traits = traits
         self._chosen = registry.RULES
         self._renderings: dict[bytes, Rendering] = {}
         self._first_faults: dict[Sample, str] = {}
@@ -73,12 +73,12 @@ class _Probe:
 
     def run(self, stages: Sequence[Sequence[Sample]]) -> Dialogue[Verdict]:
         everything = [sample for stage in stages for sample in stage]
-        for stage in stages[:-1]:  # the last is judged together with all the others
-            yield from self._mend((yield from self._judge(stage)))
+        for stage in stages[:-1]:  # The last stage is judged together with all the others.
+            yield from self._try_remedies((yield from self._judge(stage)))
         while True:
             before = self._chosen
             faults = yield from self._judge(everything)
-            yield from self._mend(faults)
+            yield from self._try_remedies(faults)
             if self._chosen == before:
                 break
         findings = (
@@ -87,14 +87,15 @@ class _Probe:
             if (fault := self._first_faults.get(sample))
         )
         return Verdict(
-            tuple(it.name for it in registry.chain(self._chosen - registry.RULES)), tuple(findings)
+            tuple(it for it in registry.NAMES if it in self._chosen - registry.RULES),
+            tuple(findings),
         )
 
     def _judge(self, samples: Sequence[Sample]) -> Dialogue[dict[Sample, str]]:
-        """The samples that fail under the chosen fixups. A refused group is split to find out."""
+        """Returns the samples that fail under the chosen fixups. It splits a refused group."""
         faults: dict[Sample, str] = {}
-        unmended = [it for it in samples if it in self._first_faults and it not in self._remedies]
-        groups = [[it] for it in unmended] + _group(it for it in samples if it not in unmended)
+        unfixed = [it for it in samples if it in self._first_faults and it not in self._remedies]
+        groups = [[it] for it in unfixed] + _group(it for it in samples if it not in unfixed)
         while groups:
             renderings = yield from self._render([(group, self._chosen) for group in groups])
             undecided = []
@@ -108,7 +109,7 @@ class _Probe:
         self._first_faults = faults | self._first_faults
         return {sample: faults[sample] for sample in samples if sample in faults}
 
-    def _mend(self, failing: Iterable[Sample]) -> Dialogue[None]:
+    def _try_remedies(self, failing: Iterable[Sample]) -> Dialogue[None]:
         """Tries the first remedy of every sample at once, then the second of those left."""
         untried = {it: [r for r in it.remedies if not self._chosen >= set(r)] for it in failing}
         while attempts := [(it, left.pop(0)) for it, left in untried.items() if left]:
@@ -122,7 +123,7 @@ class _Probe:
 
     def _render(self, trials: Sequence[Trial]) -> Dialogue[list[Rendering]]:
         requests = [
-            repair(combine(it), registry.chain(names), self._target).request for it, names in trials
+            repair(combine(it), registry.chain(names), self._traits).request for it, names in trials
         ]
         keys = [codec.dumps(request) for request in requests]
         new = {
@@ -134,7 +135,7 @@ class _Probe:
 
 
 def _group(samples: Iterable[Sample]) -> list[list[Sample]]:
-    """Schemas apart from turns: that makes two renders at once, and less to split."""
+    """Groups schemas apart from turns, so that both render at once and there is less to split."""
     turns_group: list[Sample] = []
     schemas_group: list[Sample] = []
     apart = []

@@ -1,151 +1,130 @@
-"""Every fixup, in the order in which they run, and which of them a model gets."""
+"""Lists every request fixup, in the order in which they run, and says which a model gets."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
-from launcher.fixups import numbers
-from launcher.fixups.base import Fixup
-from launcher.fixups.calls import (
-    arguments,
-    join_calls,
-    one_per_turn,
-    results,
-    short_ids,
-    text_into_reasoning,
-    text_into_result,
-)
-from launcher.fixups.calls import as_text as calls_as_text
-from launcher.fixups.calls import fields as call_fields
-from launcher.fixups.controls import effort, max_completion_tokens, thinking
-from launcher.fixups.parts import (
-    billing_header,
-    flatten_text,
-    lone_surrogates,
-    null_fields,
-    unknown_parts,
-    unsupported_media,
-)
-from launcher.fixups.reasoning import (
-    channel_tags,
-    field_names,
-    into_text,
-    recall,
-    replay,
-    think_tags,
-)
-from launcher.fixups.roles import (
-    answer_before_user,
-    developer_role,
-    empty_turns,
-    late_system,
-    merge_system,
-    merge_turns,
-    opening_user,
-    prefill,
-    system_into_user,
-    unknown_roles,
-    user_after_results,
-)
-from launcher.fixups.schemas import (
-    bounds,
-    details,
-    limits,
-    patterns,
-    property_names,
-    references,
-    shapes,
-    types,
-)
-from launcher.fixups.tools import as_text as tools_as_text
-from launcher.fixups.tools import choice, custom_tools, legacy_functions, tool_types
-from launcher.fixups.tools import fields as tool_fields
+from launcher.fixups import calls, controls, fast_paths, numbers, parts, reasoning, roles, tools
+from launcher.fixups.base import Fixup, Phase
+from launcher.fixups.schemas import grammar, limits, names, references, templates
 
-RULE = "rule"  # on for every llama-server: the request's own shape says when it is needed
-PROBED = "probed"  # on where the probe found that the template or build needs it
-LEARNED = "learned"  # on once it has got a refused request through
-ASKED = "asked"  # on only by the config
+RULE = "rule"  # It is on for every llama-server, since the request shows when it is needed.
+PROBED = "probed"  # It is on where the probe found that the template or build needs it.
+LEARNED = "learned"  # It is on once it has got a refused request through.
+ASKED = "asked"  # Only the config turns it on.
 
-ORDER: tuple[tuple[Fixup, str], ...] = (
-    # First make the request well formed, since all that follows relies on that.
-    (legacy_functions.FIXUP, RULE),
-    (custom_tools.FIXUP, RULE),
-    (tool_types.FIXUP, RULE),
-    (null_fields.FIXUP, RULE),
-    (unknown_roles.FIXUP, PROBED),
-    (developer_role.FIXUP, PROBED),
-    (unknown_parts.FIXUP, RULE),
-    (unsupported_media.FIXUP, RULE),
-    (billing_header.FIXUP, RULE),
-    (field_names.FIXUP, RULE),
-    (join_calls.FIXUP, RULE),
-    (call_fields.FIXUP, RULE),
-    (arguments.FIXUP, RULE),
-    (results.ORDER, RULE),
-    (results.MISSING, RULE),
-    # Reasoning is recalled by the client's own ids, so before any id changes.
-    (recall.FIXUP, RULE),
-    (lone_surrogates.FIXUP, RULE),
-    (channel_tags.FIXUP, RULE),
-    (replay.KEEP_LAST, ASKED),
-    (replay.KEEP_NONE, ASKED),
-    # Schemas: what the grammar needs, then what the template needs in order to show them.
-    (limits.SIZE, RULE),
-    (property_names.REF_PROPERTY, RULE),
-    (references.DANGLING, RULE),
-    (shapes.FIXUP, RULE),
-    (patterns.FIXUP, RULE),
-    (bounds.FIXUP, RULE),
-    (references.INLINE, PROBED),
-    (property_names.KEYWORD_PROPERTIES, PROBED),
-    (choice.FIXUP, RULE),
-    (limits.EXPANSION, RULE),
-    (numbers.CONSTANTS, RULE),
-    (tool_fields.FIXUP, PROBED),
-    (types.ANY_TYPE, PROBED),
-    (types.ONE_TYPE, PROBED),
-    (numbers.IN_SCHEMAS, PROBED),
-    (details.IN_EACH_PARAMETER, PROBED),
-    (details.IN_THE_TOOL, PROBED),
-    # Whatever turns one role into another.
-    (results.ORPHANS, PROBED),
-    (merge_system.FIXUP, PROBED),
-    (late_system.FIXUP, PROBED),
-    (into_text.FIXUP, PROBED),
-    (tools_as_text.FIXUP, PROBED),
-    (calls_as_text.FIXUP, PROBED),
-    (calls_as_text.WHEN_NO_TOOLS, PROBED),
-    (system_into_user.FIXUP, PROBED),
-    # The roles are final now, so their order can be mended.
-    (prefill.SINGLE, RULE),
-    (opening_user.FIXUP, PROBED),
-    (merge_turns.FIXUP, PROBED),
-    (one_per_turn.FIXUP, PROBED),
-    (user_after_results.FIXUP, LEARNED),
-    (answer_before_user.FIXUP, PROBED),
-    (prefill.AS_TURN, PROBED),
-    (think_tags.FIXUP, RULE),
-    # The turns are final now, so their insides can be.
-    (text_into_result.ONCE_ANSWERED, PROBED),
-    (text_into_reasoning.FIXUP, PROBED),
-    (text_into_result.ALWAYS, PROBED),
-    (results.NAMES, PROBED),
-    (short_ids.FIXUP, PROBED),
-    (empty_turns.FIXUP, PROBED),
-    (flatten_text.FIXUP, PROBED),
-    (numbers.IN_CALLS, PROBED),
-    (numbers.IN_RESULTS, PROBED),
-    (prefill.WITHOUT_THINKING, PROBED),
-    (thinking.FIXUP, RULE),
-    (effort.FIXUP, RULE),
-    (max_completion_tokens.FIXUP, RULE),
+# These make the request well formed, which all later phases rely on.
+_WELL_FORMED = (
+    Fixup("legacy-functions", tools.legacy_functions, RULE, tools.undo_legacy_functions),
+    Fixup("custom-tools", tools.custom_tools, RULE, tools.undo_custom_tools),
+    Fixup("tool-types", tools.tool_types, RULE, loses_text=True),
+    Fixup("null-fields", parts.null_fields, RULE),
+    Fixup("unknown-roles", roles.unknown_roles, PROBED),
+    Fixup("developer-role", roles.developer_role, PROBED),
+    Fixup("unknown-parts", parts.unknown_parts, RULE),
+    Fixup("unsupported-media", parts.unsupported_media, RULE, loses_text=True),
+    Fixup("billing-header", parts.billing_header, RULE, loses_text=True),
+    Fixup("reasoning-field", reasoning.reasoning_field, RULE),
+    Fixup("join-calls", calls.join_calls, RULE),
+    Fixup("call-fields", calls.call_fields, RULE),
+    Fixup("call-arguments", calls.call_arguments, RULE),
+    Fixup("result-order", calls.result_order, RULE),
+    Fixup("missing-results", calls.missing_results, RULE),
 )
-NAMES = tuple(fixup.name for fixup, _ in ORDER)
-RULES = frozenset(fixup.name for fixup, when in ORDER if when == RULE)
+# Reasoning is recalled by the client's own ids, so this comes before any id changes.
+_HISTORY = (
+    Fixup("recall-reasoning", reasoning.recall_reasoning, RULE),
+    Fixup("lone-surrogates", parts.lone_surrogates, RULE),
+    Fixup("channel-tags", reasoning.channel_tags, RULE),
+    Fixup(
+        "keep-last-reasoning",
+        reasoning.keep_last_reasoning,
+        ASKED,
+        loses_text=True,
+        prefix_stable=False,
+    ),
+    Fixup("drop-reasoning", reasoning.drop_reasoning, ASKED, loses_text=True),
+)
+# What the grammar needs comes first, and then what the template needs in order to show a schema.
+_SCHEMAS = (
+    Fixup("schema-size", limits.schema_size, RULE),
+    Fixup("ref-property", names.REF.apply, RULE, names.REF.undo),
+    Fixup("schema-dangling-refs", references.schema_dangling_refs, RULE),
+    Fixup("schema-shapes", grammar.schema_shapes, RULE),
+    Fixup("schema-patterns", grammar.schema_patterns, RULE),
+    Fixup("schema-bounds", grammar.schema_bounds, RULE),
+    Fixup("schema-inline-refs", references.schema_inline_refs, PROBED),
+    Fixup("keyword-properties", names.KEYWORDS.apply, PROBED, names.KEYWORDS.undo),
+    Fixup("tool-choice", tools.tool_choice, RULE, loses_text=True),
+    Fixup("schema-expansion", limits.schema_expansion, RULE),
+    Fixup("schema-constants", numbers.schema_constants, RULE),
+    Fixup("tool-fields", tools.tool_fields, PROBED),
+    Fixup("schema-any-type", templates.schema_any_type, PROBED),
+    Fixup("schema-one-type", templates.schema_one_type, PROBED),
+    Fixup("schema-numbers", numbers.schema_numbers, PROBED),
+    Fixup("schema-details", templates.schema_details, PROBED),
+    Fixup("schema-in-description", templates.schema_in_description, PROBED),
+)
+# These turn one role into another.
+_ROLES = (
+    Fixup("orphan-results", calls.orphan_results, PROBED),
+    Fixup("merge-system", roles.merge_system, PROBED),
+    Fixup("late-system", roles.late_system, PROBED),
+    Fixup("reasoning-into-text", reasoning.reasoning_into_text, PROBED),
+    Fixup("tools-as-text", tools.tools_as_text, PROBED),
+    Fixup("calls-as-text", calls.calls_as_text, PROBED),
+    Fixup("toolless-calls-as-text", calls.toolless_calls_as_text, PROBED),
+    Fixup("system-into-user", roles.system_into_user, PROBED),
+)
+# The roles are now final, so their order can be repaired.
+_TURN_ORDER = (
+    Fixup("single-prefill", roles.single_prefill, RULE),
+    Fixup("opening-user", roles.opening_user, PROBED),
+    Fixup("merge-turns", roles.merge_turns, PROBED),
+    Fixup("one-call-per-turn", calls.one_call_per_turn, PROBED),
+    Fixup("user-after-results", roles.user_after_results, LEARNED),
+    Fixup("answer-before-user", roles.answer_before_user, PROBED),
+    Fixup("prefill-as-turn", roles.prefill_as_turn, PROBED),
+    Fixup("think-tags", reasoning.think_tags, RULE),
+)
+# The turns are now final, so their content can be repaired.
+_TURN_CONTENT = (
+    Fixup("old-text-into-result", calls.old_text_into_result, PROBED, prefix_stable=False),
+    Fixup("text-into-reasoning", calls.text_into_reasoning, PROBED),
+    Fixup("text-into-result", calls.text_into_result, PROBED),
+    Fixup("result-names", calls.result_names, PROBED),
+    Fixup("short-call-ids", calls.short_call_ids, PROBED),
+    Fixup("empty-turns", roles.empty_turns, PROBED),
+    Fixup("flatten-text", parts.flatten_text, PROBED),
+    Fixup("call-numbers", numbers.call_numbers, PROBED),
+    Fixup("result-numbers", numbers.result_numbers, PROBED),
+)
+# These change only the settings beside the turns.
+_SETTINGS = (
+    Fixup("prefill-without-thinking", roles.prefill_without_thinking, PROBED),
+    Fixup("thinking-switch", controls.thinking_switch, RULE),
+    Fixup("reasoning-effort", controls.reasoning_effort, RULE),
+    Fixup("max-completion-tokens", controls.max_completion_tokens, RULE),
+)
+PHASES = (
+    Phase(_WELL_FORMED, fast_paths.skip_regular_turns),
+    Phase(_HISTORY),
+    Phase(_SCHEMAS, fast_paths.cache_schemas),
+    Phase(_ROLES),
+    Phase(_TURN_ORDER),
+    Phase(_TURN_CONTENT),
+    Phase(_SETTINGS),
+)
+FIXUPS = tuple(fixup for phase in PHASES for fixup in phase.fixups)
+NAMES = tuple(fixup.name for fixup in FIXUPS)
+RULES = frozenset(fixup.name for fixup in FIXUPS if fixup.when == RULE)
 # A user turn makes templates drop the reasoning before it, so that has to become text.
-AFTER_REFUSAL = frozenset({user_after_results.FIXUP.name, into_text.FIXUP.name})
-RECALL = recall.FIXUP.name
-TOOLS_AS_TEXT = tools_as_text.FIXUP.name
-BY_REASONING_REPLAY = {"keep-last": replay.KEEP_LAST.name, "none": replay.KEEP_NONE.name}
+AFTER_REFUSAL = frozenset({"user-after-results", "reasoning-into-text"})
+RECALL = "recall-reasoning"
+TOOLS_AS_TEXT = "tools-as-text"
+BY_REASONING_REPLAY = {"keep-last": "keep-last-reasoning", "none": "drop-reasoning"}
 
 
-def chain(names: Collection[str]) -> tuple[Fixup, ...]:
-    return tuple(fixup for fixup, _ in ORDER if fixup.name in names)
+def chain(wanted: Collection[str]) -> tuple[Phase, ...]:
+    """Returns the phases with only the named fixups in them."""
+    chosen = (tuple(it for it in phase.fixups if it.name in wanted) for phase in PHASES)
+    return tuple(replace(phase, fixups=it) for phase, it in zip(PHASES, chosen, strict=True) if it)

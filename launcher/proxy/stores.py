@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from launcher.chat import turns
 from launcher.chat.types import Message, ToolCall
 from launcher.dialects.base import StoredItems
-from launcher.fixups.reasoning.recall import key as recall_key
+from launcher.fixups.reasoning import recall_key
 from launcher.storage.per_key_store import PerKeyStore
 
 RESPONSES_BYTES = 64 << 20

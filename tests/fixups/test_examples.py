@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from launcher.chat import tools
 from launcher.dialects.openai.reply import ChatEncoder
 from launcher.fixups import registry
-from launcher.fixups.base import Fixup, ModelTraits, repair
+from launcher.fixups.base import Fixup, ModelTraits, Phase, repair
 from launcher.fixups.replies import registry as reply_registry
 from launcher.fixups.schemas import walk
-from launcher.fixups.schemas.patterns import simplify
+from launcher.fixups.schemas.grammar import simplify
 from tests.support.conversations import IMAGE, PEEK, answer, call, result, system, text, user
 from tests.support.harness import HELLO, ROOT
 from tests.support.replies import Passage
@@ -21,26 +21,26 @@ from tests.support.replies import Passage
 CALLING = answer("", tool_calls=[call("a")])
 
 
-def mend(*names, target=None, **request):
+def fix(*names, traits=None, **request):
     chain = registry.chain({*registry.RULES, *names})
-    repaired = repair({"messages": HELLO, **request}, chain, target or ModelTraits())
+    repaired = repair({"messages": HELLO, **request}, chain, traits or ModelTraits())
     assert not repaired.failed
     return repaired
 
 
-def mend_turns(messages, *names, **target):
-    return mend(*names, target=ModelTraits(**target), messages=messages).request["messages"]
+def fix_turns(messages, *names, **traits):
+    return fix(*names, traits=ModelTraits(**traits), messages=messages).request["messages"]
 
 
-def mend_schema(schema, *names):
+def fix_schema(schema, *names):
     tool = tools.declare("t", "", {"type": "object", "properties": {"p": schema}})
-    mended = mend(*names, tools=[tool]).request["tools"][0]["function"]["parameters"]
-    return mended["properties"]["p"]
+    fixed = fix(*names, tools=[tool]).request["tools"][0]["function"]["parameters"]
+    return fixed["properties"]["p"]
 
 
 def test_a_late_system_turn_is_folded_in_where_it_stands():
     turns = [system("top"), user("u"), system("s1"), answer("a"), system("s2"), user("v")]
-    assert mend_turns([*turns, CALLING, result("a", "r"), system("s3")], "late-system") == [
+    assert fix_turns([*turns, CALLING, result("a", "r"), system("s3")], "late-system") == [
         *(system("top"), user("u\n\ns1"), answer("a"), user("s2\n\nv")),
         *(CALLING, result("a", "r\n\n[system]\ns3")),
     ]
@@ -49,7 +49,7 @@ def test_a_late_system_turn_is_folded_in_where_it_stands():
 def test_results_find_their_calls():
     calls = answer("", tool_calls=[call("a"), call(None), call("c")])
     turns = [user("u"), calls, user("wait"), result("stray", "second"), result("a", "first")]
-    assert mend_turns(turns)[1:] == [
+    assert fix_turns(turns)[1:] == [
         answer("", tool_calls=[call("a"), call("stray"), call("c")]),
         *(result("a", "first"), result("stray", "second"), result("c", "(no result)")),
         user("wait"),
@@ -58,7 +58,7 @@ def test_results_find_their_calls():
 
 def test_a_late_result_is_not_given_to_another_call():
     turns = [user("u"), CALLING, user("v"), answer("", tool_calls=[call("b")]), result("a", "late")]
-    assert mend_turns(turns)[-2:] == [result("b", "(no result)"), result("a", "late")]
+    assert fix_turns(turns)[-2:] == [result("b", "(no result)"), result("a", "late")]
 
 
 @pytest.mark.parametrize(
@@ -70,14 +70,14 @@ def test_a_late_result_is_not_given_to_another_call():
     ],
 )
 def test_a_tag_that_the_template_cuts_at_is_defused(template, said, sent):
-    assert mend_turns([user("u"), answer(said), user("v")], template=template)[1] == answer(sent)
+    assert fix_turns([user("u"), answer(said), user("v")], template=template)[1] == answer(sent)
 
 
 def test_media_stays_for_a_model_that_can_read_it():
     turns = [user([text("See:"), IMAGE])]
-    assert mend_turns(turns, modalities={"vision": True}) == turns
-    (mended,) = mend_turns(turns, modalities={"vision": False})
-    assert mended == user([text("See:"), text("[image omitted: this model cannot read it]")])
+    assert fix_turns(turns, modalities={"vision": True}) == turns
+    (fixed,) = fix_turns(turns, modalities={"vision": False})
+    assert fixed == user([text("See:"), text("[image omitted: this model cannot read it]")])
 
 
 def test_reasoning_replay():
@@ -91,7 +91,7 @@ def test_reasoning_replay():
 
     def kept(*names):
         return [
-            it["reasoning_content"] for it in mend_turns(turns, *names) if "reasoning_content" in it
+            it["reasoning_content"] for it in fix_turns(turns, *names) if "reasoning_content" in it
         ]
 
     assert (kept(), kept("keep-last-reasoning"), kept("drop-reasoning")) == (["1", "2"], ["2"], [])
@@ -125,7 +125,7 @@ def test_reasoning_replay():
     ],
 )
 def test_a_constraint_that_leaves_the_grammar_stays_readable(schema, expected):
-    assert mend_schema(schema) == (expected or schema)
+    assert fix_schema(schema) == (expected or schema)
 
 
 def test_response_format_is_mended_too():
@@ -133,13 +133,13 @@ def test_response_format_is_mended_too():
     asked = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
     assert (
         "maxLength"
-        not in mend(response_format=asked).request["response_format"]["json_schema"]["schema"]
+        not in fix(response_format=asked).request["response_format"]["json_schema"]["schema"]
     )
 
 
 def test_naming_one_type_does_not_narrow_the_grammar():
-    mended = mend_schema({"type": ["integer", "null"]}, "schema-one-type")
-    assert mended == {"type": "integer", "anyOf": [{"type": "integer"}, {"type": "null"}]}
+    fixed = fix_schema({"type": ["integer", "null"]}, "schema-one-type")
+    assert fixed == {"type": "integer", "anyOf": [{"type": "integer"}, {"type": "null"}]}
 
 
 def test_naming_one_type_does_not_double_each_level():
@@ -148,7 +148,7 @@ def test_naming_one_type_does_not_double_each_level():
         schema = {
             "anyOf": [{"type": ["object", "null"], "properties": {"p": schema}}, {"type": "null"}]
         }
-    assert len(json.dumps(mend_schema(schema, "schema-one-type"))) < 3 * len(json.dumps(schema))
+    assert len(json.dumps(fix_schema(schema, "schema-one-type"))) < 3 * len(json.dumps(schema))
 
 
 def test_a_reference_to_a_branch_survives_the_loss_of_the_branch_before_it():
@@ -156,7 +156,7 @@ def test_a_reference_to_a_branch_survives_the_loss_of_the_branch_before_it():
         "a": {"anyOf": [{"not": {}}, {"type": "integer"}]},
         "b": {"$ref": "#/properties/a/anyOf/1"},
     }
-    (tool,) = mend(tools=[tools.declare("t", "", {"properties": properties})]).request["tools"]
+    (tool,) = fix(tools=[tools.declare("t", "", {"properties": properties})]).request["tools"]
     root = tool["function"]["parameters"]
     assert walk.resolve(root["properties"]["b"]["$ref"], root) == {"type": "integer"}
 
@@ -168,7 +168,7 @@ def test_references_that_would_never_end_are_left_as_they_are(cyclic):
         return {"type": "object", "properties": dict.fromkeys("abcdefgh", deeper)}
 
     root = level(0) | {"$defs": {str(n): level(n) for n in range(12)} | {"12": {"type": "null"}}}
-    assert not mend("schema-inline-refs", tools=[tools.declare("t", "", root)]).applied
+    assert not fix("schema-inline-refs", tools=[tools.declare("t", "", root)]).applied
 
 
 PIECES = [r"\d", r"\w", r"\-", r"\.", "a", "1", "[a-c]", r"[\w\-.]", "[^a]", "(", "(?:", ")", "|"]
@@ -204,15 +204,15 @@ def test_a_simplified_pattern_matches_what_the_original_did(pieces, data):
     ],
 )
 def test_reasoning_controls_reach_the_template_in_its_own_words(template, refused, asked, settings):
-    mended = mend(target=ModelTraits(template, refused_efforts=refused), **asked).request
-    assert mended.get("chat_template_kwargs") == settings
+    fixed = fix(traits=ModelTraits(template, refused_efforts=refused), **asked).request
+    assert fixed.get("chat_template_kwargs") == settings
 
 
 def test_tool_choice_leaves_only_what_may_be_called():
     both = [PEEK, tools.declare("other", "", None)]
-    named = mend(tools=both, tool_choice={"type": "function", "function": {"name": "peek"}}).request
+    named = fix(tools=both, tool_choice={"type": "function", "function": {"name": "peek"}}).request
     assert (named["tools"], named["tool_choice"]) == ([PEEK], "required")
-    assert mend(tools=both, tool_choice="none").request == {"messages": HELLO}
+    assert fix(tools=both, tool_choice="none").request == {"messages": HELLO}
 
 
 def reply_to(repaired, name, arguments):
@@ -233,7 +233,7 @@ def test_a_renamed_property_is_renamed_in_earlier_calls_and_gets_its_name_back()
     earlier = call("a") | {"function": {"name": "t", "arguments": json.dumps(theirs)}}
     turns = [*HELLO, answer("", tool_calls=[earlier])]
 
-    repaired = mend("keyword-properties", messages=turns, tools=[tools.declare("t", "", root)])
+    repaired = fix("keyword-properties", messages=turns, tools=[tools.declare("t", "", root)])
 
     (sent,) = repaired.request["messages"][1]["tool_calls"]
     assert json.loads(sent["function"]["arguments"]) == ours
@@ -242,22 +242,23 @@ def test_a_renamed_property_is_renamed_in_earlier_calls_and_gets_its_name_back()
 
 
 def test_older_and_custom_tools_get_their_own_kind_of_call_back():
-    choice = reply_to(mend(functions=[PEEK["function"]]), "peek", {})
+    choice = reply_to(fix(functions=[PEEK["function"]]), "peek", {})
     assert choice["finish_reason"] == "function_call"
     assert choice["message"] == answer("", function_call={"name": "peek", "arguments": "{}"})
 
-    custom = mend(tools=[{"type": "custom", "custom": {"name": "patch"}}])
+    custom = fix(tools=[{"type": "custom", "custom": {"name": "patch"}}])
     (back,) = reply_to(custom, "patch", {"input": "a\nb"})["message"]["tool_calls"]
     assert back == {"id": "a", "type": "custom", "custom": {"name": "patch", "input": "a\nb"}}
 
 
 def test_a_fixup_that_raises_is_recorded_and_skipped():
-    chain = [Fixup("broken", lambda request, target: 1 / 0), *registry.chain({"merge-turns"})]
+    broken = Fixup("broken", lambda request, traits: 1 / 0, registry.RULE)
+    chain = [Phase((broken,)), *registry.chain({"merge-turns"})]
     repaired = repair({"messages": HELLO * 2}, chain, ModelTraits())
     assert (repaired.failed, repaired.applied) == (("broken",), ["merge-turns"])
 
 
 def test_the_manual_lists_every_fixup_and_says_how_it_is_chosen():
     rows = re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", (ROOT / "docs/fixups.md").read_text(), re.M)
-    assert dict(rows).items() >= {(fixup.name, when) for fixup, when in registry.ORDER}
+    assert dict(rows).items() >= {(fixup.name, fixup.when) for fixup in registry.FIXUPS}
     assert dict(rows).keys() == {*registry.NAMES, *reply_registry.NAMES}

@@ -14,7 +14,7 @@ from launcher.errors import ApiError
 from launcher.fixups import registry
 from launcher.fixups.base import repair
 from tests.fixups.strategies import sessions
-from tests.fixups.test_properties import ODD_KEYS, ODD_VALUES, OPTIONAL, TARGET, holders
+from tests.fixups.test_properties import ODD_KEYS, ODD_VALUES, OPTIONAL, TRAITS, holders
 from tests.fixups.test_replies import JSON, PIECES, TAGGED, XML, heard, new_passage, run
 from tests.support.conversations import PEEK
 from tests.support.harness import HELLO
@@ -74,7 +74,7 @@ VALUES = [*ODD_VALUES, 1.5, [None], {"$ref": "#/properties"}, {"$ref": []}, ["ar
 
 
 def assert_no_fixup_fails(request, names):
-    repaired = repair(request, registry.chain({*registry.RULES, *names}), TARGET)
+    repaired = repair(request, registry.chain({*registry.RULES, *names}), TRAITS)
     assert not repaired.failed
     assert codec.loads_object(codec.dumps(repaired.request))
 

@@ -57,7 +57,7 @@ def as_format(schema):
     return {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
 
 
-def mend(*names, **request):
+def fix(*names, **request):
     fixups = registry.chain({*registry.RULES, *names})
     repaired = repair({"messages": HELLO, **request}, fixups, ModelTraits())
     assert not repaired.failed
@@ -117,7 +117,7 @@ DEMANDING = {
 @capped
 def test_a_schema_past_a_limit_is_refused_with_the_cause(cause, place):
     with pytest.raises(ApiError) as refusal:
-        mend(**place(TOO_MUCH[cause]()))
+        fix(**place(TOO_MUCH[cause]()))
     assert refusal.value.status == 400
     assert cause in refusal.value.message
 
@@ -125,18 +125,18 @@ def test_a_schema_past_a_limit_is_refused_with_the_cause(cause, place):
 @capped
 def test_the_limits_are_for_all_tools_together():
     ordinary = wide(10) | {"required": []}
-    assert len(mend(*FOR_SCHEMAS, **as_tools(ordinary, 1000)).request["tools"]) == 1000
+    assert len(fix(*FOR_SCHEMAS, **as_tools(ordinary, 1000)).request["tools"]) == 1000
     with pytest.raises(ApiError, match="too many tools"):
-        mend(**as_tools(holding(), 3001))
+        fix(**as_tools(holding(), 3001))
     with pytest.raises(ApiError, match="too many rules"):
-        mend(**as_tools(wide(1000), 31))
+        fix(**as_tools(wide(1000), 31))
 
 
 @pytest.mark.parametrize("name", DEMANDING)
 @capped
 def test_a_demanding_schema_stays_in_proportion(name):
     request = as_tools(DEMANDING[name]) | as_format(DEMANDING[name])
-    assert len(codec.dumps(mend(*FOR_SCHEMAS, **request).request)) < 20 * len(codec.dumps(request))
+    assert len(codec.dumps(fix(*FOR_SCHEMAS, **request).request)) < 20 * len(codec.dumps(request))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_references_stay_where_inlining_would_make_too_much(fields):
 @capped
 def test_many_definitions_of_one_name_are_kept_apart():
     schema = wide(500, lambda n: ref("Own") | {"$defs": {"Own": {"const": n}}})
-    (root,) = walk.each_root(mend(**as_tools(schema)).request)
+    (root,) = walk.each_root(fix(**as_tools(schema)).request)
     found = [walk.resolve(it["$ref"], root)["const"] for it in root["properties"].values()]
     assert found == [*range(500)]
 
@@ -222,7 +222,7 @@ def test_json_that_is_nested_deeply_inside_a_string_is_kept(depth):
     lists, objects = "[" * depth + "]" * depth, '{"type":' * depth + '"\\ud83d"' + "}" * depth
     calls = [{"id": it[0], "function": {"name": "t0", "arguments": it}} for it in (lists, objects)]
     fields = as_tools(holding(type=INTEGER)) | {"messages": [answer("", tool_calls=calls)]}
-    sent = codec.dumps_text(mend(*FOR_SCHEMAS, **fields).request)
+    sent = codec.dumps_text(fix(*FOR_SCHEMAS, **fields).request)
     assert lists in sent
     assert "}" * depth in sent
     leaked = f'<tool_call>{{"name": "peek", "arguments": {{"list": {lists}}}}}</tool_call>'
@@ -246,7 +246,7 @@ WORDS = "word " * 100
 )
 @capped
 def test_a_great_many_turns_are_merged(turn, name):
-    merged = mend(name, messages=[user("Hi"), *map(turn, range(40_000))])
+    merged = fix(name, messages=[user("Hi"), *map(turn, range(40_000))])
     assert name in merged.applied
     assert codec.dumps_text(merged.request).count(WORDS) == 40_000
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from launcher.chat import codec
-from launcher.fixups.reasoning import recall
+from launcher.fixups.reasoning import recall_key
 from tests.support.conversations import answer, result, user
 from tests.support.harness import CHAT, HELLO
 from tests.support.scripted_gguf import as_pieces
@@ -175,7 +175,7 @@ def test_a_rescued_call_reaches_the_client_and_is_stored(launch, llama, said):
 
 def test_reasoning_is_remembered_by_the_exact_arguments():
     def key(number):
-        return recall.key({"id": "0", "function": {"arguments": arguments([number])}})
+        return recall_key({"id": "0", "function": {"arguments": arguments([number])}})
 
     assert key(PRECISE) != key(PRECISE + "1")
     assert key(HUGE) != key(HUGE[:-1] + "1")

@@ -5,7 +5,7 @@ from typing import Any
 
 from launcher.chat import codec, nesting
 from launcher.chat.types import Json
-from launcher.fixups.schemas.places import Place
+from launcher.fixups.schemas import walk
 
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _TYPES_OF = {
@@ -24,7 +24,7 @@ class Typer:
     """For one tool."""
 
     def __init__(self, function: Json) -> None:
-        self._top = Place.of_arguments(function)
+        self._top = walk.Position.of_arguments(function)
         self._allowed = functools.cache(_allowed)
 
     def typed(self, arguments: Json) -> Json:
@@ -34,8 +34,8 @@ class Typer:
         }
 
 
-def _allowed(place: Place) -> set[str]:
-    return {kind for schema in place.schemas for kind in _types(schema)}
+def _allowed(position: walk.Position) -> set[str]:
+    return {kind for schema in position.schemas for kind in _types(schema)}
 
 
 def _types(schema: Json) -> list[str]:

@@ -1,1 +1,1 @@
-"""Fixups for the JSON schemas of tools and of `response_format`."""
+"""These fixups repair the JSON schemas of tools and of `response_format`."""

@@ -13,18 +13,18 @@ from typing import Any
 from launcher.chat import nesting, tools, turns
 from launcher.chat.types import Json, Request
 from launcher.errors import ApiError
-from launcher.fixups.base import Fixup, ModelTraits, Scope
+from launcher.fixups.base import ModelTraits
 from launcher.fixups.schemas import walk
 
-MOST_HOLDERS = 100_000  # objects and lists, in all of a request's schemas
-MOST_WORK = 30_000  # for a request's grammar, in units of one plain schema
-MOST_CHOICES = 20_000  # for one value
-LONGEST_CHAIN = 1000  # of schemas, each inside or referred to by the one before
+MOST_CONTAINERS = 100_000  # This counts the objects and lists in all of a request's schemas.
+MOST_WORK = 30_000  # This limits a request's grammar. One plain schema counts as 1.
+MOST_CHOICES = 20_000  # This limits the alternatives for one value.
+LONGEST_CHAIN = 1000  # Each schema of a chain is inside, or referred to by, the one before.
 DEEPEST_UNION = 100
 _WORK_FOR_A_TOOL = 10
 # llama-server's cost grows with these too. So many of each cost about as much as one schema.
 _PAIRS_OF_OPTIONAL_PROPERTIES = 25
-_HOLDERS_COPIED_FOR_REFERENCES = 250
+_CONTAINERS_COPIED_FOR_REFERENCES = 250
 _REPETITIONS = 150
 _REPEAT = re.compile(r"(\d{1,4}),?\}")
 _RULES = "rules, once each `allOf` is written out"
@@ -34,21 +34,23 @@ def refusal(cause: str) -> ApiError:
     return ApiError(400, "schema_too_complex", f"a JSON schema is too complex: {cause}")
 
 
-def check_size(request: Request, target: ModelTraits) -> Request:
-    """The other schema fixups rely on this."""
+def schema_size(request: Request, traits: ModelTraits) -> Request:
+    """Refuses schemas that are too deep or too large. The other schema fixups rely on this."""
     count = 0
     for root in walk.each_root(request):
-        for depth, holders in enumerate(nesting.levels(root)):
-            count += len(holders)
+        for depth, containers in enumerate(nesting.levels(root)):
+            count += len(containers)
             if depth >= nesting.DEEPEST:
                 raise refusal(f"it is nested more than {nesting.DEEPEST} levels deep")
-            if count > MOST_HOLDERS:
-                raise refusal(f"the request has over {MOST_HOLDERS:,} objects and lists in schemas")
+            if count > MOST_CONTAINERS:
+                raise refusal(
+                    f"the request has over {MOST_CONTAINERS:,} objects and lists in schemas"
+                )
     return request
 
 
-def bound_expansion(request: Request, target: ModelTraits) -> Request:
-    """Pydantic 1 puts a `$ref` in an `allOf` of its own. Without that, it is written out once."""
+def schema_expansion(request: Request, traits: ModelTraits) -> Request:
+    """Refuses too large a grammar, unless removing Pydantic 1's `allOf` wrappers is enough."""
     try:
         _check_grammar(request)
     except ApiError:
@@ -93,16 +95,16 @@ class _Grammar:
         self._root = root
         self._work = work
         self._followed: set[int] = set()
-        # By the identity of a schema, since one may be reached many times.
+        # These are keyed by a schema's identity, since one may be reached many times.
         self._choices: dict[int, int] = {}
         self._optional: dict[int, int] = {}
         self._resolve = functools.cache(lambda reference: walk.resolve(reference, root))
 
     def check(self) -> None:
-        holders = [holder for level in nesting.levels(self._root) for holder in level]
-        references = {str(it["$ref"]) for it in holders if isinstance(it, dict) and "$ref" in it}
-        copied = len(references) * len(holders)
-        self._work.add("`$ref` targets", copied // _HOLDERS_COPIED_FOR_REFERENCES)
+        containers = [container for level in nesting.levels(self._root) for container in level]
+        references = {str(it["$ref"]) for it in containers if isinstance(it, dict) and "$ref" in it}
+        copied = len(references) * len(containers)
+        self._work.add("`$ref` targets", copied // _CONTAINERS_COPIED_FOR_REFERENCES)
         pending = [(self._root, 0)]
         while pending:
             schema, depth = pending.pop()
@@ -128,7 +130,7 @@ class _Grammar:
             members += walk.properties(part).values()
             optional += self._count_optional(part)
             if len(members) > MOST_WORK:
-                break  # the caller will refuse it
+                break  # The caller will refuse it.
         self._work.add("optional properties", optional**2 // _PAIRS_OF_OPTIONAL_PROPERTIES)
         kinds = _listed(schema.get("type"))
         times = 2 if "allOf" in schema and "object" in kinds and "string" in kinds else 1
@@ -136,7 +138,7 @@ class _Grammar:
         return members * times + [it for other in others for it in _listed(other)]
 
     def _parts(self, schema: Json) -> Iterator[Json]:
-        """Those whose properties its `allOf` gathers."""
+        """Yields the schemas whose properties this one's `allOf` gathers."""
         listed = (it for it in _listed(schema.get("allOf")) if isinstance(it, dict))
         for part in (each for it in listed for each in walk.branches(it) or [it]):
             for _ in range(LONGEST_CHAIN):
@@ -158,7 +160,7 @@ class _Grammar:
         if id(schema) not in self._choices:
             if depth > DEEPEST_UNION:
                 raise refusal(f"over {DEEPEST_UNION} unions or `$ref`s lead straight to another")
-            self._choices[id(schema)] = 1  # for a cycle, which llama-server does notice
+            self._choices[id(schema)] = 1  # This ends a cycle, as llama-server does.
             found = self._target(schema)
             options = walk.branches(schema) if found is None else [found]
             count = sum(self._count_choices(option, depth + 1) for option in options)
@@ -170,7 +172,7 @@ class _Grammar:
 
 
 def _repetitions(schema: Json) -> int:
-    """Each is a rule of its own."""
+    """Counts the repetitions, each of which becomes a rule of its own."""
     bounds = (schema.get(key) for key in ("minLength", "maxLength", "minItems", "maxItems"))
     in_pattern = map(int, _REPEAT.findall(str(schema.get("pattern", ""))))
     return max((abs(it) for it in bounds if isinstance(it, int)), default=0) + sum(in_pattern)
@@ -184,7 +186,3 @@ def _endless() -> ApiError:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
-
-
-SIZE = Fixup("schema-size", check_size, scope=Scope.SCHEMAS)
-EXPANSION = Fixup("schema-expansion", bound_expansion, scope=Scope.SCHEMAS)

@@ -1,4 +1,4 @@
-"""`$ref`: llama-server follows it only from the root, and some templates not at all."""
+"""Repairs `$ref`, which llama-server follows only from the root, and templates may ignore."""
 
 import itertools
 from collections import deque
@@ -7,12 +7,12 @@ from typing import Any
 from launcher.chat import codec, nesting, turns
 from launcher.chat.types import Json, Request
 from launcher.errors import ApiError
-from launcher.fixups.base import Fixup, ModelTraits, Scope
-from launcher.fixups.schemas import limits, property_names, walk
+from launcher.fixups.base import ModelTraits
+from launcher.fixups.schemas import limits, names, walk
 
-MOST_NODES = 5000  # that inlining may produce for one schema
-MOST_COPIED = 4 << 20  # bytes of definitions, that each of these fixups may copy for one request
-_BYTES_FOR_AN_OBJECT = 40  # however short it is, it has to be walked
+MOST_NODES = 5000  # Inlining may produce this many for one schema.
+MOST_COPIED = 4 << 20  # Each fixup may copy this many bytes of definitions for one request.
+_BYTES_FOR_AN_OBJECT = 40  # However short an object is, it has to be walked.
 _MOST_REFERENCES_DEEP = 16
 
 
@@ -20,7 +20,7 @@ class _CopiedTooMuchError(Exception):
     pass
 
 
-class _Allowance:
+class _CopyBudget:
     def __init__(self) -> None:
         self._left = MOST_COPIED
 
@@ -31,9 +31,9 @@ class _Allowance:
             raise _CopiedTooMuchError
 
 
-def mend_dangling(request: Request, target: ModelTraits) -> Request:
-    """A model class pasted into a larger schema brings its own `$defs`. The root gets a copy."""
-    allowance = _Allowance()
+def schema_dangling_refs(request: Request, traits: ModelTraits) -> Request:
+    """Copies nested `$defs` to the root. A model class pasted into a schema brings its own."""
+    allowance = _CopyBudget()
     try:
         return walk.roots(request, lambda root: _hoist(root, allowance))
     except _CopiedTooMuchError:
@@ -43,10 +43,10 @@ def mend_dangling(request: Request, target: ModelTraits) -> Request:
         raise limits.refusal(cause) from None
 
 
-def _hoist(root: Json, allowance: _Allowance) -> Json:
+def _hoist(root: Json, allowance: _CopyBudget) -> Json:
     hoisted: Json = {}
     taken = root["$defs"] if isinstance(root.get("$defs"), dict) else {}
-    new_names: dict[int, str] = {}  # by the identity of the definition
+    new_names: dict[int, str] = {}  # The key is the identity of a definition.
     unvisited: deque[tuple[str, Json, tuple[Json, ...]]] = deque()
 
     def visit(node: Json, scopes: tuple[Json, ...]) -> Json:
@@ -71,26 +71,26 @@ def _hoist(root: Json, allowance: _Allowance) -> Json:
             unvisited.append((name, found, scopes))
         return node | {"$ref": f"#/$defs/{new_names[id(found)]}"}
 
-    mended = visit(root, ())
+    repaired = visit(root, ())
     while unvisited:
         name, definition, scopes = unvisited.popleft()
         hoisted[name] = visit(definition, scopes)
     if not hoisted:
-        return mended
-    if not isinstance(mended.get("$defs", {}), dict):
-        mended = walk.into_description(mended, "$defs")
-    return mended | {"$defs": mended.get("$defs", {}) | hoisted}
+        return repaired
+    if not isinstance(repaired.get("$defs", {}), dict):
+        repaired = walk.into_description(repaired, "$defs")
+    return repaired | {"$defs": repaired.get("$defs", {}) | hoisted}
 
 
 def _is_sound(reference: Any, root: Json) -> bool:
-    """Whether it leads to a schema that the other fixups mend, and neither rename nor drop."""
+    """Checks that it leads to a schema that other fixups repair, and neither rename nor drop."""
     if walk.resolve(reference, root) is None:
         return False
     steps = iter(reference.split("/")[1:])
     for step in steps:
         if step in walk.HOLD_A_MAPPING:
             name = next(steps, None)
-            if name is None or (step == "properties" and name in property_names.RESERVED):
+            if name is None or (step == "properties" and name in names.RESERVED):
                 return False
         elif step not in ("items", "additionalProperties"):
             return False
@@ -105,19 +105,19 @@ class _TooLargeError(Exception):
     pass
 
 
-def inline(request: Request, target: ModelTraits) -> Request:
-    """A schema that refers to itself has no end, and is left for `schema-details` to show."""
-    allowance = _Allowance()
+def schema_inline_refs(request: Request, traits: ModelTraits) -> Request:
+    """Inlines each `$ref`, except in a recursive schema, which is left for `schema-details`."""
+    allowance = _CopyBudget()
     try:
         inlined = walk.tool_roots(request, lambda root: _inline(root, allowance))
         if inlined is not request:
-            limits.bound_expansion(inlined, target)  # or our own copies would get it refused
+            limits.schema_expansion(inlined, traits)  # The copies must not get it refused.
     except (_CopiedTooMuchError, ApiError):
         return request
     return inlined
 
 
-def _inline(root: Json, allowance: _Allowance) -> Json:
+def _inline(root: Json, allowance: _CopyBudget) -> Json:
     budget = itertools.count(MOST_NODES, -1)
     inlined = False
 
@@ -142,7 +142,3 @@ def _inline(root: Json, allowance: _Allowance) -> Json:
     except _TooLargeError:
         return root
     return expanded if inlined and not nesting.is_too_deep(expanded) else root
-
-
-DANGLING = Fixup("schema-dangling-refs", mend_dangling, scope=Scope.SCHEMAS)
-INLINE = Fixup("schema-inline-refs", inline, scope=Scope.SCHEMAS)

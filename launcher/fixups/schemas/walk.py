@@ -5,6 +5,7 @@ looks like a schema, is never taken for one.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from launcher.chat import codec, tools, turns
@@ -17,6 +18,14 @@ DEFINITIONS = ("$defs", "definitions")
 _HOLD_ONE_OR_A_LIST = {"items", "prefixItems", "additionalProperties", "allOf", *UNIONS}
 HOLD_A_MAPPING = {"properties", "patternProperties", *DEFINITIONS}
 KEYWORDS = _HOLD_ONE_OR_A_LIST | HOLD_A_MAPPING
+TYPE_OF_VALUE = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    codec.ExactFloat: "number",
+    list: "array",
+    dict: "object",
+}
 _FORMAT_PATHS = (
     ("response_format", "json_schema", "schema"),
     ("response_format", "schema"),
@@ -50,7 +59,7 @@ def everywhere(request: Request, change: SchemaChange) -> Request:
 
 
 def nodes(schema: Json, change: SchemaChange) -> Json:
-    """Children first."""
+    """Applies `change` to every schema within this one, children first."""
 
     def visit(node: Json) -> Json:
         return change(children(node, visit))
@@ -128,3 +137,67 @@ def _at(holder: Json, path: tuple[str, ...], change: SchemaChange) -> Json:
         return holder
     after = _at(before, path[1:], change) if path[1:] else change(before)
     return holder if after is before else holder | {path[0]: after}
+
+
+class Position:
+    """Finds the schemas that describe one position in a value, through references and unions.
+
+    Each position is worked out once, so that many values cost little more than one.
+    """
+
+    def __init__(self, root: Json, schemas: list[Any], known: dict[Any, "Position"]) -> None:
+        self._root = root
+        self._known = known
+        self._members: dict[str | None, Position] = {}
+        self.schemas = _alternatives(schemas, root)
+
+    @classmethod
+    def of_arguments(cls, function: Json) -> "Position":
+        root = function.get("parameters")
+        return cls(root, [root], {}) if isinstance(root, dict) else cls({}, [], {})
+
+    @cached_property
+    def declared(self) -> dict[str, list[Json]]:
+        """Maps the name of each property to the schemas that have it."""
+        found: dict[str, list[Json]] = {}
+        for schema in self.schemas:
+            for name in properties(schema):
+                found.setdefault(name, []).append(schema)
+        return found
+
+    @cached_property
+    def items(self) -> "Position":
+        return self._at([it.get(key) for it in self.schemas for key in ("items", "prefixItems")])
+
+    def member(self, name: str) -> "Position":
+        key = name if name in self.declared else None
+        if key not in self._members:
+            holders = [*self.declared.get(name, ()), *self._open_ended]
+            self._members[key] = self._at(
+                [properties(it).get(name) or it.get("additionalProperties") for it in holders]
+            )
+        return self._members[key]
+
+    @cached_property
+    def _open_ended(self) -> list[Json]:
+        return [it for it in self.schemas if isinstance(it.get("additionalProperties"), dict)]
+
+    def _at(self, schemas: list[Any]) -> "Position":
+        key = frozenset(map(id, schemas))
+        if key not in self._known:
+            self._known[key] = Position(self._root, schemas, self._known)
+        return self._known[key]
+
+
+def _alternatives(schemas: list[Any], root: Json) -> list[Json]:
+    found: dict[int, Json] = {}
+    pending = list(schemas)
+    while pending:
+        schema = pending.pop()
+        if isinstance(schema, list):
+            pending += schema
+        elif isinstance(schema, dict) and id(schema) not in found:
+            found[id(schema)] = schema
+            target = resolve(schema.get("$ref"), root)
+            pending += (target, branches(schema), schema.get("allOf"))
+    return list(found.values())

@@ -1,4 +1,4 @@
-"""A property that is named like a keyword of JSON Schema is taken for that keyword.
+"""Renames a property that would be mistaken for a keyword of JSON Schema.
 
 It is renamed in the tool and in earlier calls, and gets its name back in the reply.
 """
@@ -10,16 +10,15 @@ from typing import Any
 
 from launcher.chat import codec, nesting, tools, turns
 from launcher.chat.types import Json, Request, ToolCall
-from launcher.fixups.base import Fixup, ModelTraits, Scope, Undo
+from launcher.fixups.base import ModelTraits, Undo
 from launcher.fixups.schemas import walk
-from launcher.fixups.schemas.places import Place
 
 
 @dataclass(frozen=True)
 class _Renamer:
     reserved: tuple[str, ...]
 
-    def apply(self, request: Request, target: ModelTraits) -> Request:
+    def apply(self, request: Request, traits: ModelTraits) -> Request:
         renamed = walk.tool_roots(request, lambda root: walk.nodes(root, self._rename_properties))
         if renamed is request:
             return request
@@ -60,23 +59,23 @@ class _Renamer:
         functions = tools.functions(request)
 
         @functools.cache
-        def top_of(tool: str) -> Place:
-            return Place.of_arguments(functions.get(tool, {}))
+        def top_of(tool: str) -> walk.Position:
+            return walk.Position.of_arguments(functions.get(tool, {}))
 
         @functools.cache
-        def renames(place: Place) -> dict[str, str]:
-            pairs = (pair for it in place.schemas for pair in self._new_names(it).items())
+        def renames(position: walk.Position) -> dict[str, str]:
+            pairs = (pair for it in position.schemas for pair in self._new_names(it).items())
             return {new: old for old, new in pairs} if back else dict(pairs)
 
-        def convert(value: Any, place: Place) -> Any:
+        def convert(value: Any, position: walk.Position) -> Any:
             if isinstance(value, list):
-                return [convert(item, place.items) for item in value]
+                return [convert(item, position.items) for item in value]
             if not isinstance(value, dict):
                 return value
             converted = {}
             for key, item in value.items():
-                name = renames(place).get(key) or key
-                converted[name] = convert(item, place.member(name if back else key))
+                name = renames(position).get(key) or key
+                converted[name] = convert(item, position.member(name if back else key))
             return converted
 
         def convert_arguments(tool: str, text: str) -> str:
@@ -87,12 +86,6 @@ class _Renamer:
         return convert_arguments
 
 
-_FOR_THE_GRAMMAR = _Renamer(("$ref",))
-_FOR_TEMPLATES = _Renamer(("description", "type", "properties", "required", "nullable", "items"))
-RESERVED = _FOR_THE_GRAMMAR.reserved + _FOR_TEMPLATES.reserved
-REF_PROPERTY = Fixup(
-    "ref-property", _FOR_THE_GRAMMAR.apply, _FOR_THE_GRAMMAR.undo, scope=Scope.SCHEMAS_THEN_TURNS
-)
-KEYWORD_PROPERTIES = Fixup(
-    "keyword-properties", _FOR_TEMPLATES.apply, _FOR_TEMPLATES.undo, scope=Scope.SCHEMAS_THEN_TURNS
-)
+REF = _Renamer(("$ref",))  # The grammar mistakes this name, and templates mistake the others.
+KEYWORDS = _Renamer(("description", "type", "properties", "required", "nullable", "items"))
+RESERVED = REF.reserved + KEYWORDS.reserved

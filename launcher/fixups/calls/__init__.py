@@ -1,1 +1,0 @@
-"""Fixups for the tool calls and results in a conversation's history."""

@@ -1,1 +1,0 @@
-"""Fixups for the settings that steer a reply."""

@@ -1,1 +1,0 @@
-"""Fixups for what a turn holds: its fields and the parts of its content."""

@@ -1,1 +1,0 @@
-"""Fixups for the reasoning of earlier turns."""

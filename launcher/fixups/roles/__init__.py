@@ -1,1 +1,0 @@
-"""Fixups for who speaks, and in what order."""

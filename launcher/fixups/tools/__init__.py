@@ -1,1 +1,0 @@
-"""Fixups for the tools that a request offers."""
