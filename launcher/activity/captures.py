@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 
 from launcher.activity.records import OVERHEAD, Record, redacted
-from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.system.logs import Masker
 
@@ -28,9 +27,7 @@ class Captures:
 
     def keep(self, record: Record) -> None:
         if record.is_captured and record.size <= self._limit:
-            record.reply_pieces = [codec.compact(b"".join(record.reply_pieces))]
-            if record.sent_body is not record.request_body:
-                record.sent_body = codec.compact(record.sent_body)
+            record.reply_pieces = [b"".join(record.reply_pieces)]
             self._oldest_first.append(record)
             self._row_ids[record] = None
             self._size += record.size

@@ -1,8 +1,8 @@
-"""JSON in and out. Every number keeps its value, however many digits it has.
+"""Reads and writes JSON. Every number keeps its value, however many digits it has.
 
-msgspec reads, because orjson rounds long numbers and the standard library is several times slower.
-Both fast libraries refuse lone surrogates, which JavaScript clients send when they cut a string in
-half. Those must parse, so that a fixup can mend them.
+msgspec does the work, but it refuses lone surrogates, which JavaScript clients send when they cut a
+string in half. Those must get through, so that a fixup can repair them or another server can have
+them. The slower standard library therefore takes over when msgspec refuses.
 """
 
 import decimal
@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from typing import Any, NoReturn, TypeGuard
 
 import msgspec
-import orjson
 
 from launcher.chat.types import Json
 
-DEEPEST = 254  # levels of lists and objects; what orjson can write
+DEEPEST = 254  # A request body may have this many levels of lists and objects.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LONE_ESCAPE = re.compile(rb"(?<!\\)((?:\\\\)*)(\\ud[89a-f])")
 _COLON = re.compile(r"\s*:\s*")
@@ -24,7 +23,7 @@ _NO_TRAPS = decimal.Context(traps=[])  # An absurd exponent then gives NaN, whic
 
 
 class ExactFloat(float):
-    """A number that a float would round. It computes as a float and is written as it was read."""
+    """Holds a number that a float would round. It computes as one, and is written as it was read."""
 
     __slots__ = ("text",)
     text: str
@@ -50,6 +49,13 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not valid JSON")
 
 
+def _exact_text(value: Any) -> msgspec.Raw:
+    if not isinstance(value, ExactFloat):
+        raise TypeError(f"cannot write {type(value).__name__} as JSON")
+    return msgspec.Raw(value.text)
+
+
+_FAST_ENCODER = msgspec.json.Encoder(enc_hook=_exact_text)
 _FAST_DECODER = msgspec.json.Decoder(float_hook=_parse_float)
 _DECODER = json.JSONDecoder()
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
@@ -69,7 +75,7 @@ def loads(data: bytes | str, strict: bool = True) -> Any:
 
 
 def loads_object(data: bytes | str) -> Json | None:
-    """The object that `data` holds, or None if it holds anything else."""
+    """Returns the object that `data` holds, or None if it holds anything else."""
     try:
         value = loads(data)
     except ValueError:
@@ -79,13 +85,13 @@ def loads_object(data: bytes | str) -> Json | None:
 
 def dumps(value: Any) -> bytes:
     try:
-        return orjson.dumps(value, default=lambda number: orjson.Fragment(number.text))
-    except orjson.JSONEncodeError:
+        return _FAST_ENCODER.encode(value)
+    except (TypeError, UnicodeError):
         return _write(value).encode(errors="backslashreplace")
 
 
 def _write(value: Any) -> str:
-    """Writes what orjson refuses. `json.dumps` would round an ExactFloat."""
+    """Writes lone surrogates and unusual keys. `json.dumps` alone would round an ExactFloat."""
     if isinstance(value, dict):
         keys = (_write(key if isinstance(key, str) else _write(key)) for key in value)
         return "{" + ",".join(map("{}:{}".format, keys, map(_write, value.values()))) + "}"
@@ -100,13 +106,8 @@ def indented(value: Any) -> str:
     return msgspec.json.format(escaped, indent=2).decode()
 
 
-def compact(data: bytes) -> bytes:
-    """A copy, for keeping. What `dumps` gives holds on to a buffer of up to ten times its size."""
-    return bytes(memoryview(data))
-
-
 def patch(original: bytes, before: Json, after: Json) -> bytes:
-    """`after` as JSON, in which each field that is still `before`'s keeps its original bytes."""
+    """Writes `after`, keeping the original bytes of each field that is still `before`'s."""
     if after is before:
         return original
     try:
@@ -115,7 +116,7 @@ def patch(original: bytes, before: Json, after: Json) -> bytes:
             if added != b"{}" and original.rstrip().endswith(b"}"):
                 return original.rstrip()[:-1] + b"," + added[1:]
         spellings = dict(_fields(original.decode()))
-    except (ValueError, RecursionError):  # not UTF-8, or too deep for this parser
+    except (ValueError, RecursionError):  # It is not UTF-8, or is too deep for this parser.
         return dumps(after)
     fields = (
         spellings[key].encode()
@@ -127,7 +128,7 @@ def patch(original: bytes, before: Json, after: Json) -> bytes:
 
 
 def _fields(text: str) -> Iterator[tuple[str, str]]:
-    """The name and the text of each field of an object that is known to be valid."""
+    """Yields the name and the text of each field of an object that is known to be valid."""
     end = 0
     while (start := text.find('"', end)) >= 0:
         name, end = _DECODER.raw_decode(text, start)
@@ -140,17 +141,12 @@ def dumps_text(value: Any) -> str:
     return dumps(value).decode()
 
 
-def is_ordinary(value: Any) -> bool:
-    """No deeper than DEEPEST, with no lone surrogate or long number. Much quicker than a walk."""
-    try:
-        orjson.dumps(value)
-    except orjson.JSONEncodeError:
-        return False
-    return True
-
-
 def has_lone_surrogate(value: Any) -> bool:
-    return not is_ordinary(value) and bool(_SURROGATE.search(json.dumps(value, ensure_ascii=False)))
+    try:
+        _FAST_ENCODER.encode(value)
+    except (TypeError, UnicodeError):
+        return bool(_SURROGATE.search(_write(value)))
+    return False
 
 
 def without_surrogates(value: Any) -> Any:

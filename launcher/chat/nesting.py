@@ -6,15 +6,16 @@ from typing import Any
 from launcher.chat import codec
 from launcher.chat.types import Json
 
-DEEPEST = 128  # Python's stack has room to walk this, and to write it out again
+DEEPEST = 128  # Python's stack has room to walk this, and to write it out again.
+_CONTAINERS = (dict, list)
 
 
 def levels(value: Any) -> Iterator[list[Any]]:
-    """The objects and lists at each depth, found without recursion."""
+    """Yields the objects and lists at each depth, without recursion."""
     items = [value]
-    while holders := [it for it in items if isinstance(it, dict | list)]:
-        yield holders
-        items = [item for it in holders for item in (it.values() if isinstance(it, dict) else it)]
+    while found := [it for it in items if isinstance(it, _CONTAINERS)]:
+        yield found
+        items = [item for it in found for item in (it.values() if isinstance(it, dict) else it)]
 
 
 def is_too_deep(value: Any, deepest: int = DEEPEST) -> bool:
@@ -22,7 +23,7 @@ def is_too_deep(value: Any, deepest: int = DEEPEST) -> bool:
 
 
 def map_scalars(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy, with `change` made to each key and to each value that holds no others."""
+    """Returns a copy, with `change` applied to each key and to each scalar value."""
     if isinstance(value, dict):
         return {change(key): map_scalars(item, change) for key, item in value.items()}
     if isinstance(value, list):

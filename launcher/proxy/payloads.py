@@ -104,7 +104,7 @@ def json_object(raw: bytes) -> Json:
         raise ApiError(400, "bad_request", f"the body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise ApiError(400, "bad_request", "the body must be a JSON object")
-    if not codec.is_ordinary(body) and nesting.is_too_deep(body, codec.DEEPEST):
+    if nesting.is_too_deep(body, codec.DEEPEST):
         raise ApiError(400, "bad_request", f"the body is nested over {codec.DEEPEST} levels deep")
     return body
 

@@ -34,7 +34,7 @@ class PerKeyStore:
 
     def put(self, owner: bytes, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
-            key, data = _key(owner, name), codec.compact(codec.dumps(value))
+            key, data = _key(owner, name), codec.dumps(value)
             if key in self._entries:
                 self._room += _cost(self._entries.pop(key))
             if _cost(data) <= self._max_bytes:
