@@ -1,1 +1,1 @@
-"""The conversation, in the shape of chat completions, and its wire formats."""
+"""This package models a conversation as chat completions has it, and handles its wire formats."""

@@ -1,13 +1,12 @@
-"""Text that stands for what llama-server cannot take: a file's own text, or a visible note."""
+"""Turns what llama-server cannot take into text: a file's own text, or a visible note."""
 
 import base64
-import binascii
 from typing import Any
 
 from launcher.chat import codec
 from launcher.chat.types import Json
 
-# Bytes for the vendor's servers. They mean nothing to a model, and can fill its context.
+# These are for the vendor's servers. They mean nothing to a model, and can fill its context.
 _OPAQUE = {"cache_control", "signature", "encrypted_content", "encrypted_index"}
 _LONGEST_INLINE_DATA = 512
 
@@ -17,12 +16,12 @@ def omitted(what: str) -> str:
 
 
 def decode_text(data: Any) -> str | None:
-    """The text of base64 data or a data URL; None if it is binary, as a PDF is."""
+    """Returns the text of base64 data or a data URL, or None if it is binary, as a PDF is."""
     if not isinstance(data, str):
         return None
     try:
         text = base64.b64decode("".join(data.rpartition(",")[2].split()), validate=True).decode()
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
     return None if "\0" in text or text.startswith("%PDF-") else text
 
@@ -38,7 +37,7 @@ def openai_file(file: Json) -> str:
 
 
 def describe(unknown: Json) -> str:
-    """A block of a kind that we do not know, as JSON, so that whatever it says is read."""
+    """Writes a block of an unknown kind as JSON, so that the model can read what it says."""
     return codec.dumps_text(_readable(unknown))
 
 

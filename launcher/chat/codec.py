@@ -23,7 +23,7 @@ _NO_TRAPS = decimal.Context(traps=[])  # An absurd exponent then gives NaN, whic
 
 
 class ExactFloat(float):
-    """Holds a number that a float would round. It computes as one, and is written as it was read."""
+    """Holds a number that a float would round. It computes as one, and keeps its own text."""
 
     __slots__ = ("text",)
     text: str

@@ -29,7 +29,7 @@ def of(message: Message) -> Content:
 
 
 def coerce(value: Any) -> Content:
-    """A value of any other type is read as its JSON text."""
+    """Reads a value of any type but a string, a list or null as its JSON text."""
     return value if value is None or isinstance(value, str | list) else codec.dumps_text(value)
 
 
@@ -40,7 +40,7 @@ def parts(content: Content) -> list[Part]:
 
 
 def text(content: Content) -> str:
-    """The text alone, with a blank line between parts."""
+    """Returns the text alone, with a blank line between parts."""
     if isinstance(content, str):
         return content
     first, *rest = [part["text"] for part in parts(content) if is_text(part)] or [""]
@@ -62,7 +62,7 @@ def paragraphs(*texts: str) -> str:
 
 
 def simplest(pieces: list[Part]) -> Content:
-    """A string if there is only text, which is the form that every template takes."""
+    """Returns a string if there is only text, since every template takes that form."""
     if not pieces:
         return ""
     if len(pieces) == 1 and is_text(pieces[0]):
@@ -71,7 +71,7 @@ def simplest(pieces: list[Part]) -> Content:
 
 
 def join(*contents: Content) -> Content:
-    """All, in order. Strings give a string; a list among them gives a list."""
+    """Joins contents in order. The result is a string unless one of them is a list."""
     filled = [it for it in contents if not is_empty(it)]
     if len(filled) < 2:
         return next((it for it in (*filled, *contents) if it is not None), None)
@@ -80,14 +80,15 @@ def join(*contents: Content) -> Content:
         return paragraphs(*strings)
     joined = parts(paragraphs(*strings))
     for seam, *tail in map(parts, filled[len(strings) :]):
-        if joined and is_text(joined[-1]) and is_text(seam):  # some templates put nothing between
+        # Some templates put nothing between two parts.
+        if joined and is_text(joined[-1]) and is_text(seam):
             seam = {**seam, "text": PARAGRAPH + seam["text"]}
         joined += (seam, *tail)
     return joined
 
 
 def labelled(label: str, content: Content) -> Content:
-    """`content` under a line that says whose it is, for when it must sit in another's turn."""
+    """Puts content under a line that says whose it is, so that it can sit in another's turn."""
     return enclosed(f"[{label}]\n", content, "")
 
 
@@ -97,16 +98,8 @@ def enclosed(before: str, content: Content, after: str) -> Content:
     return [text_part(before), *parts(content), *parts(after)]
 
 
-def is_well_typed(message: Message) -> bool:
-    return isinstance(message.get("content"), str | list | None)
-
-
 def replace(message: Message, content: Content) -> Message:
     return {**message, "content": content}
-
-
-def remove(message: Message) -> Message:
-    return {key: value for key, value in message.items() if key != "content"}
 
 
 def append(message: Message, content: Content) -> Message:
@@ -118,7 +111,7 @@ def prepend(content: Content, message: Message) -> Message:
 
 
 def map_parts(message: Message, change: Callable[[Part], Part]) -> Message:
-    """`message` itself if its content is no list, or `change` returns every part as it is."""
+    """Returns `message` itself if its content is no list, or if `change` alters no part."""
     before = of(message)
     if not isinstance(before, list):
         return message
@@ -128,7 +121,7 @@ def map_parts(message: Message, change: Callable[[Part], Part]) -> Message:
 
 
 def map_text(message: Message, change: Callable[[str], str]) -> Message:
-    """`message` itself if `change` alters none of its text."""
+    """Returns `message` itself if `change` alters none of its text."""
     before = of(message)
     if isinstance(before, str):
         after = change(before)

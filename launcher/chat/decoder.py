@@ -34,7 +34,8 @@ class Decoder:
     def __init__(self, reads_synonyms: bool = True) -> None:
         """With `reads_synonyms`, other servers' `reasoning` and `refusal` count as text."""
         self._reads_synonyms = reads_synonyms
-        self._calls: dict[tuple[int, int], CallStart] = {}  # The latest, by choice and index.
+        # This holds the latest call for each choice and index.
+        self._calls: dict[tuple[int, int], CallStart] = {}
         self._is_finished: dict[int, bool] = {}
 
     def feed(self, chunk: Json) -> list[ReplyEvent]:

@@ -1,4 +1,4 @@
-"""The typed events that a reply is made of.
+"""Defines the typed events that a reply is made of.
 
 `decoder.Decoder` makes them from whatever a server sends. Reply fixups map events to events, the
 gate decides when each goes out, and a dialect's encoder maps them to bytes. They travel in lists,
@@ -100,7 +100,7 @@ ReplyEvent = ChoiceEvent | Usage | ReplyFields | ChoiceFields
 
 @dataclass(frozen=True)
 class Call:
-    """A tool call with all of its arguments."""
+    """Holds a tool call with all of its arguments."""
 
     name: str
     arguments: str

@@ -1,4 +1,4 @@
-"""Server-sent events. The result never depends on where the network split the bytes."""
+"""Reads and writes server-sent events, wherever the network has split the bytes."""
 
 import codecs
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from launcher.errors import bad_gateway
 
 DONE = b"data: [DONE]\n\n"
 LONGEST_EVENT = 64 << 20
-_BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")  # a line's end, and the first byte of another
+_BLANK_LINES = (b"\n\n", b"\n\r", b"\r\r")  # Each is a line ending and the start of another.
 
 
 class ServerSentEvent(NamedTuple):
@@ -28,14 +28,15 @@ class Framer:
         self._held = bytearray()
 
     def feed(self, data: bytes) -> bytes:
-        """The whole events that `data` completes, byte for byte. Raises ApiError."""
+        """Returns the whole events that `data` completes, byte for byte. It may raise ApiError."""
         if not self._held and data.endswith(b"\n\n"):
             return data
         unsearched = max(0, len(self._held) - 1)
         self._held += data
         blank = max(self._held.rfind(it, unsearched) for it in _BLANK_LINES)
         end = blank + 2 if blank >= 0 else 0
-        if self._held.startswith((b"\r", b"\n"), end):  # the rest of a CRLF, or one more blank
+        # The rest of a CRLF follows, or one more blank line.
+        if self._held.startswith((b"\r", b"\n"), end):
             end += 2 if self._held.startswith(b"\r\n", end) else 1
         if len(self._held) - end > LONGEST_EVENT:
             raise bad_gateway(f"the server sent an event of over {LONGEST_EVENT >> 20} MiB")
@@ -44,14 +45,14 @@ class Framer:
         return whole
 
     def finish(self) -> bytes:
-        """What followed the last whole event."""
+        """Returns what followed the last whole event."""
         rest = bytes(self._held)
         self._held.clear()
         return rest
 
 
 def parse(whole_events: bytes) -> Iterator[ServerSentEvent]:
-    """The events that carry data. Comments and pings are skipped."""
+    """Yields the events that carry data, and skips comments and pings."""
     name = ""
     data: list[bytes] = []
     for line in [*whole_events.splitlines(), b""]:

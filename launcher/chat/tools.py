@@ -19,13 +19,13 @@ def offered(request: Request) -> list[Json]:
 
 
 def functions(request: Request) -> dict[str, Json]:
-    """By name."""
+    """Returns the offered functions by name."""
     found = (tool.get("function") for tool in offered(request))
     return {str(it.get("name")): it for it in found if isinstance(it, dict)}
 
 
 def with_tools(request: Request, tools: list[Json]) -> Request:
-    """With none left, the fields that choose among them go too."""
+    """Sets the tools. If none is left, the fields that choose among them are removed too."""
     if not tools and offered(request):
         return turns.without(request, "tools", *CHOICE_FIELDS)
     return turns.with_items(request, "tools", tools)

@@ -1,7 +1,7 @@
 """Reads and edits the turns of a request.
 
 An edit copies only the path that it changes, and returns its argument when it changes nothing.
-That identity is how the router knows that it can forward the client's own bytes.
+That identity is how the proxy knows that it can forward the client's own bytes.
 """
 
 import itertools
@@ -26,7 +26,7 @@ def is_instruction(message: Message) -> bool:
 
 
 def leading_instructions(messages: Sequence[Message]) -> int:
-    """How many there are."""
+    """Counts the system and developer turns at the start."""
     return next((at for at, it in enumerate(messages) if not is_instruction(it)), len(messages))
 
 
@@ -53,10 +53,8 @@ def with_arguments(call: ToolCall, arguments: str) -> ToolCall:
 def without(mapping: Json, *keys: str) -> Json:
     if mapping.keys().isdisjoint(keys):
         return mapping
-    rest = mapping.copy()
-    for key in keys:
-        rest.pop(key, None)
-    return rest
+    unwanted = set(keys)
+    return {key: value for key, value in mapping.items() if key not in unwanted}
 
 
 def with_items(mapping: Json, key: str, items: Sequence[Any]) -> Json:
@@ -92,7 +90,7 @@ def map_role(request: Request, name: str, change: Callable[[Message], Message]) 
 def map_rounds(
     request: Request, change: Callable[[Message, list[Message]], list[Message]]
 ) -> Request:
-    """`change` gets each turn that has calls, with all that follows until the next answer."""
+    """Calls `change` on each turn that has calls, with all that follows until the next answer."""
     messages: list[Message] = request["messages"]
     starts = [at for at, message in enumerate(messages) if role(message) == "assistant"]
     changed = messages[: starts[0]] if starts else messages
@@ -105,7 +103,7 @@ def map_rounds(
 def pair_results(
     turn: Message, following: list[Message]
 ) -> tuple[list[Message | None], list[Message]]:
-    """The result of each call, or None, and the messages that answer no call."""
+    """Returns the result of each call, or None, and the messages that answer no call."""
     unanswered: dict[str, deque[int]] = defaultdict(deque)
     for index, call in enumerate(calls(turn)):
         unanswered[str(call.get("id"))].append(index)
@@ -129,7 +127,7 @@ def map_calls(request: Request, change: Callable[[ToolCall], ToolCall]) -> Reque
 
 
 def merge(first: Message, *others: Message) -> Message:
-    """One turn with the content, reasoning and calls of all. Elsewhere the earliest wins."""
+    """Makes one turn with the content, reasoning and calls of all. Elsewhere the earliest wins."""
     if not others:
         return first
     merged, said = first.copy(), [content.of(first)]
@@ -148,26 +146,26 @@ def merge(first: Message, *others: Message) -> Message:
     return merged
 
 
-def absorb(host: Message, guests: Sequence[Message], label: str = "") -> Message:
-    """`host`, followed by what turns of another role said."""
-    if not guests:
-        return host
-    said = (content.labelled(label, it) if label else it for it in map(content.of, guests))
-    absorbed = content.replace(host, content.join(content.of(host), *said))
-    for guest in guests:
-        absorbed |= {k: v for k, v in guest.items() if k not in absorbed and k != "name"}
+def absorb(turn: Message, others: Sequence[Message], label: str = "") -> Message:
+    """Appends to `turn` what turns of another role said."""
+    if not others:
+        return turn
+    said = (content.labelled(label, it) if label else it for it in map(content.of, others))
+    absorbed = content.replace(turn, content.join(content.of(turn), *said))
+    for other in others:
+        absorbed |= {k: v for k, v in other.items() if k not in absorbed and k != "name"}
     return absorbed
 
 
 def merge_all(messages: Sequence[Message]) -> list[Message]:
-    """One turn, or none if there were none."""
+    """Returns a list of one merged turn, or an empty list if there were none."""
     return [merge(*messages)] if messages else []
 
 
 def merge_runs(
     messages: Sequence[Message], belong_together: Callable[[Message, Message], bool]
 ) -> list[Message]:
-    """`belong_together` gets the first turn of a run, and one that may be its next."""
+    """Merges each run of turns. `belong_together` gets a run's first turn and a candidate."""
     merged: list[Message] = []
     followers: dict[int, list[Message]] = defaultdict(list)
     for message in messages:

@@ -1,4 +1,4 @@
-"""Names for the parts of a conversation.
+"""Names the parts of a conversation.
 
 They are plain dicts, not TypedDicts: the launcher's job is requests that break the schema, and
 fields that it has never heard of must survive.

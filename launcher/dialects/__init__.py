@@ -1,1 +1,1 @@
-"""The APIs that clients speak, translated to and from chat completions. Pure: no I/O."""
+"""This package translates clients' APIs to and from chat completions. It does no I/O."""

@@ -1,4 +1,4 @@
-"""What each dialect provides: a translation of the request, and an encoder for the reply."""
+"""Defines what each dialect provides: a translation of the request, and a reply encoder."""
 
 import re
 from abc import ABC, abstractmethod

@@ -17,9 +17,7 @@ _LONGEST_DROPPED = 200
 
 
 class Reader:
-    """One object of a request. It remembers which of its fields have been read."""
-
-    __slots__ = ("_dropped", "_opened", "_path", "_read", "raw")
+    """Reads one object of a request, and remembers which of its fields have been read."""
 
     def __init__(self, value: Any, path: str = "", dropped: dict[str, None] | None = None) -> None:
         if not isinstance(value, dict):
@@ -27,8 +25,8 @@ class Reader:
         self.raw: Json = value
         self._path = path
         self._read: set[str] = set()
-        self._opened: dict[str, Reader] | None = None
-        self._dropped = {} if dropped is None else dropped  # shared by the whole request
+        self._opened: dict[str, Reader] = {}
+        self._dropped = {} if dropped is None else dropped  # The whole request shares this.
 
     @property
     def dropped(self) -> tuple[str, ...]:
@@ -45,12 +43,9 @@ class Reader:
         raise self.refuse(key, f"expected {_TYPE_NAMES.get(kind, 'an object')}")
 
     def required(self, key: str, kind: type[T]) -> T:
-        self._read.add(key)
-        value = self.raw.get(key)
-        if type(value) is kind:
-            return value
-        self.optional(key, kind)
-        raise self.refuse(key, "is required")
+        if (value := self.optional(key, kind)) is None:
+            raise self.refuse(key, "is required")
+        return value
 
     def number(self, key: str) -> float | None:
         value: float | None = self.take(key)
@@ -65,15 +60,13 @@ class Reader:
         return items
 
     def child(self, key: str) -> "Reader":
-        """Empty if the field is absent or null. What stays unread in it is dropped with ours."""
-        if self._opened is None:
-            self._opened = {}
+        """Opens an object, which may be absent. Its unread fields are dropped with this one's."""
         if key not in self._opened:
             self._opened[key] = Reader(self.optional(key, dict) or {}, self._at(key), self._dropped)
         return self._opened[key]
 
     def children(self, key: str) -> Iterator["Reader"]:
-        """Each object of a list. What the caller leaves unread in one is dropped."""
+        """Yields each object of a list. What the caller leaves unread in one is dropped."""
         return self.each(key, self.optional(key, list) or [])
 
     def each(self, key: str, items: list[Any]) -> Iterator["Reader"]:
@@ -84,7 +77,7 @@ class Reader:
             child.drop_rest()
 
     def blocks(self, key: str, text_type: str = "text") -> Iterator["Reader"]:
-        """As `children`, for a field in which a string is short for one text block."""
+        """Works like `children`, for a field in which a string is short for one text block."""
         value = self.take(key)
         if isinstance(value, str):
             return iter([Reader({"type": text_type, "text": value}, self._at(key), self._dropped)])
@@ -93,7 +86,7 @@ class Reader:
         raise self.refuse(key, "expected a string or a list")
 
     def rest(self) -> Json:
-        """The unread fields, which now count as read."""
+        """Returns the unread fields, which then count as read."""
         unread = {key: value for key, value in self.raw.items() if key not in self._read}
         self._read.update(unread)
         return unread
@@ -104,16 +97,15 @@ class Reader:
                 self.record(key)
 
     def drop_whole(self, kind: str | None) -> None:
-        """For an object of a kind that has no counterpart."""
+        """Drops an object of a kind that has no counterpart."""
         self.record(f"type={kind}")
         self._read.update(self.raw)
 
     def drop_rest(self) -> None:
         if not self._read.issuperset(self.raw):
             self.drop(*self.rest())
-        if self._opened:
-            for child in self._opened.values():
-                child.drop_rest()
+        for child in self._opened.values():
+            child.drop_rest()
 
     def record(self, what: str) -> None:
         if len(self._dropped) < _MOST_DROPPED:

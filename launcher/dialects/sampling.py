@@ -5,8 +5,8 @@ from launcher.dialects.base import UntranslatableError
 
 _LONGEST_WINDOW = 2**24
 _RANGES = {
-    "mirostat": (0, 2),  # any other fails an assertion
-    "repeat_last_n": (-1, _LONGEST_WINDOW),  # the whole window is allocated at once
+    "mirostat": (0, 2),  # Any other value fails an assertion.
+    "repeat_last_n": (-1, _LONGEST_WINDOW),  # The whole window is allocated at once.
     "dry_penalty_last_n": (-1, _LONGEST_WINDOW),
 }
 

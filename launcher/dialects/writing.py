@@ -1,4 +1,4 @@
-"""The pieces of a chat-completions request that every translator writes."""
+"""Builds the pieces of a chat-completions request that every translator needs."""
 
 from typing import Any
 
@@ -48,9 +48,9 @@ def streaming(stream: bool | None) -> Json:
 
 
 def with_unread_fields(request: Request, source: Reader) -> Request:
-    """They may be llama-server's own, such as `min_p`. Those that `request` has set are dropped."""
+    """Passes on unknown fields, such as `min_p`, unless `request` has already set them."""
     sampling.check(source.raw)
-    source.drop("n", "n_cmpl")  # the client's dialect has no place for a second answer
+    source.drop("n", "n_cmpl")  # The client's dialect has no place for a second answer.
     if settings := source.optional(_TEMPLATE_SETTINGS, dict):
         request = turns.with_template_settings(request, settings)
     unread = given(**source.rest())

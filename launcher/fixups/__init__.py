@@ -1,1 +1,1 @@
-"""Repairs to a chat request, and the probe that finds which of them a model needs. Pure: no I/O."""
+"""This package repairs requests and replies, and probes what a model needs. It does no I/O."""

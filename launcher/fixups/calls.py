@@ -242,7 +242,7 @@ def _move_text_to_reasoning(message: Message) -> Message:
     if not turns.calls(message) or content.is_empty(said) or not content.is_all_text(said):
         return message
     reasoning = content.paragraphs(turns.reasoning(message), content.text(said))
-    return content.remove(message) | {turns.REASONING: reasoning}
+    return turns.without(message, "content") | {turns.REASONING: reasoning}
 
 
 def short_call_ids(request: Request, traits: ModelTraits) -> Request:

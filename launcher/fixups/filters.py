@@ -1,4 +1,4 @@
-"""A model's or a peer's `filters`, in llama-swap's order. They edit copies, and never `model`."""
+"""Applies `filters` in llama-swap's order. It edits copies, and never touches `model`."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Any
 
 from launcher.chat.types import Json
 
-_STEP = re.compile(r"(?:\\.|[^.])+")
+_PATH_SEGMENT = re.compile(r"(?:\\.|[^.])+")
 _INDEX = re.compile(r"[0-9]{1,4}")
 _APPEND = "-1"
 _ABSENT: Any = object()
@@ -29,7 +29,7 @@ def set_params(body: Json, params: Json) -> Json:
 
 
 def _path(key: str) -> list[str]:
-    steps = [re.sub(r"\\(.)", r"\1", step) for step in _STEP.findall(key)]
+    steps = [re.sub(r"\\(.)", r"\1", step) for step in _PATH_SEGMENT.findall(key)]
     return [] if steps[:1] == ["model"] else steps
 
 
@@ -53,7 +53,8 @@ def _with(parent: Any, path: list[str], value: Any) -> Any:
     if isinstance(parent, dict):
         return parent | {step: child}
     if step != _APPEND and not _INDEX.fullmatch(step):
-        return parent if isinstance(parent, list) else {step: child}  # a list is not given up
+        # A name never turns a list into an object.
+        return parent if isinstance(parent, list) else {step: child}
     items = parent if isinstance(parent, list) else []
     index = len(items) if step == _APPEND else int(step)
     return [*items[:index], *[None] * (index - len(items)), child, *items[index + 1 :]]

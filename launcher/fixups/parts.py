@@ -51,7 +51,7 @@ def unknown_parts(request: Request, traits: ModelTraits) -> Request:
 
 def _convert_parts(message: Message) -> Message:
     said = content.of(message)
-    if not content.is_well_typed(message):
+    if not isinstance(message.get("content"), str | list | None):
         return content.replace(message, said)
     if isinstance(said, list) and turns.role(message) == "assistant":
         message = _extract_reasoning(message, said)

@@ -1,4 +1,4 @@
-"""A piece of conversation with a unique marker in each place that must reach the prompt.
+"""Defines a sample, a conversation with a marker wherever text must reach the prompt.
 
 A sample's text holds `@a` for a marker that must appear in order, `~a` for one that may appear
 anywhere, and `#a` for an id or a name. A long number must appear with every digit. Samples combine
@@ -14,7 +14,7 @@ from functools import cached_property
 from launcher.chat import codec, turns
 from launcher.chat.types import Json, Message, Request
 
-Remedy = tuple[str, ...]  # names of fixups that work together
+Remedy = tuple[str, ...]  # It names fixups that work together.
 
 _SIGN = re.compile(r"([@~#])([a-z])\b")
 _LONG_NUMBER = re.compile(r"\d+\.\d{7,}|\d{19,}")
@@ -41,14 +41,14 @@ class Rendering:
 @dataclass(frozen=True, eq=False)
 class Sample:
     name: str
-    remedies: Sequence[Remedy]  # the least invasive first
-    opening: Sequence[Message] = ()  # must come first, so a request has room for only one
-    history: Sequence[Message] = ()  # finished exchanges, from a user turn to an answer
-    loop: Sequence[Message] = ()  # calls and results that follow the last user turn
+    remedies: Sequence[Remedy]  # The least invasive comes first.
+    opening: Sequence[Message] = ()  # It must come first, so a request has only one.
+    history: Sequence[Message] = ()  # These exchanges run from a user turn to an answer.
+    loop: Sequence[Message] = ()  # These calls and results follow the last user turn.
     tools: Sequence[Json] = ()
-    alone: bool = False  # `opening` is the whole conversation
-    request: Json = field(default_factory=dict)  # more fields, for one that stands alone
-    often_refused: bool = False  # rendered by itself, to save splitting a group
+    alone: bool = False  # If it is set, `opening` is the whole conversation.
+    request: Json = field(default_factory=dict)  # A sample that stands alone adds these fields.
+    often_refused: bool = False  # It is rendered by itself, to save splitting a group.
 
     @cached_property
     def source(self) -> str:
@@ -60,7 +60,7 @@ class Sample:
         return dict(codec.loads(_SIGN.sub(lambda sign: self._marker(sign[2]), self.source)))
 
     def fault(self, rendering: Rendering) -> str:
-        """Empty if the sample was rendered whole."""
+        """Says what went wrong, or returns an empty string if the sample was rendered whole."""
         if rendering.refusal:
             return f"refused: {rendering.refusal}"
         signs = _SIGN.findall(self.source)
@@ -75,12 +75,12 @@ class Sample:
             return "inexact"
         stem = self._marker("")
         if re.search(rf"{stem}.{stem}|[\"']text[\"']: ?[\"']{stem}", rendering.prompt):
-            return "garbled"  # parts were run together, or printed as code
+            return "garbled"  # Parts were run together, or printed as code.
         ordered = [place for sign, place in places if sign == "@"]
         return "" if ordered == sorted(ordered) else "reordered"
 
     def _marker(self, letter: str) -> str:
-        """Nine letters and digits, which the strictest template accepts as a call id."""
+        """Returns nine letters and digits, which the strictest template accepts as a call id."""
         return f"zq{hashlib.sha256(self.name.encode()).hexdigest()[:6]}{letter}"
 
 

@@ -1,4 +1,4 @@
-"""What the probe asks a template to render, and which fixups may mend each failure.
+"""Lists what the probe asks a template to render, and which fixups may repair each failure.
 
 No sample holds a `pattern`: one can crash the server.
 """
@@ -229,7 +229,7 @@ _SCHEMAS = (
     ),
 )
 
-# These are likely to be mended by what the samples above have chosen.
+# These are likely to be repaired by what the samples above have chosen.
 _FOLLOW_UPS = (
     Sample(
         "text and reasoning beside a call",

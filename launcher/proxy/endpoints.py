@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from launcher.chat.types import Json
 from launcher.dialects.anthropic import request as anthropic
-from launcher.dialects.anthropic.errors import DIALECT as ANTHROPIC
+from launcher.dialects.anthropic.reply import DIALECT as ANTHROPIC
 from launcher.dialects.base import Dialect, StoredItems, Translation
 from launcher.dialects.ollama import request as ollama
 from launcher.dialects.ollama.reply import DIALECT as OLLAMA

@@ -1,1 +1,1 @@
-"""Anthropic's Messages API."""
+"""This package translates Anthropic's Messages API."""

@@ -1,18 +1,56 @@
-"""The turns and blocks of a Messages request as chat messages. Every block leaves a trace."""
+"""Translates the tools, turns and blocks of a Messages request. No block is silently lost."""
 
 from collections.abc import Iterable, Iterator
 
-from launcher.chat import attachments, codec, content
+from launcher.chat import attachments, codec, content, tools
 from launcher.chat.content import text_part
-from launcher.chat.types import Content, Message, Part
+from launcher.chat.types import Content, Json, Message, Part
 from launcher.dialects import writing
-from launcher.dialects.anthropic.toolbox import MessageTools
 from launcher.dialects.reading import Reader
 
 _STATUSES: dict[str | None, str] = {"failed": "error", "running": "still running"}
 
 
-def messages(source: Reader, toolbox: MessageTools) -> list[Message]:
+class MessageTools:
+    """Holds a request's tools, which its system turns may add to and withdraw."""
+
+    def __init__(self) -> None:
+        self._defined: dict[str, Json] = {}
+        self._withdrawn: set[str] = set()
+
+    @property
+    def offered(self) -> dict[str, Json]:
+        return {name: it for name, it in self._defined.items() if name not in self._withdrawn}
+
+    def add(self, tool: Reader) -> str | None:
+        """Returns the tool's name, or None if it is dropped."""
+        kind, schema = tool.optional("type", str), tool.optional("input_schema", dict)
+        if schema is None and kind not in (None, "custom"):
+            # The vendor runs these, or keeps their schema. Offering one would invite a dead call.
+            tool.drop_whole(kind)
+            return None
+        name, description = tool.required("name", str), tool.optional("description", str) or ""
+        if examples := tool.optional("input_examples", list):
+            description += f" Examples of its input: {codec.dumps_text(examples)}"
+        self._defined[name] = tools.declare(name, description, schema)
+        return name
+
+    def change(self, tool: Reader, is_offered: bool) -> str | None:
+        """Applies an addition or a removal, and returns the tool's name unless it is dropped."""
+        match tool.required("type", str):
+            case "tool_definition":
+                name = self.add(tool.child("definition"))
+            case "tool_reference":
+                name = tool.required("name", str)
+            case kind:
+                tool.drop_whole(kind)
+                return None
+        if name is not None:
+            (self._withdrawn.discard if is_offered else self._withdrawn.add)(name)
+        return name
+
+
+def messages(source: Reader, toolset: MessageTools) -> list[Message]:
     if not source.required("messages", list):
         raise source.refuse("messages", "needs at least one message")
     system = _content(source.blocks("system"))
@@ -24,19 +62,19 @@ def messages(source: Reader, toolbox: MessageTools) -> list[Message]:
         elif role == "user":
             result += _user_turn(turn)
         elif role in ("system", "developer"):
-            result.append(_system_turn(turn, toolbox))
+            result.append(_system_turn(turn, toolset))
         else:
             raise turn.refuse("role", "expected user, assistant or system")
     return result
 
 
-def _system_turn(turn: Reader, toolbox: MessageTools) -> Message:
+def _system_turn(turn: Reader, toolset: MessageTools) -> Message:
     parts: list[Part] = []
     for block in turn.blocks("content"):
         kind = block.required("type", str)
         if kind not in ("tool_addition", "tool_removal"):
             parts += _parts(block)
-        elif name := toolbox.change(block.child("tool"), kind == "tool_addition"):
+        elif name := toolset.change(block.child("tool"), kind == "tool_addition"):
             parts.append(_availability(name, kind == "tool_addition"))
     return {"role": "system", "content": content.simplest(parts)}
 
@@ -137,7 +175,7 @@ def _document(block: Reader) -> Iterator[Part]:
         for inner in source.blocks("content"):
             yield from _parts(inner)
         return
-    source.take("media_type")  # the bytes tell whether it is text
+    source.take("media_type")  # The bytes tell whether it is text.
     data = source.optional("data", str)
     text = data if kind == "text" else attachments.decode_text(data)
     if text is None:

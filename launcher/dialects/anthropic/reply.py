@@ -1,22 +1,58 @@
-"""A chat-completions reply as a Message, or as the events that build one."""
+"""Encodes a reply or an error as Anthropic's Message, or as the events that build one."""
 
+import re
 import uuid
 from collections.abc import Iterable
 
 from launcher.chat import sse
 from launcher.chat.events import ReplyEvent
 from launcher.chat.types import Json
-from launcher.dialects.anthropic import errors
-from launcher.dialects.base import Encoder
+from launcher.dialects.base import Dialect, Encoder
 from launcher.dialects.blocks import Block, BlockChange, Blocks
-from launcher.errors import ApiError
+from launcher.errors import CONTEXT_OVERFLOW, ApiError
 
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
     "text": ("text_delta", "text"),
     "call": ("input_json_delta", "partial_json"),
 }
 _CUT_OFF = {"length": "max_tokens", "content_filter": "refusal"}
+
+
+def _error_body(error: ApiError) -> Json:
+    kind = _ERROR_TYPES.get(
+        error.status, "api_error" if error.status >= 500 else "invalid_request_error"
+    )
+    message = error.message
+    if error.code == CONTEXT_OVERFLOW:  # Claude Code compacts on these very words.
+        tokens, limit = error.details.get("n_prompt_tokens"), error.details.get("n_ctx")
+        excess = f"{tokens} tokens > {limit} maximum" if tokens else message
+        message = f"prompt is too long: {excess}"
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def _stream_error(error: ApiError) -> bytes:
+    return sse.frame(_error_body(error), "error")
+
+
+DIALECT = Dialect(
+    "anthropic",
+    _error_body,
+    _stream_error,
+    re.compile(rb'event: ?(message_stop|error)\r?\n|"type": ?"(message_stop|error)"'),
+    sse.frame({"type": "ping"}, "ping"),
+)
 
 
 class MessageEncoder(Encoder):
@@ -36,10 +72,10 @@ class MessageEncoder(Encoder):
         return closing + _event("message_stop")
 
     def fail(self, error: ApiError) -> bytes:
-        return errors.stream_error(error)
+        return _stream_error(error)
 
     def keep_alive(self) -> bytes:
-        return errors.DIALECT.keep_alive
+        return DIALECT.keep_alive
 
     def whole(self, events: list[ReplyEvent]) -> Json:
         self._blocks.feed(events)

@@ -1,4 +1,4 @@
-"""A Messages request as a chat-completions request.
+"""Translates a Messages request to a chat-completions request.
 
 Fields that Messages does not define, such as `min_p`, go on to llama-server as they are.
 """
@@ -7,7 +7,6 @@ from launcher.chat.types import Json
 from launcher.dialects import writing
 from launcher.dialects.anthropic import conversation
 from launcher.dialects.anthropic.reply import MessageEncoder
-from launcher.dialects.anthropic.toolbox import MessageTools
 from launcher.dialects.base import StoredItems, Translation, UntranslatableError
 from launcher.dialects.reading import Reader
 from launcher.dialects.writing import given
@@ -22,12 +21,12 @@ _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
 def translate(body: Json, stored: StoredItems) -> Translation:
-    source, toolbox = Reader(body), MessageTools()
-    _refuse_what_the_vendor_keeps(body)
+    source, toolset = Reader(body), conversation.MessageTools()
+    _refuse_vendor_state(body)
     for tool in source.children("tools"):
-        toolbox.add(tool)
-    messages = conversation.messages(source, toolbox)
-    offered = toolbox.offered
+        toolset.add(tool)
+    messages = conversation.messages(source, toolset)
+    offered = toolset.offered
     request = given(
         model=source.take("model"),
         messages=messages,
@@ -44,7 +43,7 @@ def translate(body: Json, stored: StoredItems) -> Translation:
     return Translation(request, MessageEncoder(str(body.get("model") or "")), source.dropped)
 
 
-def _refuse_what_the_vendor_keeps(body: Json) -> None:
+def _refuse_vendor_state(body: Json) -> None:
     """Ignoring one of these would answer another question than the one that was asked."""
     if body.get("compaction"):
         raise UntranslatableError("compaction", "is not supported; ask for a summary in a turn")
@@ -76,7 +75,7 @@ def _tool_choice(choice: Reader, offered: dict[str, Json]) -> Json:
 def _thinking(thinking: Reader) -> Json:
     kind = thinking.optional("type", str)
     fields = given(thinking_budget_tokens=thinking.optional("budget_tokens", int))
-    if kind in ("enabled", "disabled"):  # "adaptive" leaves it to the model, as no setting does
+    if kind in ("enabled", "disabled"):  # The default, like "adaptive", leaves it to the model.
         fields |= writing.thinking_switch(kind == "enabled")
     elif kind not in (None, "adaptive"):
         thinking.record("type")

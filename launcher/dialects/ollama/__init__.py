@@ -1,1 +1,1 @@
-"""Ollama's API."""
+"""This package translates Ollama's API."""

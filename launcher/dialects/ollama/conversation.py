@@ -1,4 +1,4 @@
-"""Ollama's messages as chat messages."""
+"""Translates Ollama's messages to chat messages."""
 
 from collections import defaultdict, deque
 
@@ -10,7 +10,7 @@ from launcher.dialects.writing import given
 
 
 def messages(source: Reader) -> list[Message]:
-    """Calls need no ids here, so each is given one, and so is the result that answers it."""
+    """Gives each call an id, which Ollama does not require, and gives its result the same."""
     found = [_message(turn) for turn in source.children("messages")]
     waiting = None
     for number, message in enumerate(found):
@@ -63,7 +63,7 @@ class _OpenCalls:
                 self._queues[key].append(index)
 
     def answer(self, result: Message) -> str | None:
-        """The id of the call that this closes."""
+        """Closes the call that this result answers, and returns its id."""
         for key in _keys(result.get("tool_call_id"), result.get("name")):
             queue = self._queues.get(key)
             while queue:

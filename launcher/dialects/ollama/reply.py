@@ -1,4 +1,4 @@
-"""llama-server's replies as Ollama's: one JSON object to a line, the last with `done` set."""
+"""Encodes replies as Ollama does: one JSON object to a line, the last with `done` set."""
 
 import math
 import re
@@ -33,7 +33,7 @@ DIALECT = Dialect(
 )
 
 
-class ChatLines(Encoder):
+class OllamaChatEncoder(Encoder):
     def __init__(self, model: str, unloads: bool = False) -> None:
         self._model = model
         self._unloads = unloads
@@ -67,7 +67,7 @@ class ChatLines(Encoder):
         return joined(events, Text), joined(events, Reasoning)
 
     def _calls(self) -> tuple[list[Json], str]:
-        """The whole ones, and what there is to say of the others."""
+        """Returns the whole calls, and the text that stands in for the others."""
         calls: list[Json] = []
         notes = []
         for block in (it for it in self._blocks.all if it.kind == "call"):
@@ -101,12 +101,12 @@ class ChatLines(Encoder):
         return {"message": {"role": "assistant", "content": text, **extras}}
 
 
-class GenerateLines(ChatLines):
+class GenerateEncoder(OllamaChatEncoder):
     def _said(self, text: str, thought: str, calls: list[Json]) -> Json:
         return given(response=text, thinking=thought or None)
 
 
-class Embeddings(ChatLines):
+class EmbeddingsEncoder(OllamaChatEncoder):
     def __init__(self, model: str, only_one: bool, dimensions: int | None) -> None:
         super().__init__(model)
         self._only_one = only_one
@@ -141,5 +141,5 @@ def _holds_a_vector(row: Any) -> bool:
     vector = row.get("embedding") if type(row) is dict else None
     try:
         return type(vector) is list and math.isfinite(sum(vector, 0.0))
-    except (TypeError, OverflowError):  # llama-server writes NaN as null
+    except (TypeError, OverflowError):  # llama-server writes NaN as null.
         return False

@@ -1,17 +1,27 @@
-"""Ollama's chat, generate and embed requests, as requests to llama-server."""
+"""Translates Ollama's chat, generate and embed requests to requests for llama-server."""
 
+import math
 import sys
 from typing import Any
 
 from launcher.chat import codec, nesting
 from launcher.chat.types import Json
-from launcher.dialects import writing
+from launcher.dialects import sampling, writing
 from launcher.dialects.base import StoredItems, Translation
-from launcher.dialects.ollama import conversation, settings
-from launcher.dialects.ollama.reply import ChatLines, Embeddings, GenerateLines
+from launcher.dialects.ollama import conversation
+from launcher.dialects.ollama.reply import EmbeddingsEncoder, GenerateEncoder, OllamaChatEncoder
 from launcher.dialects.reading import Reader
 from launcher.dialects.writing import given
 from launcher.errors import ApiError
+from launcher.quantities import seconds_in
+
+# Other options, such as num_ctx, are settled by the model's command line.
+_SAMPLING = (
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "seed", "repeat_penalty"),
+    *("repeat_last_n", "presence_penalty", "frequency_penalty", "mirostat", "mirostat_tau"),
+    "mirostat_eta",
+)
+_FOR_EVER_SECONDS = 1e9
 
 
 def translate_chat(body: Json, stored: StoredItems) -> Translation:
@@ -21,7 +31,7 @@ def translate_chat(body: Json, stored: StoredItems) -> Translation:
         tool.optional("function", dict)
         tool.rest()
     fields = given(messages=messages, tools=source.take("tools") or None) if messages else None
-    return _translation(source, fields, ChatLines)
+    return _translation(source, fields, OllamaChatEncoder)
 
 
 def translate_generate(body: Json, stored: StoredItems) -> Translation:
@@ -31,39 +41,42 @@ def translate_generate(body: Json, stored: StoredItems) -> Translation:
         raise source.refuse("template", "is not supported; fill it in yourself, and set 'raw'")
     if suffix:
         around = {"input_prefix": prompt, "input_suffix": suffix}
-        return _translation(source, around, GenerateLines, "/infill")
+        return _translation(source, around, GenerateEncoder, "/infill")
     if source.optional("raw", bool) and prompt:
-        return _translation(source, {"prompt": prompt}, GenerateLines, "/v1/completions")
+        return _translation(source, {"prompt": prompt}, GenerateEncoder, "/v1/completions")
     said, system = conversation.with_images(prompt, source), source.optional("system", str)
     messages = [{"role": "system", "content": system}] if system else []
     fields = {"messages": [*messages, {"role": "user", "content": said}]} if said else None
-    return _translation(source, fields, GenerateLines)
+    return _translation(source, fields, GenerateEncoder)
 
 
 def translate_embed(body: Json, stored: StoredItems) -> Translation:
-    """Also for the older /api/embeddings, which has `prompt` and gives one vector."""
+    """Also serves the older /api/embeddings, which has `prompt` and gives one vector."""
     source = Reader(body)
     texts = _texts_to_embed(source) or source.optional("prompt", str)
     only_one = not body.get("input")
-    encoder = Embeddings(_model(source), only_one, source.optional("dimensions", int))
+    encoder = EmbeddingsEncoder(_model(source), only_one, source.optional("dimensions", int))
     request = _parsable({"model": source.take("model"), "input": texts}) if texts else {}
-    keep_alive = settings.keep_alive(source)
+    keep_alive = _keep_alive(source)
     source.drop_rest()
     return Translation(request, encoder, source.dropped, "/v1/embeddings", keep_alive)
 
 
 def _translation(
-    source: Reader, fields: Json | None, lines: type[ChatLines], route: str | None = None
+    source: Reader,
+    fields: Json | None,
+    encoder_type: type[OllamaChatEncoder],
+    route: str | None = None,
 ) -> Translation:
     """With no `fields` there is nothing to answer, which asks for the model to be loaded."""
     streams = source.optional("stream", bool) is not False
-    request = given(model=source.take("model")) | (fields or {}) | settings.options(source)
-    request |= settings.reply_format(source, is_chat=route is None)
+    request = given(model=source.take("model")) | (fields or {}) | _options(source)
+    request |= _reply_format(source, is_chat=route is None)
     request |= writing.streaming(streams or None)
-    request = _parsable(request) if route else request | settings.thinking(source)
-    keep_alive = settings.keep_alive(source)
+    request = _parsable(request) if route else request | _thinking(source)
+    keep_alive = _keep_alive(source)
     source.drop_rest()
-    encoder = lines(_model(source), unloads=keep_alive == 0)
+    encoder = encoder_type(_model(source), unloads=keep_alive == 0)
     return Translation(request if fields else {}, encoder, source.dropped, route, keep_alive)
 
 
@@ -72,7 +85,7 @@ def _model(source: Reader) -> str:
 
 
 def _texts_to_embed(source: Reader) -> Any:
-    """Ollama's texts, which may each be in an object; or llama-server's lists of tokens."""
+    """Reads Ollama's texts, which may each be in an object, or llama-server's lists of tokens."""
 
     def is_token(value: Any) -> bool:
         return type(value) is int and 0 <= value < 2**31
@@ -91,11 +104,57 @@ def _texts_to_embed(source: Reader) -> Any:
 
 
 def _parsable(request: Json) -> Json:
-    """For a request that passes no fixups. llama-server answers 500 to JSON that it cannot read."""
+    """Checks a request that skips the fixups, since llama-server answers 500 to odd JSON."""
 
-    def mend(value: Any) -> Any:
+    def repair(value: Any) -> Any:
         if codec.is_number(value) and abs(value) > sys.float_info.max:
             raise ApiError(400, "bad_request", "a number in the request is too large")
         return codec.without_surrogates(value)
 
-    return dict(nesting.map_scalars(request, mend))
+    return dict(nesting.map_scalars(request, repair))
+
+
+def _options(source: Reader) -> Json:
+    chosen = source.child("options")
+    fields = given(**{name: chosen.number(name) for name in _SAMPLING})
+    sampling.check(fields, "options.")
+    stop, limit = chosen.take("stop"), chosen.number("num_predict")
+    return fields | given(
+        stop=stop if isinstance(stop, str) else chosen.strings("stop"),
+        n_keep=chosen.number("num_keep"),
+        max_tokens=int(limit) if limit is not None and 0 <= limit < 2**31 else None,
+    )
+
+
+def _thinking(source: Reader) -> Json:
+    think = source.take("think")
+    if not isinstance(think, bool | str | None):
+        raise source.refuse("think", "expected true, false or a level")
+    if think is None:
+        return {}
+    level = think if think and isinstance(think, str) else None
+    switch = writing.thinking_switch(think not in (False, "", "none"))
+    return switch | given(reasoning_effort=level)
+
+
+def _reply_format(source: Reader, is_chat: bool) -> Json:
+    """Only llama-server's chat route knows `response_format`."""
+    shape = source.take("format")
+    if shape in (None, ""):
+        return {}
+    if shape != "json" and not isinstance(shape, dict):
+        raise source.refuse("format", 'expected "json" or a JSON schema')
+    if not is_chat:
+        return {"json_schema": {"type": "object"} if shape == "json" else shape}
+    wanted = {"type": "json_object"} if shape == "json" else writing.schema_format(shape)
+    return {"response_format": wanted}
+
+
+def _keep_alive(source: Reader) -> float | None:
+    """Returns seconds, from a number or a Go duration. A negative time means for ever."""
+    if (value := source.take("keep_alive")) is None:
+        return None
+    value = seconds_in(value) if isinstance(value, str) else value
+    if not codec.is_number(value):
+        raise source.refuse("keep_alive", 'expected seconds, or a duration such as "10m"')
+    return float(value) if 0 <= value < _FOR_EVER_SECONDS else math.inf

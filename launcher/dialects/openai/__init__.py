@@ -1,1 +1,1 @@
-"""OpenAI's chat completions, which every other dialect is translated to."""
+"""This package handles OpenAI's chat completions, to which other dialects are translated."""

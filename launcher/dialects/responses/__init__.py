@@ -1,1 +1,1 @@
-"""OpenAI's Responses API."""
+"""This package translates OpenAI's Responses API."""

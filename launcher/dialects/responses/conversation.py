@@ -1,4 +1,4 @@
-"""The items of a Responses request as chat messages. Every item leaves a trace."""
+"""Translates the items of a Responses request to chat messages. No item is silently lost."""
 
 from collections.abc import Iterable
 
@@ -8,8 +8,7 @@ from launcher.chat.types import Content, Message, Part
 from launcher.dialects import writing
 from launcher.dialects.base import UntranslatableError
 from launcher.dialects.reading import Reader
-from launcher.dialects.responses.settings import RequestSettings
-from launcher.dialects.responses.toolbox import ResponseTools
+from launcher.dialects.responses.settings import RequestSettings, ResponseTools
 
 _TEXT_TYPES = ("input_text", "output_text", "text", "summary_text", "reasoning_text")
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
@@ -28,7 +27,7 @@ def messages(items: Iterable[Reader], settings: RequestSettings) -> list[Message
 
 
 def _message(item: Reader, settings: RequestSettings) -> Message | None:
-    toolbox = settings.toolbox
+    toolset = settings.toolset
     item.take("id")
     item.take("status")
     kind = item.optional("type", str) or "message"
@@ -43,36 +42,36 @@ def _message(item: Reader, settings: RequestSettings) -> Message | None:
             thought = content.text(_content(item, "content") or _content(item, "summary"))
             return writing.assistant_turn([], [thought], []) if thought else None
         case "function_call":
-            return _call(item, toolbox, tools.arguments_text(item.take("arguments")))
+            return _call(item, toolset, tools.arguments_text(item.take("arguments")))
         case "custom_tool_call":
-            return _call(item, toolbox, tools.custom_arguments(item.required("input", str)))
+            return _call(item, toolset, tools.custom_arguments(item.required("input", str)))
         case "function_call_output" | "custom_tool_call_output":
             return _result(item)
         case "configuration_update":
             settings.update(item)
             return None
-        case "compaction":  # only the vendor can read it
+        case "compaction":  # Only the vendor can read it.
             item.drop("encrypted_content")
             return None
         case "compaction_trigger":
             raise UntranslatableError("input", f"{kind} is not supported; ask for a summary")
-    return _foreign_item(item, kind, toolbox)
+    return _foreign_item(item, kind, toolset)
 
 
-def _foreign_item(item: Reader, kind: str, toolbox: ResponseTools) -> Message:
-    """The work of a hosted tool, kept as text on the side of whoever did it."""
+def _foreign_item(item: Reader, kind: str, toolset: ResponseTools) -> Message:
+    """Keeps the work of a hosted tool as text, in the role of whoever did it."""
     shown = turns.without(item.raw, "id", "status")
     if kind in ("tool_search_output", "additional_tools"):
         for tool in item.children("tools"):
-            toolbox.add(tool)
+            toolset.add(tool)
         shown = shown | {"tools": [tool.get("name") for tool in item.raw.get("tools") or []]}
     item.rest()
     role = "assistant" if kind.endswith(("_call", "_request")) or kind == "program" else "user"
     return {"role": role, "content": attachments.describe(shown)}
 
 
-def _call(item: Reader, toolbox: ResponseTools, arguments: str) -> Message:
-    name = toolbox.flat_name(item.required("name", str), item.optional("namespace", str))
+def _call(item: Reader, toolset: ResponseTools, arguments: str) -> Message:
+    name = toolset.flat_name(item.required("name", str), item.optional("namespace", str))
     call = writing.tool_call(item.required("call_id", str), name, arguments)
     return {"role": "assistant", "content": "", "tool_calls": [call]}
 
@@ -112,7 +111,7 @@ def _part(part: Reader) -> Part:
 
 
 def _audio(part: Reader) -> Part:
-    """Given as chat completions has it, or as a data URL."""
+    """Reads audio in the form of chat completions, or as a data URL."""
     audio = part.optional("input_audio", dict)
     head, _, data = (part.optional("audio_url", str) or "").partition(",")
     if audio is None and head in _AUDIO_FORMATS:

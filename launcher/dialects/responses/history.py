@@ -26,7 +26,7 @@ def new_items(source: Reader, stored: StoredItems) -> list[Json]:
     for index, item in enumerate(given or []):
         if _is_reference(item):
             key = f"item {item['id']}"
-            if key in referred_to:  # or a small request could unfold without bound
+            if key in referred_to:  # A small request could otherwise grow without bound.
                 raise source.refuse(f"input[{index}].id", "refers to an item a second time")
             referred_to.add(key)
             if (item := stored.get(key)) is None:

@@ -1,4 +1,4 @@
-"""A chat-completions reply as a Response, or as the events that build one."""
+"""Encodes a reply as a Response, or as the events that build one."""
 
 import itertools
 import re
@@ -13,7 +13,7 @@ from launcher.dialects.base import Dialect, Encoder, StoredItems
 from launcher.dialects.blocks import Block, BlockChange, Blocks, BlockStep
 from launcher.dialects.openai.reply import error_body
 from launcher.dialects.responses.history import to_store
-from launcher.dialects.responses.toolbox import ResponseTools
+from launcher.dialects.responses.settings import ResponseTools
 from launcher.dialects.writing import given
 from launcher.errors import CONTEXT_OVERFLOW, ApiError
 
@@ -35,12 +35,12 @@ NamedFields = tuple[str, Json]
 
 
 class ResponseEncoder(Encoder):
-    def __init__(self, request: Json, toolbox: ResponseTools, history: list[Json] | None) -> None:
+    def __init__(self, request: Json, toolset: ResponseTools, history: list[Json] | None) -> None:
         """`history` is the input to store with the response, or None to store nothing."""
         self._unique = uuid.uuid4().hex
         self._settings = _ECHOED | given(**{key: request.get(key) for key in _ECHOED})
         self._created = int(time.time())
-        self._toolbox = toolbox
+        self._toolset = toolset
         self._history = history
         self._to_store: StoredItems = {}
         self._blocks = Blocks()
@@ -110,7 +110,7 @@ class ResponseEncoder(Encoder):
             return item | {"type": "reasoning", "summary": [], "content": parts}
         if block.kind == "text":
             return item | {"type": "message", "role": "assistant", "content": parts}
-        origin = self._toolbox.origin(block.name)
+        origin = self._toolset.origin(block.name)
         item |= given(call_id=block.call_id, name=origin.name, namespace=origin.namespace)
         if origin.is_custom:
             return item | {"type": "custom_tool_call", "input": tools.custom_input(text)}
@@ -135,8 +135,8 @@ class ResponseEncoder(Encoder):
         return b"".join(frames)
 
     def _call_events(self, step: BlockStep, block: Block, text: str) -> Iterator[NamedFields]:
-        origin = self._toolbox.origin(block.name)
-        if origin.is_custom and step == "close":  # its text is inside JSON, so it comes whole
+        origin = self._toolset.origin(block.name)
+        if origin.is_custom and step == "close":  # Its text is inside JSON, so it comes whole.
             yield "custom_tool_call_input.delta", {"delta": tools.custom_input(block.text)}
             yield "custom_tool_call_input.done", {"input": tools.custom_input(block.text)}
         elif not origin.is_custom and step == "grow":
@@ -190,7 +190,7 @@ def _failure(error: ApiError) -> Json:
 
 
 def _stream_error(error: ApiError) -> bytes:
-    """For a stream that is not ours, and whose id, settings and numbering we do not know."""
+    """Ends another server's stream, whose id, settings and numbering are unknown."""
     response = _empty_response("", int(time.time()), "failed") | _ECHOED
     event = {"sequence_number": 0, "response": response | {"error": _failure(error)}}
     return sse.frame({"type": "response.failed", **event}, "response.failed")

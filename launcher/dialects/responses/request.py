@@ -1,4 +1,4 @@
-"""A Responses request as a chat-completions request.
+"""Translates a Responses request to a chat-completions request.
 
 Fields that Responses does not define, such as `min_p`, go on to llama-server as they are.
 """
@@ -11,8 +11,7 @@ from launcher.dialects.base import StoredItems, Translation, UntranslatableError
 from launcher.dialects.reading import Reader
 from launcher.dialects.responses import conversation, history
 from launcher.dialects.responses.reply import ResponseEncoder
-from launcher.dialects.responses.settings import RequestSettings
-from launcher.dialects.responses.toolbox import ResponseTools
+from launcher.dialects.responses.settings import RequestSettings, ResponseTools
 from launcher.dialects.writing import given
 
 _VENDOR_ONLY = (
@@ -43,7 +42,7 @@ def translate(body: Json, stored: StoredItems) -> Translation:
     if not messages:
         raise source.refuse("input", "needs at least one message")
 
-    toolbox, offered = settings.toolbox, settings.toolbox.offered
+    toolset, offered = settings.toolset, settings.toolset.offered
     request = given(
         model=source.take("model"),
         messages=messages,
@@ -55,21 +54,21 @@ def translate(body: Json, stored: StoredItems) -> Translation:
         top_p=source.number("top_p"),
     )
     request |= writing.streaming(source.optional("stream", bool))
-    request |= _tool_choice(source, toolbox, offered)
+    request |= _tool_choice(source, toolset, offered)
     stores = source.optional("store", bool) is not False
-    source.optional("metadata", dict)  # given back in the reply
+    source.optional("metadata", dict)  # The reply repeats it.
     source.drop(*_VENDOR_ONLY)
     request = writing.with_unread_fields(request, source)
 
-    encoder = ResponseEncoder(body, toolbox, earlier + new if stores else None)
+    encoder = ResponseEncoder(body, toolset, earlier + new if stores else None)
     return Translation(request, encoder, source.dropped)
 
 
-def _tool_choice(source: Reader, toolbox: ResponseTools, offered: dict[str, Json]) -> Json:
+def _tool_choice(source: Reader, toolset: ResponseTools, offered: dict[str, Json]) -> Json:
     def flat_name(tool: Reader) -> str:
         kind = tool.required("type", str)
         name = tool.optional("name", str) or kind
-        return toolbox.flat_name(name, tool.optional("namespace", str))
+        return toolset.flat_name(name, tool.optional("namespace", str))
 
     choice = mode = source.take("tool_choice")
     can_call = bool(offered)

@@ -1,21 +1,126 @@
-"""What a Responses request sets, and an item of its input may set anew."""
+"""Tracks the tools and settings of a Responses request, which its input items may change."""
 
+import itertools
+from typing import NamedTuple
+
+from launcher.chat import content, tools
 from launcher.chat.types import Json
 from launcher.dialects.reading import Reader
-from launcher.dialects.responses.toolbox import ResponseTools
+
+_KINDS = ("function", "custom", "namespace")
+_LONGEST_NAMESPACE = 256  # It is repeated in the name of each member.
+# This pairs a namespace with a tool's name, or with None for all of its tools.
+ToolName = tuple[str | None, str | None]
+
+
+class ToolOrigin(NamedTuple):
+    name: str
+    namespace: str | None = None
+    is_custom: bool = False
+
+
+class ResponseTools:
+    """Flattens the tools into plain functions, and maps a function's name back to its tool."""
+
+    def __init__(self) -> None:
+        self._declared: dict[str, Json] = {}
+        self._origins: dict[str, ToolOrigin] = {}
+        self._flat_names: dict[ToolName, str] = {}
+        # A tool or its namespace can be offered or withdrawn, and the latest switch counts.
+        self._switches: dict[ToolName, tuple[int, bool]] = {}
+        self._clock = itertools.count()
+        # These tell apart names that would be the same when flat.
+        self._suffixes = itertools.count(2)
+        # A namespace's description goes to its first member only.
+        self._introductions: list[str] = []
+
+    @property
+    def offered(self) -> dict[str, Json]:
+        return {flat: tool for flat, tool in self._declared.items() if self._is_on(flat)}
+
+    def add(self, tool: Reader, namespace: str | None = None) -> None:
+        kind = tool.required("type", str)
+        if kind not in _KINDS:
+            # The vendor runs these, or keeps their schema. Offering one would invite a dead call.
+            tool.drop_whole(kind)
+            return
+        name, description = tool.required("name", str), tool.optional("description", str) or ""
+        if kind == "namespace":
+            self._add_namespace(tool, name, description)
+            return
+        description = content.paragraphs(*self._introductions, description)
+        self._introductions.clear()
+        flat = self.flat_name(name, namespace)
+        self._switches[namespace, name] = next(self._clock), True
+        self._origins[flat] = ToolOrigin(name, namespace, kind == "custom")
+        if kind == "custom":
+            custom = {"description": description, "format": tool.take("format")}
+            self._declared[flat] = tools.declare_custom(flat, custom)
+        else:
+            tool.take("strict")  # The grammar holds every call to its schema.
+            schema = tool.optional("parameters", dict)
+            self._declared[flat] = tools.declare(flat, description, schema)
+
+    def update(self, changes: Reader) -> None:
+        """Applies the `tools` of a configuration update."""
+        if changes.take("replace") is not None:
+            self._switches.clear()
+        for reference in changes.children("remove"):
+            self._switch(reference, is_on=False)
+        for entry in itertools.chain(changes.children("replace"), changes.children("add")):
+            if entry.take("reference") is None:
+                self.add(entry.child("definition"))
+            else:
+                self._switch(entry.child("reference"), is_on=True)
+
+    def flat_name(self, name: str, namespace: str | None) -> str:
+        namespace = namespace or None
+        if (flat := self._flat_names.get((namespace, name))) is None:
+            flat = plain = f"{namespace.rstrip('_')}__{name}" if namespace else name
+            while flat in self._origins:
+                flat = f"{plain}_{next(self._suffixes)}"
+            self._flat_names[namespace, name] = flat
+            self._origins[flat] = ToolOrigin(name, namespace)
+        return flat
+
+    def origin(self, flat: str) -> ToolOrigin:
+        return self._origins.get(flat) or ToolOrigin(flat)
+
+    def _add_namespace(self, tool: Reader, name: str, description: str) -> None:
+        if len(name) > _LONGEST_NAMESPACE:
+            raise tool.refuse("name", f"is longer than {_LONGEST_NAMESPACE} characters")
+        self._introductions.append(description)
+        for member in tool.children("tools"):
+            self.add(member, name or None)
+        del self._introductions[-1:]
+
+    def _switch(self, reference: Reader, is_on: bool) -> None:
+        kind = reference.required("type", str)
+        if kind not in _KINDS:
+            reference.drop_whole(kind)
+            return
+        name = reference.required("name", str)
+        key = (name, None) if kind == "namespace" else (reference.optional("namespace", str), name)
+        self._switches[key] = next(self._clock), is_on
+
+    def _is_on(self, flat: str) -> bool:
+        name, namespace, _ = self._origins[flat]
+        never = (-1, False)
+        own = self._switches.get((namespace, name), never)
+        return max(own, self._switches.get((namespace, None), never))[1]
 
 
 class RequestSettings:
     def __init__(self, request: Reader) -> None:
-        self.toolbox = ResponseTools()
+        self.toolset = ResponseTools()
         self.effort: str | None = None
         self.response_format: Json | None = None
         for tool in request.children("tools"):
-            self.toolbox.add(tool)
+            self.toolset.add(tool)
         self._read_effort_and_format(request)
 
     def update(self, item: Reader) -> None:
-        self.toolbox.update(item.child("tools"))
+        self.toolset.update(item.child("tools"))
         self._read_effort_and_format(item)
 
     def _read_effort_and_format(self, holder: Reader) -> None:

@@ -1,1 +1,1 @@
-"""Fixups for a reply. Each gives the same result however the reply was cut into chunks."""
+"""These fixups repair a reply, with the same result however it was cut into chunks."""

@@ -1,4 +1,4 @@
-"""What a reply fixup is, and how a chain of them is applied."""
+"""Defines a reply fixup, and applies a chain of them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,7 @@
-"""Reads the forms in which models write a tool call. Each decision follows from the text read so
+"""Parses the forms in which models write a tool call.
+
+This is a recursive-descent parser over text that may be incomplete. It raises UnfinishedError when
+it needs more, and NoCallError when the text is prose. Each decision follows from the text read so
 far, so more text can never undo one.
 """
 
@@ -9,7 +12,7 @@ from typing import Any
 from launcher.chat import codec, nesting
 from launcher.chat.events import Call
 from launcher.chat.types import Json
-from launcher.fixups.replies.values import Typer
+from launcher.fixups.replies.values import ArgumentCaster
 from launcher.fixups.schemas import walk
 
 TAGS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
@@ -33,8 +36,8 @@ _CALL_KEYS = ("name", "tool", "type", "id", "function", "tool_calls", "arguments
 @dataclass(frozen=True)
 class OfferedTools:
     functions: dict[str, Json]
-    takes_any_name: bool = False  # for text that the server already took for a call
-    _typers: dict[str, Typer] = field(default_factory=dict, compare=False, repr=False)
+    takes_any_name: bool = False  # This suits text that the server took for a call.
+    _casters: dict[str, ArgumentCaster] = field(default_factory=dict, compare=False, repr=False)
 
     def has(self, name: object) -> bool:
         return (
@@ -45,7 +48,7 @@ class OfferedTools:
         return walk.properties(self._schema(name))
 
     def fits(self, name: str, arguments: Json) -> bool:
-        """Whether these are the names of that tool's parameters."""
+        """Checks that these are the names of that tool's parameters."""
         required, known = self._schema(name).get("required"), self.parameters(name)
         has_required = not isinstance(required, list) or all(
             str(it) in arguments for it in required
@@ -53,9 +56,9 @@ class OfferedTools:
         return has_required and (not known or arguments.keys() <= known.keys())
 
     def call(self, name: str, arguments: Json) -> Call:
-        if name not in self._typers:
-            self._typers[name] = Typer(self.functions.get(name, {}))
-        typed = codec.dumps_text(self._typers[name].typed(arguments))
+        if name not in self._casters:
+            self._casters[name] = ArgumentCaster(self.functions.get(name, {}))
+        typed = codec.dumps_text(self._casters[name].cast(arguments))
         return Call(name, typed)
 
     def _schema(self, name: str) -> Json:
@@ -77,12 +80,12 @@ class CallParser:
         self._tools = tools
         self._is_final = is_final
         self._is_tagged = False
-        self.at = start  # where reading stopped
-        self.end = start  # of the last whole call
+        self.at = start  # Reading stopped here.
+        self.end = start  # The last whole call ends here.
         self.calls: list[Call] = []
 
     def read(self, bare: bool) -> bool:
-        """Whether the text is calls and nothing else. Raises UnfinishedError unless it is final."""
+        """Tells whether the text is only calls. It may raise UnfinishedError unless it is final."""
         try:
             while True:
                 self._skip(_SEPARATORS)
@@ -130,7 +133,7 @@ class CallParser:
             calls = self._enclosed("</tool_call>")
         else:
             calls = [self._keyed_call()]
-        self._accept(closer)  # a model may stop before it, or at it
+        self._accept(closer)  # A model may stop before the closing tag.
         return calls
 
     def _function(self, closes_outer: bool = True) -> Call:
@@ -149,7 +152,7 @@ class CallParser:
         return self._tools.call(name, arguments)
 
     def _value(self, parameters: Json, given: Json) -> str:
-        """It may hold a closing tag of its own, or lack one: what follows tells where it ends."""
+        """Reads a value up to what follows it, since it may hold a closing tag or lack one."""
         for found in _MAY_END_A_VALUE.finditer(self._text, self.at):
             if found["closers"]:
                 ends = self._text.startswith(_AFTER_A_VALUE, found.end())
@@ -182,7 +185,8 @@ class CallParser:
         start = self.at
         self._accept("[")
         self._expect("{")
-        self._expect(*(f'"{key}"' for key in _CALL_KEYS))  # so other JSON streams at once
+        # Other JSON fails here, and so streams at once.
+        self._expect(*(f'"{key}"' for key in _CALL_KEYS))
         self.at = start
         value = self._json()
         if isinstance(value, dict):
@@ -251,7 +255,7 @@ class CallParser:
         return self._text[start:end]
 
     def _sees(self, *options: str) -> str:
-        """Which of them comes next, after any space; empty if none does."""
+        """Returns the option that comes next, after any space, or an empty string."""
         before = self.at
         self._skip(_SPACE)
         for option in options:

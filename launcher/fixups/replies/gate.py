@@ -1,4 +1,4 @@
-"""The one place where a reply's calls wait, and with them its ending.
+"""This is the one place where a reply's calls wait, and with them its ending.
 
 With the `whole-calls` fixup, or a request fixup whose change must be undone, calls wait for the
 finish reason and go out whole. Otherwise the oldest unfinished call streams, and whatever follows

@@ -1,6 +1,8 @@
-"""An answer that is gpt-oss's raw channel markup is sorted into reasoning, text and calls.
+"""Sorts an answer in gpt-oss's raw channel markup into reasoning, text and calls.
 
-A call to a tool that was not offered stays as it was written.
+The markup is a series of messages, each a header, a body and an end marker. The header decides the
+state in which the body is read. An answer that does not open with a header is plain, and passes
+untouched. A call to a tool that was not offered stays as it was written.
 """
 
 import io
@@ -46,14 +48,14 @@ class Harmony:
             for index, piece in enumerate(self._scanner.feed(event.text)):
                 self._take(piece, is_marker=index % 2 == 1)
             if self._is_plain():
-                self._say(self._scanner.finish())
+                self._emit(self._scanner.finish())
         due, self._due = self._due, []
         return due
 
     def _is_plain(self) -> bool:
         return self._state == "plain"
 
-    def _say(self, text: str) -> None:
+    def _emit(self, text: str) -> None:
         self._due.append(Reasoning(text) if self._state == "analysis" else Text(text))
 
     def _take(self, piece: str, is_marker: bool) -> None:
@@ -63,7 +65,7 @@ class Harmony:
                 piece, self._header = self._header + piece, ""
         match self._state:
             case "plain":
-                self._say(piece)
+                self._emit(piece)
             case "start" | "header" if not (is_marker and piece == _BODY):
                 self._header += piece
                 if len(self._header) > _LONGEST_HEADER:
@@ -77,16 +79,16 @@ class Harmony:
             case "call":
                 self._arguments.write(piece)
                 if self._arguments.tell() > LONGEST_HELD:
-                    self._say(self._header + _BODY + self._arguments.getvalue())
+                    self._emit(self._header + _BODY + self._arguments.getvalue())
                     self._state, self._header, self._arguments = "text", "", io.StringIO()
             case _:
-                self._say(piece)
+                self._emit(piece)
 
     def _begin_message(self) -> None:
         if _RECIPIENT.search(self._header):
             self._state = "call"
             return
-        if not _CHANNEL.search(self._header):  # prose about the markup
+        if not _CHANNEL.search(self._header):  # This is prose about the markup.
             self._header += _BODY
             self._end_message()
             self._state = "plain"
@@ -95,18 +97,18 @@ class Harmony:
         self._state = "analysis" if "<|channel|>analysis" in self._header else "text"
         self._header = ""
         if self._state == "text":
-            self._say("\n\n" if self._has_answered else "")
+            self._emit("\n\n" if self._has_answered else "")
             self._has_answered = True
 
     def _end_message(self) -> None:
         text, recipient = self._arguments.getvalue(), _RECIPIENT.search(self._header)
         if self._state != "call" or not recipient:
-            self._say(self._header)
+            self._emit(self._header)
         elif (
             self._tools.has(recipient[1]) and (arguments := nesting.loads_object(text)) is not None
         ):
             self._report.note(NAME)
             self._due += self._tools.call(recipient[1], arguments).events()
         else:
-            self._say(self._header + _BODY + text)
+            self._emit(self._header + _BODY + text)
         self._header, self._arguments = "", io.StringIO()

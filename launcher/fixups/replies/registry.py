@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-from launcher.fixups.replies import harmony, promotion, rescue, salvage, think_tags
+from launcher.fixups.replies import harmony, rescue, salvage, thoughts
 from launcher.fixups.replies.base import ReplyChain, ReplyFixup, Report
 from launcher.fixups.replies.call_syntax import OfferedTools
 from launcher.fixups.replies.gate import WHOLE_CALLS, Gate
 
-RULES = (WHOLE_CALLS, salvage.NAME, harmony.NAME, think_tags.NAME, rescue.NAME)
-NAMES = (*RULES, promotion.NAME)
-SPLIT_REASONING = frozenset({harmony.NAME, think_tags.NAME})
+RULES = (WHOLE_CALLS, salvage.NAME, harmony.NAME, thoughts.SPLIT_THINK, rescue.NAME)
+NAMES = (*RULES, thoughts.AS_ANSWER)
+SPLIT_REASONING = frozenset({harmony.NAME, thoughts.SPLIT_THINK})
 
 
 def chain(
@@ -23,12 +23,12 @@ def chain(
             fixups.append(salvage.Salvage(tools, report, lambda: gate.has_broken_call(choice)))
         if may_find_calls and harmony.NAME in names:
             fixups.append(harmony.Harmony(tools, report))
-        if think_tags.NAME in names:
-            fixups.append(think_tags.ThinkTags(report))
+        if thoughts.SPLIT_THINK in names:
+            fixups.append(thoughts.ThinkSplitter(report))
         if may_find_calls and rescue.NAME in names and tools.functions:
             fixups.append(rescue.Rescue(tools, report, wants_json))
-        if promotion.NAME in names:
-            fixups.append(promotion.Promotion(report))
+        if thoughts.AS_ANSWER in names:
+            fixups.append(thoughts.ReasoningAsAnswer(report))
         return fixups
 
     return ReplyChain(new_fixups)

@@ -1,4 +1,4 @@
-"""Tool calls that the server's parser missed, and left in the answer or the reasoning.
+"""Recovers tool calls that the server's parser missed, and left in the answer or the reasoning.
 
 Markup is a call if it names an offered tool, is not in code, and ends the text. Anything else is
 prose that quotes a call. Text is held back only from a call's opening tag on, and only for as long
@@ -18,7 +18,7 @@ from launcher.fixups.replies.call_syntax import (
     OfferedTools,
     UnfinishedError,
 )
-from launcher.fixups.replies.scanner import LONGEST_HELD, Code, Markers
+from launcher.fixups.replies.scanner import LONGEST_HELD, CodeTracker, Markers
 
 NAME = "rescue-calls"
 _STEP = 2048
@@ -30,8 +30,8 @@ _LINE_END = re.compile(r"[ \t]*\r?\n")
 class Rescue:
     def __init__(self, tools: OfferedTools, report: Report, wants_json: bool) -> None:
         self._report = report
-        self._answer = _Watch(tools, may_be_bare=not wants_json)
-        self._thought = _Watch(tools, may_be_bare=False)
+        self._answer = _CallDetector(tools, may_be_bare=not wants_json)
+        self._thought = _CallDetector(tools, may_be_bare=False)
         self._went_on = False  # Something has followed the reasoning.
 
     def feed(self, event: ChoiceEvent) -> Iterator[ChoiceEvent]:
@@ -53,14 +53,14 @@ class Rescue:
             case _:
                 yield event
 
-    def _calls_in(self, watch: "_Watch") -> list[ChoiceEvent]:
-        calls, watch.found = watch.found, []
+    def _calls_in(self, detector: "_CallDetector") -> list[ChoiceEvent]:
+        calls, detector.found = detector.found, []
         if calls:
             self._report.note(NAME)
         return [event for call in calls for event in call.events()]
 
 
-class _Watch:
+class _CallDetector:
     """Passes one kind of text on, short of what may be calls.
 
     To keep this linear, a long call is read again only when it has grown by a quarter, and the
@@ -69,12 +69,12 @@ class _Watch:
 
     def __init__(self, tools: OfferedTools, may_be_bare: bool) -> None:
         self._tools = tools
-        self._may_be_bare = may_be_bare  # until the text has begun
-        self._code = Code()
+        self._may_be_bare = may_be_bare  # This holds only until the text has begun.
+        self._code = CodeTracker()
         self._text = ""
-        self._at = 0  # what is before it has been dealt with
-        self._unread: list[str] = []  # what follows `_text`
-        self._wanted = 0  # how many more characters are worth another look
+        self._at = 0  # The text before this has been dealt with.
+        self._unread: list[str] = []  # These pieces follow `_text`.
+        self._wanted = 0  # The text is parsed again after this many more characters.
         self.found: list[Call] = []
 
     def feed(self, text: str) -> str:
@@ -90,7 +90,7 @@ class _Watch:
         return self._pass_on(is_final=True)
 
     def cut_off(self) -> str:
-        """For a reply that hit its limit. The markup of a call that was under way is withheld."""
+        """Ends a reply that hit its limit, and withholds the markup of an unfinished call."""
         said = self._pass_on(is_final=False)
         if not _TAGS.whole.match(self._opening()):
             return said + self.release()
@@ -104,7 +104,7 @@ class _Watch:
         if not self._text:
             return ""
         self._gather()
-        said, self._text, self._at = self._say(len(self._text)), "", 0
+        said, self._text, self._at = self._emit(len(self._text)), "", 0
         return said
 
     def _gather(self) -> None:
@@ -119,11 +119,11 @@ class _Watch:
                 tag = _TAGS.whole.search(text, self._at)
                 if tag is None:
                     settled = len(text) if is_final else max(_TAGS.settled(text), self._at)
-                    said.append(self._say(settled))
+                    said.append(self._emit(settled))
                     break
-                said.append(self._say(tag.start()))
+                said.append(self._emit(tag.start()))
                 if self._code.is_open:
-                    said.append(self._say(tag.end()))
+                    said.append(self._emit(tag.end()))
                     continue
             try:
                 said.append(self._read_calls(is_final))
@@ -155,7 +155,7 @@ class _Watch:
         except UnfinishedError:
             if not too_long:
                 raise
-            return self._say(limit)
+            return self._emit(limit)
         # An answer that opens with a call, and goes on in a new line, has not quoted it.
         opens_answer = self._may_be_bare and is_tagged and bool(parser.calls)
         self._may_be_bare = False
@@ -163,9 +163,9 @@ class _Watch:
             self.found += parser.calls
             self._at = len(self._text) if is_all_calls else parser.end
             return ""
-        return self._say(max(parser.at, self._at + 1))
+        return self._emit(max(parser.at, self._at + 1))
 
-    def _say(self, end: int) -> str:
+    def _emit(self, end: int) -> str:
         text, self._at = self._text[self._at : end], end
         self._code.follow(text)
         self._may_be_bare = self._may_be_bare and not text.strip()

@@ -2,7 +2,7 @@
 
 import re
 
-LONGEST_HELD = 1 << 20  # characters that may be one call; past it they go out as text
+LONGEST_HELD = 1 << 20  # A call of more characters than this goes out as text.
 _FENCE = 3
 _INDENT = 16
 
@@ -15,7 +15,7 @@ class Markers:
         self._begun = re.compile(rf"(?:{'|'.join(map(re.escape, sorted(starts)))})\Z")
 
     def settled(self, text: str) -> int:
-        """How much of `text` comes before what may be the start of a marker."""
+        """Returns how much of `text` comes before what may be the start of a marker."""
         begun = self._begun.search(text, max(0, len(text) - self.longest))
         return begun.start() if begun else len(text)
 
@@ -26,7 +26,7 @@ class Scanner:
         self._held = ""
 
     def feed(self, text: str) -> list[str]:
-        """Text and markers by turns, starting and ending with text, which may be empty."""
+        """Returns text and markers alternately. Text, which may be empty, is first and last."""
         *pieces, last = self._markers.whole.split(self._held + text)
         cut = self._markers.settled(last)
         self._held = last[cut:]
@@ -37,15 +37,15 @@ class Scanner:
         return held
 
 
-class Code:
+class CodeTracker:
     """Tells whether the text so far ends inside Markdown's code or a quotation."""
 
     _TOKENS = re.compile(r"`+|\n|[^`\n]+")
 
     def __init__(self) -> None:
-        self._opened_by = 0  # how many backticks
+        self._opened_by = 0  # This many backticks opened the code.
         self._run = 0
-        self._line = ""  # how the current line starts, up to any backticks that have not ended
+        self._line = ""  # The current line starts with this, up to any unfinished backticks.
 
     @property
     def is_open(self) -> bool:
@@ -60,7 +60,7 @@ class Code:
             self._line, self._run = (self._line + "`" * bool(self._run) + token)[:_INDENT], 0
             if token == "\n":
                 self._line = ""
-                if self._opened_by < _FENCE:  # a span does not outlive its line
+                if self._opened_by < _FENCE:  # A code span ends with its line.
                     self._opened_by = 0
 
     def _after_run(self) -> int:

@@ -8,28 +8,20 @@ from launcher.chat.types import Json
 from launcher.fixups.schemas import walk
 
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
-_TYPES_OF = {
-    str: {"string"},
-    bool: {"boolean"},
-    int: {"integer", "number"},
-    float: {"number"},
-    codec.ExactFloat: {"number"},
-    list: {"array"},
-    dict: {"object"},
-    type(None): {"null"},
-}
+_TYPES_OF = {kind: {name} for kind, name in walk.TYPE_OF_VALUE.items()}
+_TYPES_OF |= {str: {"string"}, int: {"integer", "number"}, type(None): {"null"}}
 
 
-class Typer:
-    """For one tool."""
+class ArgumentCaster:
+    """Converts the arguments of one tool."""
 
     def __init__(self, function: Json) -> None:
         self._top = walk.Position.of_arguments(function)
         self._allowed = functools.cache(_allowed)
 
-    def typed(self, arguments: Json) -> Json:
+    def cast(self, arguments: Json) -> Json:
         return {
-            name: _fitted(value, self._allowed(self._top.member(name)))
+            name: _cast(value, self._allowed(self._top.member(name)))
             for name, value in arguments.items()
         }
 
@@ -48,7 +40,7 @@ def _types(schema: Json) -> list[str]:
     )
 
 
-def _fitted(value: Any, allowed: set[str]) -> Any:
+def _cast(value: Any, allowed: set[str]) -> Any:
     if not isinstance(value, str):
         wants_text = codec.is_number(value) and allowed == {"string"}
         return codec.dumps_text(value) if wants_text else value

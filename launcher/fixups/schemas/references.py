@@ -1,4 +1,9 @@
-"""Repairs `$ref`, which llama-server follows only from the root, and templates may ignore."""
+"""Repairs `$ref`, which llama-server follows only from the root, and templates may ignore.
+
+A reference that does not resolve from the root is looked up in the enclosing schemas, nearest
+first, and its definition is copied to the root under a free name. Copies can multiply, so both
+fixups spend from a budget.
+"""
 
 import itertools
 from collections import deque

@@ -1,31 +1,34 @@
-"""A thought that opens the answer goes to the reasoning, and a stray closing tag is removed.
-
-A tag in code, JSON or a call, or in the middle of a sentence, is being talked about, and stays.
-"""
+"""These fixups move text between a reply's answer and its reasoning."""
 
 from collections.abc import Iterator
 
-from launcher.chat.events import ChoiceEvent, Finish, Reasoning, Text
+from launcher.chat.events import CallStart, ChoiceEvent, Finish, Reasoning, Text
 from launcher.fixups.replies.base import Report
 from launcher.fixups.replies.call_syntax import TAGS
-from launcher.fixups.replies.scanner import Code, Markers, Scanner
+from launcher.fixups.replies.scanner import CodeTracker, Markers, Scanner
 
-NAME = "split-think"
+SPLIT_THINK = "split-think"
 _CLOSERS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<seed:think>": "</seed:think>"}
 _LONGEST_BLANK = 4096
 _MARKERS = Markers(*_CLOSERS, *_CLOSERS.values(), *TAGS)
+AS_ANSWER = "reasoning-as-answer"
 
 
-class ThinkTags:
+class ThinkSplitter:
+    """Moves a thought that opens the answer to the reasoning, and removes a stray closing tag.
+
+    A tag in code, JSON or a call, or in the middle of a sentence, is being talked about, and stays.
+    """
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._scanner = Scanner(_MARKERS)
-        self._code = Code()
-        self._blank = ""  # held until it is known whether a thought follows
-        self._closer = ""  # of the thought that is open
-        self._last = ""  # character of the answer; empty until it has begun
-        self._may_stray = True  # at most one closer is stray, and none after other markup
-        self._trims = False  # the space after a tag goes with the tag
+        self._code = CodeTracker()
+        self._blank = ""  # This space waits until it is known whether a thought follows.
+        self._closer = ""  # This tag will close the open thought.
+        self._last = ""  # This is the answer's last character, once it has begun.
+        self._may_stray = True  # At most one closer is stray, and none after other markup.
+        self._trims = False  # The space after a tag is removed with the tag.
 
     def feed(self, event: ChoiceEvent) -> Iterator[ChoiceEvent]:
         if isinstance(event, Finish):
@@ -36,12 +39,12 @@ class ThinkTags:
             return
         for index, piece in enumerate(self._scanner.feed(event.text)):
             if index % 2 and self._takes(piece):
-                self._report.note(NAME)
+                self._report.note(SPLIT_THINK)
                 self._blank, self._trims = "", self._last in ("", "\n")
             elif self._closer:
                 yield Reasoning(self._trimmed(piece))
             elif piece := self._trimmed(piece):
-                yield Text(self._say(piece))
+                yield Text(self._emit(piece))
 
     def _takes(self, tag: str) -> bool:
         if self._closer:
@@ -61,10 +64,10 @@ class ThinkTags:
         self._trims = self._trims and not text
         return text
 
-    def _say(self, text: str) -> str:
+    def _emit(self, text: str) -> str:
         if not self._last and text.isspace():
             blank = self._blank + text
-            # In whole multiples, so that it does not matter where the text was cut.
+            # Whole multiples go out, so that it does not matter where the text was cut.
             due = len(blank) - len(blank) % _LONGEST_BLANK
             self._blank = blank[due:]
             self._code.follow(blank[:due])
@@ -74,3 +77,25 @@ class ThinkTags:
         text, self._blank, self._last = self._blank + text, "", text[-1]
         self._code.follow(text)
         return text
+
+
+class ReasoningAsAnswer:
+    """Gives the reasoning as the answer, since a model that stops in a thought often has one."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._thoughts: list[str] = []
+        self._has_answered = False
+
+    def feed(self, event: ChoiceEvent) -> Iterator[ChoiceEvent]:
+        match event:
+            case Reasoning(text):
+                self._thoughts.append(text)
+            case Text(text) if text.strip():
+                self._has_answered = True
+            case CallStart():
+                self._has_answered = True
+            case Finish("stop") if self._thoughts and not self._has_answered:
+                self._report.note(AS_ANSWER)
+                yield Text("".join(self._thoughts).strip())
+        yield event
