@@ -73,7 +73,7 @@ def load(source: files.Source, environ: Mapping[str, str]) -> Config:
         raise _with_likely_causes(error.problems, spaces, written) from None
     config = Config(settings, ports, written, spaces)
     config.refuse(review.errors(settings, ports))
-    if problems := first_few(missing_keys.errors(documents, settings)):
+    if problems := first_few(missing_keys.errors(documents, written, settings)):
         raise ConfigError(*problems, *first_few(spaces))
     return config
 
@@ -92,7 +92,7 @@ def _validated(written: Node, tally: SizeBudget) -> tuple[Settings, dict[str, in
 def _explain(error: ErrorDetails, root: Node) -> Problem:
     text = error["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
     node = root.closest(error["loc"])
-    cause = f" ({node.empty_variable} is empty)" if node.empty_variable else ""
+    cause = f" ({node.emptied_by} is empty)" if node.emptied_by else ""
     return Problem(node.place, error["loc"], _MENDS.get(error["type"], text) + cause)
 
 

@@ -21,7 +21,7 @@ DEFAULT_START_PORT = 5800
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,63}")
 _RESERVED = ("PORT", "PID", "MODEL_ID")
 _LAUNCH_KEYS = ("cmd", "cmdStop", "proxy", "checkEndpoint", "env", "flags")
-_COMMAND_KEYS = ("cmd", "cmdStop", "flags")
+COMMAND_KEYS = ("cmd", "cmdStop", "flags")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _expand_model(model: Node, key: KeyPath, macros: Macros, port: Macros) -> tu
         return model, False
     fields = {}
     for name, node in model.value.items():
-        if name in _COMMAND_KEYS and isinstance(node.value, str):
+        if name in COMMAND_KEYS and isinstance(node.value, str):
             node = node.holding(argv.drop_comment_lines(node.value))
         if name != "macros":
             fields[name] = macros.applied_to(node, (*key, name))

@@ -33,7 +33,7 @@ def parse(
 ) -> Node:
     """`finish_text` sees each scalar's text, keys included, before its type is decided.
 
-    `empty_variable` gets the offsets of each empty value, and names the variable that was there.
+    `empty_variable` gets the offsets of a value, and names an empty variable that stood there.
     """
     if control := yaml.reader.Reader.NON_PRINTABLE.search(text):
         cause = f"holds the control character U+{ord(control[0]):04X}; remove it"
@@ -135,7 +135,7 @@ class _TreeBuilder:
         start = event.start_mark.index
         if is_scalar:
             is_string = event.style or event.tag == _STRING_TAG
-            variable = "" if text.strip() else self._empty_variable(start, event.end_mark.index)
+            variable = self._empty_variable(start, event.end_mark.index)
             return Node(text if is_string else scalars.resolve(text), place, variable)
         if isinstance(event, yaml.SequenceStartEvent):
             items = enumerate(self._until_end())

@@ -12,13 +12,19 @@ from launcher.config.scalars import Scalar
 class Node:
     value: "Scalar | list[Node] | dict[str, Node]"
     place: Location
-    empty_variable: str = ""  # This is the `${env.NAME}` that left the value empty, if one did.
+    empty_variable: str = ""  # This is the first `${env.NAME}` in the value that was empty.
     is_anchored: bool = False
 
     @property
     def entries(self) -> "dict[str, Node]":
         """Is empty unless this is a mapping."""
         return self.value if isinstance(self.value, dict) else {}
+
+    @property
+    def emptied_by(self) -> str:
+        """Names the variable that left the whole value empty, if one did."""
+        is_empty = self.value in (None, []) or not str(self.value).strip()
+        return self.empty_variable if is_empty else ""
 
     def children(self) -> "Iterable[tuple[str | int, Node]]":
         """Returns each child with its key or index."""

@@ -24,6 +24,11 @@ def misspelt(root: Node) -> Iterator[Problem]:
     return (problem for problem, is_misspelt in _explained(root) if is_misspelt)
 
 
+def suggestion(name: str, section: type[Section]) -> str | None:
+    """Returns the key of this section that an unknown name most likely stands for."""
+    return nearest(name, [*_field_types(section), *section.inert_keys])
+
+
 def _under(key: KeyPath, node: Node, annotation: Any) -> Iterator[Unknown]:
     if not node.entries:
         return
@@ -59,6 +64,6 @@ def _explained(root: Node) -> Iterator[tuple[Problem, bool]]:
         elif section is Settings and name in Model.known_keys():
             text, close = "has no effect here; put it under each model that needs it", None
         else:
-            close = nearest(name, [*_field_types(section), *section.inert_keys])
+            close = suggestion(name, section)
             text = f"unknown key, ignored{f'; did you mean {close}?' if close else ''}"
         yield Problem(node.place, key, text), close is not None

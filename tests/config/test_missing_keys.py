@@ -25,6 +25,8 @@ def refusal(read, text, **environ):
     [
         *((f"{it}: %s", f"4: {it}") for it in ("apikeys", "API_KEYS", "api-keys", "apiKey")),
         *((f"{it}: %s", f"4: {it}") for it in ("apiKyes", "api_keys_file", "apiKeyFile")),
+        *((f"{it}: %s", f"4: {it}") for it in ("keys", "authKeys", "apiTokens", "oldApiKeys")),
+        *((f"{it}: %s", f"4: {it}") for it in ("keyFile", "keysFile")),
         ("apiKeys: []\napikeys: %s", "5: apikeys"),
         ("apikeys: &keys %s", "4: apikeys"),
         ("security:\n  apiKeys: %s", "5: security.apiKeys"),
@@ -75,6 +77,49 @@ def test_an_empty_value_is_refused(read, text, message):
     assert f"c.yaml:{message}" in refusal(read, text)
 
 
+@pytest.mark.parametrize("blank", ["", "\t"])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('apiKeys: ["sesame-${env.K}"]', "4: apiKeys[0]"),
+        ("apiKeys:\n- other\n- ${env.K}sesame", "6: apiKeys[1]"),
+        ("apiKeys:\n- key: sesame${env.K}", "5: apiKeys[0].key"),
+        ("apiKeys:\n- keyFile: keys/${env.K}/admin", "5: apiKeys[0].keyFile"),
+        ("apiKeysFile: keys${env.K}", "4: apiKeysFile"),
+        ("apiKeys: [sesame]\napiKeysFile: ${env.K}", "5: apiKeysFile"),
+        ("shared: &key sesame${env.K}\napiKeys: [*key]", "4: apiKeys[0]"),
+        ("macros: {m: 'sesame${env.K}', n: '${m}'}\napiKeys: ['${n}']", "5: apiKeys[0]"),
+        ("macros: {m_a: '${env.K}', n: a}\napiKeys: ['sesame${m_${n}}']", "5: apiKeys[0]"),
+    ],
+)
+def test_a_key_or_key_file_with_an_empty_variable_in_it_is_refused(read, text, message, blank):
+    said = refusal(read, text, K=blank)
+    assert f"c.yaml:{message}" in said
+    assert blank or "${env.K} is empty" in said
+    assert read(MODEL + text, **ENV | {"K": "set"})
+
+
+def test_a_key_with_an_empty_macro_in_it_is_refused(read):
+    text = "macros: {m: ''}\napiKeys: ['sesame${m}']"
+    assert "c.yaml:5: apiKeys[0]: ${m} is empty" in refusal(read, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("macros:\n  m: x\n  apiKeys: sesame", "6: macros.apiKeys: is a macro that nothing uses"),
+        ("macros:\n  apiKeysFile: sesame", "5: macros.apiKeysFile: is a macro"),
+        ("    macros:\n      apiKeys: sesame", "5: models.a.macros.apiKeys: is a macro"),
+        ("  b:\n    cmd: |\n      x ${PORT}\n      apiKeys: [sesame]", "5: models.b.cmd: has 'api"),
+        ("  b:\n    cmd: >\n      x ${PORT}\n      apiKeys:\n      - sesame", "5: models.b.cmd"),
+        ("macros:\n  m: |\n    x\n    apiKeysFile: sesame", "5: macros.m: has 'apiKeysFile:'"),
+    ],
+)
+def test_a_setting_that_is_indented_too_far_is_refused(read, text, message):
+    assert f"c.yaml:{message}" in refusal(read, text)
+    assert read(MODEL + text + "\napiKeys: [other]", **ENV).settings.api_keys
+
+
 @pytest.mark.parametrize("name", ["0.yaml", "z.yaml"])
 @pytest.mark.parametrize(
     "text", ["apiKeys:", "apiKeys: [${env.K}]", "apiKeysFile: ''", "apiKeys: [k]\nhf: x/y"]
@@ -94,11 +139,17 @@ def test_another_file_does_not_hide_the_slip(tmp_path, name, text):
         "apiKeys: []  # ${env.K}",
         "apiKeys: [\n  # sesame\n]\ndefaultModel: ${env.K}",
         "<<: {logTimeFormat: '${env.K}', apiKeys: [], defaultModel: '${env.K}'}",
-        "oldApiKeys: [sesame]",
+        "retired: {oldApiKeys: [sesame]}",
+        "keys: [old]\napiKeys: [sesame]",
+        "keys: []",
+        "macros: {m: '', k: sesame}\napiKeys: ['sk-${k}']  # ${env.K}",
+        "apiKeys: [{key: sesame, name: 'a${env.K}', concurrencyLimit: 1${env.K}}]",
+        "macros: {apiKeys: x}\npeers: {p: {proxy: 'http://p', models: [m], apiKey: '${apiKeys}'}}",
+        "    cmdStop: |\n      stop\n      # apiKeys: [sesame]",
         "apiKeys: [{key: sesame, models: []}]",
         "apiKeys:\napiKeysFile: keys",
         "    apiKey: sesame\n    aliases: [${env.K}]",
-        "    macros: {apiKeys: x}\n    metadata: {apiKeys: [x]}\n    env: [API_KEYS=x]",
+        "    macros: {apiKeys: x}\n    metadata: {apiKeys: [x]}\n    env: ['API_KEYS=${apiKeys}']",
         "    filters: {setParams: {api_keys: x}}",
         "  apiKeys: {hf: x/y, flags: {api-key-file: keys}}\nmacros: {apiKey: x, api_keys: y}",
         "peers: {p: {proxy: 'http://p', models: [m], apiKey: x, headers: {x-api-key: x}}}",
