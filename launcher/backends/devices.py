@@ -1,12 +1,11 @@
 """Asks a build which devices it can use. Its name and version say nothing reliable about that."""
 
 import re
-import subprocess
 from dataclasses import dataclass
 
+from launcher.backends import tools
 from launcher.config.schema import BackendKind
 
-LISTING_TIMEOUT = 30
 _KINDS: dict[str, BackendKind] = {
     "cuda": "cuda",
     "rocm": "rocm",
@@ -55,22 +54,8 @@ def parse(output: str) -> Listing:
     return Listing(tuple(each for each in found if not each.name.lower().startswith(_NOT_GPUS)))
 
 
-def ask(binary: str, environment: dict[str, str]) -> Listing:
-    try:
-        done = subprocess.run(
-            [binary, "--list-devices"],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=LISTING_TIMEOUT,
-        )
-    except OSError as error:
-        return Listing(failure=f"cannot be run: {error.strerror}")
-    except subprocess.TimeoutExpired:
-        return Listing(failure=f"--list-devices did not end in {LISTING_TIMEOUT} s")
-    if done.returncode:
-        last_line = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-        return Listing(failure=f"--list-devices failed: {last_line or done.returncode}")
-    return parse(f"{done.stdout}\n{done.stderr}")
+def ask(binary: str, environment: dict[str, str], subcommand: tuple[str, ...] = ()) -> Listing:
+    result = tools.run([binary, *subcommand, "--list-devices"], environment)
+    if result.failure:
+        return Listing(failure=result.failure)
+    return parse(f"{result.stdout}\n{result.stderr}")

@@ -106,7 +106,7 @@ class _CatalogBuilder:
         is_wanted = next(it for it in wishes if it is not None)
         if not is_wanted or arguments.only_embeds(spec.command.argv):
             return spec
-        keeping = specs.with_slot_folder(spec, is_built, files.exchange_in(self._prompt_folder))
+        keeping = specs.with_slot_folder(spec, files.exchange_in(self._prompt_folder))
         if keeping is None and model.prompt_cache.enabled:
             text = "has no effect, as the command does not plainly run llama-server on this host"
             self._warnings.append(self._config.problem(("models", model_id, "promptCache"), text))

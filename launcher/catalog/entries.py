@@ -12,6 +12,7 @@ from launcher.config.macros import PORT
 from launcher.config.problems import Problem
 from launcher.config.schema import COMFYUI, BackendKind, Model, Settings
 from launcher.errors import ApiError
+from launcher.llama.detection import Detection
 from launcher.process.command import Command
 from launcher.scheduler.eviction import Policy
 
@@ -32,6 +33,12 @@ class LaunchSpec:
     rpc_servers: tuple[str, ...] = ()  # HOST:PORT
     slot_folder: Path | None = None  # its --slot-save-path, if its prompt cache is to be kept
     api_key: str = field(default="", repr=False)  # the config's `apiKey`
+    detection: Detection = field(default=Detection.UNKNOWN, compare=False)
+
+    @property
+    def runs_llama_server(self) -> bool:
+        """Tells whether the command shows that it runs llama-server. It may run it even if not."""
+        return self.detection is not Detection.UNKNOWN
 
     @property
     def must_listen(self) -> bool:

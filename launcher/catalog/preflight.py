@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from launcher.catalog.entries import Entry
-from launcher.llama import arguments
+from launcher.llama import arguments, detection
 from launcher.process.command import script_text
 
 
@@ -38,17 +38,21 @@ def missing_files(entry: Entry) -> Iterator[Missing]:
         where = "is missing or not executable" if "/" in command.argv[0] else "is not on PATH"
         yield _missing(command.argv[0], where)
 
-    argv = arguments.own_part(command.argv) if entry.config.cmd else command.argv
-    if argv and argv[0] != command.argv[0] and "/" in argv[0] and not shutil.which(argv[0]):
-        yield _missing(argv[0], "is missing or not executable")
-    # A script may run the server in a container or another directory, where other paths hold.
-    sure = not entry.config.cmd or not argv or not script_text(argv[0])
-    for name in arguments.input_files(argv):
+    flags, is_certain = command.argv, True
+    if entry.config.cmd:
+        if not (server := detection.invocation(command.argv)):
+            return
+        program = server.program
+        if program != command.argv[0] and "/" in program and not shutil.which(program):
+            yield _missing(program, "is missing or not executable")
+        # A script may run the server in a container or another directory, where other paths hold.
+        flags, is_certain = server.flags, not script_text(program)
+    for name in arguments.input_files(flags):
         for path in arguments.shards(Path(name)):
             if os.access(path, os.R_OK):
                 if os.path.isdir(path):  # noqa: PTH112
                     yield Missing(str(path), f"{path} is a directory; name the file in it")
-            elif sure or (path.is_absolute() and os.access(path.parent, os.F_OK)):
+            elif is_certain or (path.is_absolute() and os.access(path.parent, os.F_OK)):
                 exists = os.access(path, os.F_OK)
                 yield _missing(str(path), "cannot be read" if exists else "does not exist")
 

@@ -12,7 +12,8 @@ from launcher.config import argv
 from launcher.config.loader import Config
 from launcher.config.macros import PORT
 from launcher.config.schema import Model
-from launcher.llama import arguments
+from launcher.llama import arguments, detection
+from launcher.llama.detection import Detection
 from launcher.process import ports
 from launcher.process.command import Command, script_text
 
@@ -23,13 +24,15 @@ _IDLE_COMMAND = re.compile(r"(\S*sh -c )?\S*(sleep \w+|tail -f /dev/null)")
 def from_cmd(model: Model) -> LaunchSpec:
     words = argv.split(model.cmd)
     idles = bool(_IDLE_COMMAND.fullmatch(" ".join(words)))
+    detected = detection.detect(words, script_text(words[0]) if words else "")
     return LaunchSpec(
         _command(model, words, model.env),
         model.proxy or f"http://localhost:{PORT}",
-        _check_endpoint(model, is_llama=bool(arguments.own_part(words))),
+        _check_endpoint(model, is_llama=detected is Detection.DIRECT),
         external_server=model.external_server or idles,
         rpc_servers=_rpc_servers(model, words),
         api_key=model.api_key,
+        detection=detected,
     )
 
 
@@ -59,10 +62,11 @@ def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
         unpinned_gpus=None if pinned else choice.kind,
         rpc_servers=rpc_servers,
         api_key=model.api_key,
+        detection=Detection.DIRECT,
     )
 
 
-def with_slot_folder(spec: LaunchSpec, is_built: bool, folder: Path) -> LaunchSpec | None:
+def with_slot_folder(spec: LaunchSpec, folder: Path) -> LaunchSpec | None:
     """None if there is no telling that the command runs llama-server, on this host's files."""
     command = spec.command
     if ports.delegates(command) or spec.external_server or not command.argv:
@@ -70,9 +74,7 @@ def with_slot_folder(spec: LaunchSpec, is_built: bool, folder: Path) -> LaunchSp
     given = [*arguments.values(command.argv, SLOT_FLAG)]
     if own := given or [*arguments.values(arguments.words(command.argv), SLOT_FLAG)]:
         return replace(spec, slot_folder=Path(own[-1]).absolute())
-    script = script_text(command.argv[0])
-    passes_flags_on = "llama-server" in script and "$@" in script
-    if not (is_built or arguments.own_part(command.argv) or passes_flags_on):
+    if spec.detection not in (Detection.DIRECT, Detection.SCRIPT):
         return None
     argv = (*command.argv, SLOT_FLAG, str(folder))
     return replace(spec, command=replace(command, argv=argv), slot_folder=folder)
@@ -90,7 +92,7 @@ def _with_remote_devices(model: Model, choice: Choice) -> tuple[str, ...]:
 
 def _rpc_servers(model: Model, words: Sequence[str]) -> tuple[str, ...]:
     # In a container, the names in a command may mean other hosts than they do here.
-    own = arguments.own_part(words) if model.cmd else words
+    own = detection.server_flags(words) if model.cmd else words
     written = (each for value in arguments.values(own, "--rpc") for each in value.split(","))
     return tuple(dict.fromkeys([*model.rpc, *written]))
 

@@ -5,13 +5,12 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from launcher.config.argv import split as split_command
+from launcher.llama import detection
 from launcher.system import paths
 
-# These run the rest of their command line in the same file system and directory.
-_WRAPPERS = ("env", "nice", "ionice", "taskset", "numactl", "chrt", "stdbuf", "nohup", "prime-run")
 _SECRET_FLAG = re.compile(
     r"-hft|--([a-z-]+-)?(api-?key|(hf|auth|access|api|bearer)-token|secret|password)|--token"
 )
@@ -28,17 +27,6 @@ _LAST_ONE_WINS = (("-m", "--model"), ("-mm", "--mmproj"), _DRAFT_FLAGS)
 _LARGEST_KEY_FILE = 1 << 20
 _FIRST_SHARD = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 _TEMPLATE_WORDS = ("jinja", "template", "reasoning", "-rea", "think", "prefill", "chat-parsing")
-
-
-def own_part(argv: Sequence[str]) -> Sequence[str]:
-    """From `llama-server` on, if the command plainly runs it on this host; otherwise empty."""
-    wrapped = bool(argv) and PurePath(argv[0]).name in _WRAPPERS
-    for index, word in enumerate(argv if wrapped else argv[:1]):
-        if "llama-server" in PurePath(word).name and "=" not in word:
-            return argv[index:]
-        if word in ("docker", "podman", "ssh", "-C") or word.startswith("--chdir"):
-            break
-    return ()
 
 
 def values(argv: Sequence[str], *flags: str) -> Iterator[str]:
@@ -73,7 +61,7 @@ def weights(argv: Sequence[str]) -> list[Path]:
     """Every GGUF file that the command names. The model's own come first."""
     named = (word.rpartition("=")[2] for word in (*argv, *words(argv)))
     names = [*values(argv, "-m", "--model"), *(it for it in named if it.endswith(".gguf"))]
-    unused = _overridden(own_part(argv))
+    unused = _overridden(detection.server_flags(argv))
     return [it for name in dict.fromkeys(names) if name not in unused for it in shards(Path(name))]
 
 
@@ -159,13 +147,13 @@ def template_settings(argv: Sequence[str], environment: Mapping[str, str]) -> li
         return any(word in name.lower().replace("_", "-") for word in _TEMPLATE_WORDS)
 
     variables = [f"{k}={v}" for k, v in environment.items() if k[:6] == "LLAMA_" and matters(k)]
-    own = own_part(argv)
+    server = detection.invocation(argv)
     flags = [
         word if following.startswith("--") else f"{word} {following}"
-        for word, following in itertools.pairwise([*own, "--"])
+        for word, following in itertools.pairwise([*(server.flags if server else ()), "--"])
         if word.startswith("-") and matters(word)
     ]
-    return [*sorted(variables), *(flags if own else argv)]
+    return [*sorted(variables), *(flags if server else argv)]
 
 
 def spelled(flag: str) -> str:

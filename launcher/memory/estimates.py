@@ -1,19 +1,16 @@
 """Guesses what a model will take, before it has ever been loaded. It blocks."""
 
-import contextlib
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from launcher.llama import arguments, gguf
+from launcher.backends import tools
+from launcher.llama import arguments, detection, gguf
 from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
 from launcher.quantities import MIB
 
-FIT_TIMEOUT = 30
 PROCESS_OVERHEAD = 64 * MIB
 DRIVER_OVERHEAD = 256 * MIB  # on each GPU
 _COMPUTE_BUFFERS = 256 * MIB
@@ -32,7 +29,8 @@ _CACHE_BYTES = {"f32": 4, "q8": 1.07, "q5": 0.75, "q4": 0.63, "iq4": 0.63}
 
 def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     """Bytes by pool. None if the command names no weights that can be read here."""
-    own, binary = arguments.own_part(command.argv), binary_of(command)
+    server = detection.invocation(command.argv)
+    own, binary = (server.flags, command.find(server.program)) if server else ((), None)
     pool_of = pools_of(command, pools)
     weights = [path for path in arguments.weights(command.argv) if path.is_file()]
     if not weights or any(arguments.values(own, "-hf", "-hfr", "--hf-repo")):
@@ -40,7 +38,10 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     words, room = own or arguments.words(command.argv), pools.read()
     used = _pools_in_use(words, pool_of if binary else {it: it for it in room if it != HOST})
     used = [pool for pool in used if pool in room] or [HOST]
-    amounts = _ask_the_build(binary, own, command, pool_of) if binary else Counter()
+    amounts: Counter[str] = Counter()
+    if server and binary:
+        for device, size in _ask_estimator(server.estimator(binary), own, command):
+            amounts[pool_of.get(device, HOST)] += size
     if amounts:  # which knows nothing of a projector or a draft model
         unplaced = sum(path.stat().st_size for path in weights[len(arguments.shards(weights[0])) :])
     else:
@@ -60,14 +61,10 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
 
 def pools_of(command: Command, pools: Pools) -> dict[str, str]:
     """By device, if the command plainly runs llama-server."""
-    binary = binary_of(command)
-    return pools.of_devices(binary, command.environment()) if binary else {}
-
-
-def binary_of(command: Command) -> str | None:
-    """Its llama-server, if it plainly runs one."""
-    own = arguments.own_part(command.argv)
-    return command.find(own[0]) if own else None
+    server = detection.invocation(command.argv)
+    if not (server and (binary := command.find(server.program))):
+        return {}
+    return pools.of_devices(binary, command.environment(), server.subcommand)
 
 
 def _pools_in_use(words: Sequence[str], pool_of: Mapping[str, str]) -> list[str]:
@@ -81,28 +78,17 @@ def _pools_in_use(words: Sequence[str], pool_of: Mapping[str, str]) -> list[str]
     return [*dict.fromkeys(chosen or (pool for pool in pool_of.values() if pool != HOST))]
 
 
-def _ask_the_build(
-    binary: str, own: Sequence[str], command: Command, pool_of: Mapping[str, str]
-) -> Counter[str]:
-    """Empty if it has no llama-fit-params, or that fails."""
-    argv = [str(Path(binary).resolve().with_name("llama-fit-params")), "-fitp", "on"]
-    argv += [
-        word for flag in _SIZING_FLAGS for it in arguments.values(own, flag) for word in (flag, it)
-    ]
-    argv += [switch for switch in _SIZING_SWITCHES if switch in own]
-    amounts: Counter[str] = Counter()
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        printed = subprocess.run(
-            argv,
-            env=command.environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=FIT_TIMEOUT,
-            check=True,
-        ).stdout.decode(errors="replace")
-        for device, *sizes in _FIT_ROW.findall(printed):
-            amounts[pool_of.get(device, HOST)] += sum(map(int, sizes)) * MIB
-    return amounts
+def _ask_estimator(
+    estimator: Sequence[str], flags: Sequence[str], command: Command
+) -> list[tuple[str, int]]:
+    """Returns each device with its bytes, or nothing if the estimator is missing or fails."""
+    argv = [*estimator, "-fitp", "on"]
+    for flag in _SIZING_FLAGS:
+        argv += [word for value in arguments.values(flags, flag) for word in (flag, value)]
+    argv += [switch for switch in _SIZING_SWITCHES if switch in flags]
+    result = tools.run(argv, command.environment())
+    rows = [] if result.failure else _FIT_ROW.findall(result.stdout)
+    return [(device, sum(map(int, sizes)) * MIB) for device, *sizes in rows]
 
 
 def _context_bytes(fields: Mapping[str, Any], words: Sequence[str]) -> int:

@@ -23,6 +23,8 @@ _VISIBLE = {
 # Intel's cards of their own are the Arc A and B series.
 _SHARES_RAM = re.compile(r"llvmpipe|apple|mali|adreno|intel(?!.*\b[ab]\d{2,3}\b)", re.IGNORECASE)
 
+_Query = tuple[str, dict[str, str], tuple[str, ...]]  # These are the arguments of `devices.ask`.
+
 
 class Pools:
     """Every method blocks."""
@@ -31,11 +33,11 @@ class Pools:
         self,
         read_gpus: Callable[[], list[Gpu]] = gpus.read,
         read_ram: Callable[[], Pool] = ram.read,
-        list_devices: Callable[[str, dict[str, str]], Listing] = devices.ask,
+        list_devices: Callable[[*_Query], Listing] = devices.ask,
     ) -> None:
         self.has_unified_gpu = False
         self._read_gpus, self._read_ram, self._list_devices = read_gpus, read_ram, list_devices
-        self._listed: dict[str, tuple[str, dict[str, str]]] = {}  # by pool: the build to ask
+        self._listed: dict[str, _Query] = {}  # These pools can be read only by asking a build.
 
     def read(self) -> dict[str, Pool]:
         pools = {HOST: self._read_ram()}
@@ -52,10 +54,12 @@ class Pools:
                     pools[device.name] = Pool(device.total_mib * MIB, device.free_mib * MIB)
         return pools
 
-    def of_devices(self, binary: str, environment: dict[str, str]) -> dict[str, str]:
+    def of_devices(
+        self, binary: str, environment: dict[str, str], subcommand: tuple[str, ...] = ()
+    ) -> dict[str, str]:
         """The pool of each GPU that this build sees."""
         unclaimed, found = self._read_gpus(), {}
-        for device in self._list_devices(binary, environment).gpus:
+        for device in self._list_devices(binary, environment, subcommand).gpus:
             if gpu := _card_behind(device, unclaimed, environment):
                 found[device.name] = _name(gpu)
                 unclaimed = [it for it in unclaimed if it is not gpu]
@@ -63,7 +67,7 @@ class Pools:
                 found[device.name], self.has_unified_gpu = HOST, True
             else:
                 found[device.name] = device.name
-                self._listed.setdefault(device.name, (binary, environment))
+                self._listed.setdefault(device.name, (binary, environment, subcommand))
         return found
 
 

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from launcher.chat import codec
-from launcher.llama import arguments
+from launcher.llama import arguments, detection
+from launcher.llama.detection import SERVE_SUBCOMMANDS
 from launcher.process.command import Command, script_text
 from launcher.prompt_cache.files import Saved
 from launcher.prompt_cache.identity import Identity, Loaded
@@ -60,7 +61,9 @@ def _key_and_files(command: Command, build: str, model_path: str) -> tuple[str, 
         if name.startswith("LLAMA_") and _MATTERS.search(name.lower().replace("_", "-"))
     )
     # Some builds report no version, so a rebuilt binary is told by its time.
-    program = next(iter(arguments.own_part(command.argv)), command.argv[0])
+    # Format 1 did not know `llama serve`, so the subcommand is hidden from the search.
+    server = detection.invocation([it for it in command.argv if it not in SERVE_SUBCOMMANDS])
+    program = server.program if server else command.argv[0]
     files = {command.find(program) or "", *map(str, arguments.shards(Path(model_path)))}
     files |= {
         name

@@ -12,7 +12,7 @@ from launcher.backends import builds
 from launcher.catalog import preflight
 from launcher.catalog.entries import Catalog
 from launcher.config.loader import Config
-from launcher.llama import arguments
+from launcher.llama import arguments, detection
 from launcher.process import ports
 from launcher.prompt_cache import files
 from launcher.quantities import GIB
@@ -77,7 +77,7 @@ def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterat
         parts = urlsplit(spec.proxy)
         if spec.external_server or not ports.is_local(parts.hostname or ""):
             continue
-        listens = arguments.number(arguments.own_part(spec.command.argv), "--port")
+        listens = arguments.number(detection.server_flags(spec.command.argv), "--port")
         if listens and parts.port and listens != parts.port:
             text = f"{entry.id}: it listens on port {listens}, but its proxy has {parts.port}"
             yield Diagnosis("error", "ports", text, "Remove 'proxy', and write --port ${PORT}")

@@ -2,14 +2,12 @@
 
 import functools
 import re
-import subprocess
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from launcher.backends.devices import LISTING_TIMEOUT
+from launcher.backends import tools
 from launcher.config.problems import nearest
-from launcher.llama import arguments
-from launcher.memory import estimates
+from launcher.llama import arguments, detection
 from launcher.process.command import Command
 from launcher.setup.findings import Diagnosis
 
@@ -29,10 +27,12 @@ _NOW_LOAD_MODES = {
 
 
 def of_command(command: Command, topic: str) -> Iterator[Diagnosis]:
-    binary = estimates.binary_of(command)
-    if not (binary and (known := _flags_in_help(binary, command.env))):
+    server = detection.invocation(command.argv)
+    if not (server and (binary := command.find(server.program))):
         return
-    words = deque(arguments.own_part(command.argv)[1:])
+    if not (known := _flags_in_help((binary, *server.subcommand), command.env)):
+        return
+    words = deque(server.flags)
     while words:
         flag, equals, _ = words.popleft().partition("=")
         if not _FLAG.fullmatch(flag):
@@ -76,17 +76,8 @@ def _take_value(
 
 
 @functools.cache
-def _flags_in_help(binary: str, env: tuple[str, ...]) -> dict[str, str]:
+def _flags_in_help(server: tuple[str, ...], env: tuple[str, ...]) -> dict[str, str]:
     """Each flag, with what follows it in the help. Empty if it will not say."""
-    try:
-        printed = subprocess.run(
-            [binary, "--help"],
-            env=Command((), env).environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=LISTING_TIMEOUT,
-        ).stdout.decode(errors="replace")
-    except (OSError, subprocess.SubprocessError):
-        return {}
+    printed = tools.run([*server, "--help"], Command((), env).environment()).stdout
     entries = _HELP_ENTRY.findall(printed)
     return {flag: rest for flags, rest in entries for flag in _FLAG.findall(flags)}

@@ -134,10 +134,7 @@ class Supervisor:
         """Tells whether a model's server is llama-server, or None if that is not known yet."""
         if entry.spec in self._seen:
             return self._seen[entry.spec] is not None
-        return (
-            bool(entry.config.model or entry.config.hf or "llama-server" in entry.config.cmd)
-            or None
-        )
+        return entry.spec.runs_llama_server or None
 
     def last_seen(self, entry: Entry) -> LlamaServer | None:
         return self._seen.get(entry.spec)
