@@ -1,1 +1,1 @@
-"""The llama-server builds on this box: where they are, what devices they see, how to get one."""
+"""Finds, inspects, selects and installs the builds of llama-server on this machine."""

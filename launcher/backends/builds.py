@@ -1,4 +1,4 @@
-"""Finds the builds: those in the config, those that `backend install` made, and PATH's."""
+"""Finds the builds in the config, those that `backend install` made, and the one on PATH."""
 
 import contextlib
 import os
@@ -13,15 +13,15 @@ from launcher.config.schema import BackendKind
 from launcher.system import paths
 
 BINARY = "llama-server"
-INSTALLED_MARK = ".installed"  # written last, so a broken-off install is never used
+INSTALLED_MARK = ".installed"  # This is written last, so an interrupted install is never used.
 
 
 @dataclass(frozen=True)
 class Build:
-    name: str  # as `backend:` refers to it
+    name: str  # `backend:` refers to the build by this name.
     binary: str
     env: tuple[str, ...] = ()
-    kind: BackendKind | None = None  # what it is meant for; only its devices say what it can do
+    kind: BackendKind | None = None  # This is only the intent. Its devices say what it can do.
     configured: bool = False
 
     @property
@@ -34,7 +34,7 @@ def install_prefix(kind: str, number: int | str) -> Path:
 
 
 def discover(config: Config | None) -> list[Build]:
-    """In order of preference."""
+    """Returns every build, in order of preference."""
     found = [*_installed()]
     if on_path := shutil.which(BINARY):
         found.append(Build("PATH", str(Path(on_path).absolute())))
@@ -82,5 +82,5 @@ class Inspector:
         return self._listings[key]
 
     def forget_failures(self) -> None:
-        """A driver may have been loaded since."""
+        """Forgets the listings with no GPU, since a driver may have been loaded after them."""
         self._listings = {key: it for key, it in self._listings.items() if it.gpus}

@@ -34,7 +34,7 @@ class Device:
 @dataclass(frozen=True)
 class Listing:
     gpus: tuple[Device, ...] = ()
-    failure: str = ""  # why the build could not be asked
+    failure: str = ""  # This says why the build could not be asked.
 
     def of_kind(self, kind: BackendKind | None) -> list[Device]:
         return [device for device in self.gpus if device.kind == kind]
@@ -44,7 +44,7 @@ class Listing:
 
 
 def kind_of(name: str) -> BackendKind | None:
-    """Of a device such as `CUDA0`, or a build that is named like one, such as `rocm-nightly`."""
+    """Returns the kind of a device such as `CUDA0`, or of a build such as `rocm-nightly`."""
     family = re.split(r"[^a-z]", name.lower(), maxsplit=1)[0]
     return "cpu" if family == "cpu" else _KINDS.get(family)
 

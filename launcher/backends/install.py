@@ -1,4 +1,4 @@
-"""Installs conda-forge's llama.cpp into a folder of its own. Needs no conda, only py-rattler."""
+"""Installs conda-forge's llama.cpp into a folder of its own. It needs py-rattler, not conda."""
 
 import shutil
 from collections.abc import Callable
@@ -17,8 +17,8 @@ PACKAGE = "llama.cpp"
 _VARIANTS = {"metal": ("mps", "metal"), "rocm": ("rocm", "hip")}
 
 
-async def install(kind: str, number: int | None, say: Callable[[str], None]) -> Path:
-    """Returns the binary. `number` is llama.cpp's build number; None is the newest."""
+async def install(kind: str, number: int | None, report: Callable[[str], None]) -> Path:
+    """Installs the build with this number, or else the newest, and returns its binary."""
     if number and (install_prefix(kind, number) / INSTALLED_MARK).exists():
         return install_prefix(kind, number) / "bin" / BINARY
     try:
@@ -28,29 +28,31 @@ async def install(kind: str, number: int | None, say: Callable[[str], None]) -> 
             "this needs py-rattler; run \"pip install '.[install]'\" in the checkout"
         ) from None
     try:
-        records = await _resolve(kind, number, say)
+        records = await _resolve(kind, number, report)
         chosen = next(record for record in records if record.name.normalized == PACKAGE)
         prefix = install_prefix(kind, str(chosen.version))
         if not (prefix / INSTALLED_MARK).exists():
             megabytes = sum(record.size or 0 for record in records) / 1e6
-            say(f"Installing build {chosen.version}: {len(records)} packages, {megabytes:.0f} MB")
+            report(
+                f"Installing build {chosen.version}: {len(records)} packages, {megabytes:.0f} MB"
+            )
             shutil.rmtree(prefix, ignore_errors=True)
             await rattler.install(records, prefix, cache_dir=paths.cache_dir() / "packages")
             (prefix / INSTALLED_MARK).touch()
     except LauncherError:
         raise
-    except Exception as error:  # py-rattler's errors share no base class
+    except Exception as error:  # py-rattler's errors share no base class.
         raise LauncherError(f"cannot install from {CHANNEL}: {error}") from error
     return prefix / "bin" / BINARY
 
 
 async def _resolve(
-    kind: str, number: int | None, say: Callable[[str], None]
+    kind: str, number: int | None, report: Callable[[str], None]
 ) -> "list[RepoDataRecord]":
     import rattler
     from rattler.exceptions import SolverError
 
-    say(f"Looking for a {kind} build of {PACKAGE} on {CHANNEL}")
+    report(f"Looking for a {kind} build of {PACKAGE} on {CHANNEL}")
     gateway = rattler.Gateway(cache_dir=paths.cache_dir() / "repodata")
     platform = rattler.Subdir.current()
     found = await gateway.query([CHANNEL], [platform], [PACKAGE], recursive=False)
@@ -60,9 +62,11 @@ async def _resolve(
     if not matching:
         newest = ", ".join(map(str, numbers[-8:]))
         others = f" numbered {number} (its newest: {newest})" if numbers else ""
-        raise LauncherError(f"{CHANNEL} has no {kind} build{others} for {platform}. {_own(kind)}")
+        raise LauncherError(
+            f"{CHANNEL} has no {kind} build{others} for {platform}. {_manual_install_hint(kind)}"
+        )
 
-    # The newest of each variant, since one for a newer CUDA may not suit this driver.
+    # The newest of each variant is tried, since one for a newer CUDA may not suit this driver.
     by_age = sorted(matching, key=lambda record: (record.version, record.build_number))
     variants = {str(record.build).partition("_h")[0]: record for record in by_age}
     ranked = sorted(variants.items(), key=lambda it: (it[0].startswith(kind), it[1].version, it[0]))
@@ -78,17 +82,19 @@ async def _resolve(
         except SolverError as error:
             failure = error
     reason = "no NVIDIA driver, or one too old" if "__cuda" in str(failure) else str(failure)
-    raise LauncherError(f"no {kind} build on {CHANNEL} suits this machine: {reason}. {_own(kind)}")
+    raise LauncherError(
+        f"no {kind} build on {CHANNEL} suits this machine: {reason}. {_manual_install_hint(kind)}"
+    )
 
 
 def _serves(record: "RepoDataRecord", kind: str) -> bool:
     variant = str(record.build)
-    if kind == "vulkan" and variant.startswith("cpu"):  # later CPU builds carry Vulkan too
+    if kind == "vulkan" and variant.startswith("cpu"):  # Later CPU builds include Vulkan.
         return any(need.startswith("libvulkan-loader") for need in record.depends)
     return variant.startswith(_VARIANTS.get(kind, kind))
 
 
-def _own(kind: str) -> str:
+def _manual_install_hint(kind: str) -> str:
     return (
         "Build llama.cpp or download one of its releases, and point at it in the config:\n\n"
         f"  backends:\n    {kind}: {{binary: /path/to/{BINARY}}}"

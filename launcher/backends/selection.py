@@ -25,11 +25,11 @@ class NoDeviceError(LauncherError):
 
 
 @dataclass(frozen=True)
-class Choice:
+class BackendChoice:
     binary: str
     env: tuple[str, ...]
-    kind: BackendKind | None  # None: a GPU of a kind that we have no name for
-    devices: tuple[str, ...]  # for --device; empty leaves it to llama-server
+    kind: BackendKind | None  # None stands for a GPU of an unknown kind.
+    devices: tuple[str, ...]  # These go to --device. With none, llama-server chooses.
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class BackendSelector:
 
     def choose(
         self, backend: str, wanted: Sequence[str] = (), model_env: Sequence[str] = ()
-    ) -> Choice:
+    ) -> BackendChoice:
         named = next((it for it in self._builds if it.configured and it.name == backend), None)
         builds = [build for build in ([named] if named else self._builds) if build.exists]
         if not builds:
@@ -86,12 +86,14 @@ class BackendSelector:
 
 def _fit(
     candidate: _Candidate, kind: BackendKind | None, wanted: Sequence[str], trusted: bool
-) -> Choice | None:
+) -> BackendChoice | None:
     listing = candidate.listing
     if kind == "cpu":
         if [name for name in wanted if name != "none"] or (listing.failure and not trusted):
             return None
-        return Choice(candidate.binary, candidate.env, kind, ("none",) if listing.gpus else ())
+        return BackendChoice(
+            candidate.binary, candidate.env, kind, ("none",) if listing.gpus else ()
+        )
 
     names = [device.name for device in listing.of_kind(kind)]
     if wanted:
@@ -105,12 +107,12 @@ def _fit(
     elif 1 < len(names) == len(listing.gpus):
         # The listing does not say which GPU is integrated; llama-server knows, and skips it.
         names = []
-    return Choice(candidate.binary, candidate.env, kind, tuple(names))
+    return BackendChoice(candidate.binary, candidate.env, kind, tuple(names))
 
 
 def _no_build(backend: str, named: Build | None) -> NoBuildError:
     if named:
-        message = f"{named.binary} is missing or not executable; mend backends.{backend}.binary"
+        message = f"{named.binary} is missing or not executable; fix backends.{backend}.binary"
         return NoBuildError(message, named.binary)
     kind = "cpu" if backend == "auto" else backend
     return NoBuildError(

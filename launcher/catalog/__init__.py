@@ -1,1 +1,1 @@
-"""Joins the config with this box's backends into frozen entries: what each name leads to."""
+"""Combines the config with this machine's backends into one frozen entry for each model."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from launcher.backends import builds
-from launcher.backends.selection import BackendSelector, Choice, NoBuildError, NoDeviceError
+from launcher.backends.selection import BackendChoice, BackendSelector, NoBuildError, NoDeviceError
 from launcher.catalog import keys, policy, preflight, secrets, specs
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
 from launcher.config.loader import Config
@@ -18,12 +18,12 @@ from launcher.llama import arguments
 from launcher.prompt_cache import files
 from launcher.system import paths
 
-SHORTEST_START_TIMEOUT = 15  # as in llama-swap
+SHORTEST_START_TIMEOUT = 15  # llama-swap has the same minimum.
 DEFAULT_STOP_TIMEOUT = 10
 
 
 def build(config: Config, inspector: builds.Inspector, running: Catalog | None = None) -> Catalog:
-    """Raises ConfigError. A model that this box cannot run is no error of the whole."""
+    """Returns the catalog, or raises ConfigError. A model that cannot run here fails alone."""
     config.refuse(_unknown_fixups(config.settings))
     keyring = keys.gather(config, running.keyring if running else keys.Keyring())
     return _CatalogBuilder(config, inspector, keyring).catalog()
@@ -38,7 +38,7 @@ class _CatalogBuilder:
             builds.discover(config), config.settings.backends, inspector
         )
         self._warnings = config.warnings()
-        self._said_of_backends: set[str] = set()
+        self._backend_warnings: set[str] = set()
         self._errors: list[Problem] = list(keyring.emptied)
         self._prompt_folder = paths.cache_dir() / "prompts"
         if written := config.settings.prompt_cache.path:
@@ -75,7 +75,7 @@ class _CatalogBuilder:
             spec, backend = specs.from_parts(self._config, model_id, choice), choice.kind or ""
         else:
             spec, unavailable, backend = specs.from_cmd(model), "", ""
-        spec = self._keeping_prompts(model_id, spec)
+        spec = self._with_prompt_cache(model_id, spec)
         start_timeout = model.health_check_timeout or settings.health_check_timeout
         hang_timeout = model.hang_timeout
         entry = Entry(
@@ -89,31 +89,31 @@ class _CatalogBuilder:
             hang_timeout=settings.hang_timeout if hang_timeout is None else hang_timeout,
             unavailable=unavailable,
             backend=backend,
-            withheld_variables=secrets.holding(self._keyring, spec.command),
+            withheld_variables=secrets.variables_to_withhold(self._keyring, spec.command),
         )
         self._warnings += first_few(
             self._config.problem(
-                ("models", model_id, _key_naming(path, entry)), complaint, is_host_specific=True
+                ("models", model_id, _key_naming(path, entry)), message, is_host_specific=True
             )
-            for path, complaint in preflight.missing_files(entry)
+            for path, message in preflight.missing_files(entry)
         )
         return entry
 
-    def _keeping_prompts(self, model_id: str, spec: LaunchSpec) -> LaunchSpec:
+    def _with_prompt_cache(self, model_id: str, spec: LaunchSpec) -> LaunchSpec:
         model = self._settings.models[model_id]
         is_built = bool(model.model or model.hf)
-        wishes = model.prompt_cache.enabled, self._settings.prompt_cache.enabled, is_built
-        is_wanted = next(it for it in wishes if it is not None)
+        preferences = model.prompt_cache.enabled, self._settings.prompt_cache.enabled, is_built
+        is_wanted = next(it for it in preferences if it is not None)
         if not is_wanted or arguments.only_embeds(spec.command.argv):
             return spec
-        keeping = specs.with_slot_folder(spec, files.exchange_in(self._prompt_folder))
-        if keeping is None and model.prompt_cache.enabled:
-            text = "has no effect, as the command does not plainly run llama-server on this host"
+        cached = specs.with_slot_folder(spec, files.exchange_in(self._prompt_folder))
+        if cached is None and model.prompt_cache.enabled:
+            text = "has no effect, as the command does not directly run llama-server on this host"
             self._warnings.append(self._config.problem(("models", model_id, "promptCache"), text))
-        return keeping or spec
+        return cached or spec
 
-    def _choose_backend(self, model_id: str) -> tuple[Choice, str]:
-        """With no usable backend: a stand-in, so the command can still be shown, and the reason."""
+    def _choose_backend(self, model_id: str) -> tuple[BackendChoice, str]:
+        """Returns the backend, or else a placeholder for showing the command and the reason."""
         model = self._settings.models[model_id]
         backend = model.backend or self._settings.backend
         inherits = not model.backend and "backend" in self._settings.model_fields_set
@@ -123,26 +123,30 @@ class _CatalogBuilder:
             choice = self._selector.choose(backend, own_devices, model.env)
         except NoBuildError as error:
             self._warn_once(key, str(error), is_host_specific=True)
-            return Choice(error.binary, tuple(model.env), None, tuple(model.devices)), str(error)
+            return BackendChoice(error.binary, tuple(model.env), None, tuple(model.devices)), str(
+                error
+            )
         except NoDeviceError as error:
             key = ("models", model_id, "devices") if model.devices else key
             self._errors.append(self._config.problem(key, str(error)))
-            return Choice(builds.BINARY, tuple(model.env), None, tuple(model.devices)), str(error)
+            return BackendChoice(builds.BINARY, tuple(model.env), None, tuple(model.devices)), str(
+                error
+            )
 
         declared = self._settings.backends.get(backend)
-        is_meant = backend == "cpu" or model.rpc or (declared and declared.kind)
-        if choice.kind == "cpu" and not is_meant:
-            mend = f"backends.{backend}.kind" if declared else "backend"
+        is_intended = backend == "cpu" or model.rpc or (declared and declared.kind)
+        if choice.kind == "cpu" and not is_intended:
+            hint = f"backends.{backend}.kind" if declared else "backend"
             text = (
-                f"{backend} found no GPU and runs on the CPU; '{mend}: cpu' says that you mean to"
+                f"{backend} found no GPU and runs on the CPU; '{hint}: cpu' says that you mean to"
             )
             self._warn_once(key, text)
         return choice, ""
 
     def _warn_once(self, key: KeyPath, text: str, is_host_specific: bool = False) -> None:
-        """What is wrong with a backend is not said again for each of its models."""
-        if text not in self._said_of_backends:
-            self._said_of_backends.add(text)
+        """Reports a backend's problem once, however many models use that backend."""
+        if text not in self._backend_warnings:
+            self._backend_warnings.add(text)
             self._warnings.append(self._config.problem(key, text, is_host_specific))
 
 
@@ -161,5 +165,5 @@ def _unknown_fixups(settings: Settings) -> Iterator[Complaint]:
         for owner, served in owners.items():
             for name in (*served.fixups.add, *served.fixups.skip):
                 if name not in known:
-                    mend = suggest(name, known, "docs/fixups.md lists them")
-                    yield (section, owner, "fixups"), f"no fixup {name!r}; {mend}"
+                    hint = suggest(name, known, "docs/fixups.md lists them")
+                    yield (section, owner, "fixups"), f"no fixup {name!r}; {hint}"

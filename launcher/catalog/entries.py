@@ -1,4 +1,4 @@
-"""What the rest of the launcher knows of a model. A reload makes a new catalog and edits none."""
+"""Describes each model to the rest of the launcher. A reload replaces the whole catalog."""
 
 import difflib
 import fnmatch
@@ -18,21 +18,21 @@ from launcher.scheduler.eviction import Policy
 
 WILDCARD = "*"
 SLOT_FLAG = "--slot-save-path"
-LATEST = ":latest"  # Ollama's clients add it
+LATEST = ":latest"  # Ollama's clients add this to a model's name.
 
 
 @dataclass(frozen=True)
 class LaunchSpec:
-    """All that shapes the server's process. A reload restarts a model only if this differs."""
+    """Describes the server's process. A reload restarts a model only if this changes."""
 
     command: Command
     proxy: str
     check_endpoint: str | None
-    external_server: bool = False  # what answers at `proxy` is not the command's own process
-    unpinned_gpus: BackendKind | None = None  # a kind that the command needs but does not name
-    rpc_servers: tuple[str, ...] = ()  # HOST:PORT
-    slot_folder: Path | None = None  # its --slot-save-path, if its prompt cache is to be kept
-    api_key: str = field(default="", repr=False)  # the config's `apiKey`
+    external_server: bool = False  # If so, some other process answers at `proxy`.
+    unpinned_gpus: BackendKind | None = None  # The command needs GPUs of this kind, but names none.
+    rpc_servers: tuple[str, ...] = ()  # Each is written as HOST:PORT.
+    slot_folder: Path | None = None  # This is set only if the prompt cache is to be kept.
+    api_key: str = field(default="", repr=False)
     detection: Detection = field(default=Detection.UNKNOWN, compare=False)
 
     @property
@@ -42,11 +42,11 @@ class LaunchSpec:
 
     @property
     def must_listen(self) -> bool:
-        """Whether a refused connection shows that the command needs restarting."""
+        """Tells whether a refused connection shows that the command needs restarting."""
         return self.check_endpoint is not None and not self.external_server
 
     def without_slot_folder(self, ours: Path) -> "LaunchSpec":
-        """Takes back the flag that the catalog has added, if it has."""
+        """Removes the `--slot-save-path` flag, if the catalog added it."""
         argv = self.command.argv
         if argv[-2:] == (SLOT_FLAG, str(ours)):
             argv = argv[:-2]
@@ -68,14 +68,14 @@ class Entry:
     id: str
     config: Model
     spec: LaunchSpec
-    port: int | None  # the first choice for ${PORT}
+    port: int | None  # This is the first choice for ${PORT}.
     ttl: float
     start_timeout: float
     stop_timeout: float
     hang_timeout: float
-    unavailable: str = ""  # why its backend cannot run it
-    backend: str = ""  # its kind, if the launcher chose it
-    withheld_variables: tuple[str, ...] = ()  # inherited ones that hold a key of the launcher's
+    unavailable: str = ""  # This says why its backend cannot run it.
+    backend: str = ""  # This is the backend's kind, if the launcher chose it.
+    withheld_variables: tuple[str, ...] = ()  # These inherited variables hold a launcher key.
 
     @property
     def aliases(self) -> list[str]:
@@ -90,20 +90,20 @@ class Entry:
 class Catalog:
     config: Config
     entries: Mapping[str, Entry]
-    names: Mapping[str, Entry]  # ids and aliases
+    names: Mapping[str, Entry]  # The keys are ids and aliases.
     policy: Policy
     prompt_folder: Path
     keyring: Keyring
     secrets: frozenset[str]
     warnings: tuple[Problem, ...]
-    errors: tuple[Problem, ...]  # each keeps one model from starting
+    errors: tuple[Problem, ...]  # Each of these keeps one model from starting.
 
     @property
     def settings(self) -> Settings:
         return self.config.settings
 
-    def keeping(self, older: Iterable[Entry]) -> "Catalog":
-        """With these models launched as they were, whatever the config now says of that."""
+    def with_earlier_specs(self, older: Iterable[Entry]) -> "Catalog":
+        """Returns a catalog in which these models keep their earlier launch spec and port."""
         entries = dict(self.entries)
         for old in older:
             entries[old.id] = replace(entries[old.id], spec=old.spec, port=old.port, unavailable="")
@@ -111,13 +111,13 @@ class Catalog:
         return replace(self, entries=entries, names=names)
 
     def resolve(self, name: str) -> Entry:
-        known = self.loosely(name)
+        known = self.match_name(name)
         if known is None:
             raise unknown_model(name, self.listed_names())
         return self.names[known]
 
-    def loosely(self, name: str) -> str | None:
-        """The id or alias that `name` is: exactly, with `:latest`, or by a wildcard."""
+    def match_name(self, name: str) -> str | None:
+        """Returns the id or alias that matches exactly, without `:latest`, or by a wildcard."""
         for exact in (name, name.removesuffix(LATEST)):
             if exact in self.names:
                 return exact
@@ -140,10 +140,10 @@ def unknown_model(name: str, known: Sequence[str] = ()) -> ApiError:
     close = difflib.get_close_matches(name.lower(), lowered, cutoff=0.6)
     close += [each for each in lowered if name.lower() in each or each in name.lower()]
     near = [lowered[each] for each in dict.fromkeys(close)][:3]
-    mend = f"did you mean {' or '.join(near)}?" if near else "/v1/models lists the models"
-    return no_router(name, mend)
+    hint = f"did you mean {' or '.join(near)}?" if near else "/v1/models lists the models"
+    return no_router(name, hint)
 
 
 def no_router(name: str, why: str) -> ApiError:
-    """In llama-swap's words."""
+    """Words the error as llama-swap does."""
     return ApiError(404, "not_found", f"no router for requested model {name!r}; {why}")

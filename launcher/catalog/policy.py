@@ -20,7 +20,7 @@ _VAR = re.compile(r"[A-Za-z0-9._-]{1,32}")
 
 
 def build(config: Config) -> Policy:
-    """Raises ConfigError."""
+    """Returns the eviction policy, or raises ConfigError."""
     settings, router = config.settings, config.settings.router
     policy: Policy = one_at_a_time
     if router.use == "matrix" and router.settings.matrix:
@@ -29,13 +29,13 @@ def build(config: Config) -> Policy:
         tenants = {k: Tenant(v.capacities, v.evict_cost) for k, v in settings.models.items()}
         policy = CapacityPolicy(router.settings.capacity.pools, tenants)
     elif router.use == "memory":
-        return policy  # until the supervisor has measured something
+        return policy  # The supervisor replaces this once it has measurements.
     elif router.settings.groups:
-        homes: dict[str, GroupRules] = {}
+        group_of: dict[str, GroupRules] = {}
         for it in router.settings.groups.values():
-            homes |= dict.fromkeys(it.members, GroupRules(it.swap, it.exclusive, it.persistent))
-        policy = GroupPolicy(homes)
-    config.refuse(_rival_targets(settings, policy))
+            group_of |= dict.fromkeys(it.members, GroupRules(it.swap, it.exclusive, it.persistent))
+        policy = GroupPolicy(group_of)
+    config.refuse(_conflicting_targets(settings, policy))
     return policy
 
 
@@ -43,7 +43,7 @@ def _matrix(config: Config, matrix: routing.Matrix) -> MatrixPolicy:
     key = (*config.settings.router_key, "matrix")
     ids = {model: model for model in config.settings.models} | matrix.vars
     sets: dict[str, Expression] = {}
-    config.refuse(_excess(key, matrix))
+    config.refuse(_too_many_names(key, matrix))
     config.refuse(
         itertools.chain(_bad_names(key, matrix, config.settings), _parse(key, matrix, ids, sets))
     )
@@ -55,7 +55,7 @@ def _matrix(config: Config, matrix: routing.Matrix) -> MatrixPolicy:
     return MatrixPolicy(sets, {ids[name]: cost for name, cost in matrix.evict_costs.items()})
 
 
-def _excess(key: KeyPath, matrix: routing.Matrix) -> Iterator[Complaint]:
+def _too_many_names(key: KeyPath, matrix: routing.Matrix) -> Iterator[Complaint]:
     names = 0
     for name, text in matrix.sets.items():
         names += expressions.count_names(text)
@@ -69,8 +69,8 @@ def _parse(
 ) -> Iterator[Complaint]:
     def model_named(name: str) -> str:
         if name not in ids:
-            mend = suggest(name, ids, "add it to 'vars'")
-            raise ExpressionError(f"{name!r} is neither a var nor a model id; {mend}")
+            hint = suggest(name, ids, "add it to 'vars'")
+            raise ExpressionError(f"{name!r} is neither a var nor a model id; {hint}")
         return ids[name]
 
     for name, text in matrix.sets.items():
@@ -94,8 +94,8 @@ def _bad_names(key: KeyPath, matrix: routing.Matrix, settings: Settings) -> Iter
         )
 
 
-def _rival_targets(settings: Settings, policy: Policy) -> Iterator[Complaint]:
-    """Spilling over to a model that evicts the first would only swap back and forth."""
+def _conflicting_targets(settings: Settings, policy: Policy) -> Iterator[Complaint]:
+    """Finds spillover targets that evict each other, and so would only swap back and forth."""
     for name, selector in settings.selectors.items():
         local = {settings.owners[it] for it in selector.targets if it in settings.owners}
         if selector.strategy == "spillover" and any(policy(it, local - {it}) for it in local):

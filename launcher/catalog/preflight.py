@@ -14,25 +14,25 @@ from launcher.llama import arguments, detection
 from launcher.process.command import script_text
 
 
-class Missing(NamedTuple):
+class MissingFile(NamedTuple):
     path: str
-    complaint: str
+    message: str
 
 
 def obstacle(entry: Entry) -> str | None:
-    return entry.unavailable or next((it.complaint for it in missing_files(entry)), None)
+    return entry.unavailable or next((it.message for it in missing_files(entry)), None)
 
 
 def is_writable(file: Path) -> bool:
-    """Or could be made, with its folders."""
+    """Tells whether the file can be written, or created along with its folders."""
     there = next(path for path in (file, *file.parents) if os.access(path, os.F_OK))
     return os.access(there, os.W_OK) and there.is_dir() == (there != file)
 
 
-def missing_files(entry: Entry) -> Iterator[Missing]:
+def missing_files(entry: Entry) -> Iterator[MissingFile]:
     command = entry.spec.on_port(entry.port).command
     if not command.argv:
-        yield Missing("", "it has no command; set cmd, model or hf")
+        yield MissingFile("", "it has no command; set cmd, model or hf")
         return
     if not entry.unavailable and command.executable() is None:
         where = "is missing or not executable" if "/" in command.argv[0] else "is not on PATH"
@@ -51,12 +51,12 @@ def missing_files(entry: Entry) -> Iterator[Missing]:
         for path in arguments.shards(Path(name)):
             if os.access(path, os.R_OK):
                 if os.path.isdir(path):  # noqa: PTH112
-                    yield Missing(str(path), f"{path} is a directory; name the file in it")
+                    yield MissingFile(str(path), f"{path} is a directory; name the file in it")
             elif is_certain or (path.is_absolute() and os.access(path.parent, os.F_OK)):
                 exists = os.access(path, os.F_OK)
                 yield _missing(str(path), "cannot be read" if exists else "does not exist")
 
 
-def _missing(path: str, fault: str) -> Missing:
-    mend = "; no shell expands this '~', so write ${env.HOME}" if path.startswith("~") else ""
-    return Missing(path, f"{path} {fault}{mend}")
+def _missing(path: str, fault: str) -> MissingFile:
+    hint = "; no shell expands this '~', so write ${env.HOME}" if path.startswith("~") else ""
+    return MissingFile(path, f"{path} {fault}{hint}")

@@ -4,7 +4,7 @@ from launcher.catalog.entries import Catalog
 from launcher.config.schema import COMFYUI
 from launcher.scheduler.rules import ModelRules, Rules
 
-COMFYUI_CONCURRENCY = 50  # its page alone makes dozens of requests at once
+COMFYUI_CONCURRENCY = 50  # Its page alone makes dozens of requests at once.
 
 
 def of(catalog: Catalog) -> Rules:

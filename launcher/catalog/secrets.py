@@ -8,10 +8,10 @@ from launcher.catalog.keys import Keyring
 from launcher.llama import arguments
 from launcher.process.command import Command, script_text
 
-_SHORTEST = 6  # or USE_KEY=1 would mask every 1 in the log
+_SHORTEST = 6  # Without a minimum, USE_KEY=1 would mask every 1 in the log.
 _SECRET_ENDING = re.compile(r"(^|_)(KEY|PASS|AUTH|CREDENTIAL|PAT)(_?\d+)?$", re.IGNORECASE)
 _SECRET_WORD = re.compile(r"API_?KEY|TOKEN(?!S|IZ)|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
-_PLACE_ENDINGS = ("FILE", "PATH", "DIR", "URL")
+_LOCATION_ENDINGS = ("FILE", "PATH", "DIR", "URL")
 _PLACEHOLDERS = ("ollama", "disabled", "enabled", "required", "not-needed")
 _WELL_KNOWN = re.compile(r"\b(?:hf_|sk-|ghp_|github_pat_)[\w-]{20,}")
 _IN_TEXT = re.compile(r"""(?:\bbearer |api[-_]?key: ?)([^\s"']+)|://[^\s/:@]+:([^\s/@]+)@""", re.I)
@@ -24,7 +24,7 @@ def in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
             yield from (it for it in (value, *value.split(",")) if len(it) >= _SHORTEST)
 
 
-def holding(keyring: Keyring, command: Command) -> tuple[str, ...]:
+def variables_to_withhold(keyring: Keyring, command: Command) -> tuple[str, ...]:
     """Names the inherited variables that hold a launcher key which the command does not ask for."""
     keys = {key.secret for key in keyring.keys}
     names = (
@@ -37,14 +37,15 @@ def holding(keyring: Keyring, command: Command) -> tuple[str, ...]:
 
 
 def _names_a_secret(name: str) -> bool:
-    is_a_place = name.upper().endswith(_PLACE_ENDINGS)
-    return bool(_SECRET_ENDING.search(name) or (_SECRET_WORD.search(name) and not is_a_place))
+    is_location = name.upper().endswith(_LOCATION_ENDINGS)
+    return bool(_SECRET_ENDING.search(name) or (_SECRET_WORD.search(name) and not is_location))
 
 
 def in_command(command: Command) -> Iterator[str]:
     for argv in (command.argv, command.stop_argv):
         yield from arguments.secrets(argv)
-        words = (*command.env, *argv, *arguments.words(argv))  # as after `docker run -e`
+        # Arguments may set variables too, as after `docker run -e`.
+        words = (*command.env, *argv, *arguments.words(argv))
         assignments = (word.partition("=") for word in words if not word.startswith("-"))
         yield from in_variables((name, value) for name, _, value in assignments)
         yield from _WELL_KNOWN.findall(" ".join(argv))

@@ -1,4 +1,4 @@
-"""Makes a model's launch spec, in either of the two styles."""
+"""Makes a model's launch spec, from its `cmd` or from its `model` or `hf`."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from launcher.backends.selection import Choice
+from launcher.backends.selection import BackendChoice
 from launcher.catalog.entries import SLOT_FLAG, LaunchSpec
 from launcher.config import argv
 from launcher.config.loader import Config
@@ -36,7 +36,7 @@ def from_cmd(model: Model) -> LaunchSpec:
     )
 
 
-def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
+def from_parts(config: Config, model_id: str, choice: BackendChoice) -> LaunchSpec:
     model = config.settings.models[model_id]
     flags = [os.path.expanduser(word) for word in model.flags]  # noqa: PTH111
     words = [choice.binary, "--host", "127.0.0.1", "--port", PORT]
@@ -47,7 +47,7 @@ def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
     if not any(arguments.values(flags, "-a", "--alias")):
         words += "--alias", model_id
     pinned_by_flag = any(arguments.values(flags, "-dev", "--device"))
-    if model.rpc:  # before --device, which may name what it adds
+    if model.rpc:  # This must precede --device, which may name the remote devices.
         words += "--rpc", ",".join(model.rpc)
     rpc_servers = _rpc_servers(model, flags)
     devices = _with_remote_devices(model, choice) if rpc_servers else choice.devices
@@ -67,7 +67,7 @@ def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
 
 
 def with_slot_folder(spec: LaunchSpec, folder: Path) -> LaunchSpec | None:
-    """None if there is no telling that the command runs llama-server, on this host's files."""
+    """Adds a folder for saved prompts. Returns None unless llama-server runs on this host."""
     command = spec.command
     if ports.delegates(command) or spec.external_server or not command.argv:
         return None
@@ -84,8 +84,8 @@ def is_remote_device(name: str) -> bool:
     return name.upper().startswith("RPC")
 
 
-def _with_remote_devices(model: Model, choice: Choice) -> tuple[str, ...]:
-    """--device shuts out all that it does not name, and only the user knows the remote names."""
+def _with_remote_devices(model: Model, choice: BackendChoice) -> tuple[str, ...]:
+    """Returns only the configured devices, since --device would exclude unnamed remote ones."""
     spelled = {name.lower(): name for name in choice.devices}
     return tuple(spelled.get(name.lower(), name) for name in model.devices)
 

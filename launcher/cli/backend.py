@@ -1,4 +1,4 @@
-"""`backend list` and `backend install`."""
+"""Implements `backend list` and `backend install`."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ def _list(arguments: Namespace) -> int:
     config = loader.load(source, os.environ) if source.file or source.directory else None
     found, inspector = builds.discover(config), builds.Inspector()
     selector = BackendSelector(found, config.settings.backends if config else {}, inspector)
-    # Not a table: a path must survive a narrow terminal whole, to be copied.
+    # A table would wrap a path in a narrow terminal, and it could then not be copied.
     console = Console(soft_wrap=True)
     for build in found:
         console.print(Text.assemble((build.name, "bold"), "  ", build.binary))
@@ -42,10 +42,12 @@ def _list(arguments: Namespace) -> int:
 
 def _install(arguments: Namespace) -> int:
     kind = arguments.kind
-    binary = asyncio.run(install.install(kind, arguments.build, _say))
+    binary = asyncio.run(install.install(kind, arguments.build, _progress))
     listing = builds.Inspector().listing(str(binary), ())
     if listing.failure or (kind != "cpu" and not listing.of_kind(kind)):
-        _say(f"warning: it is installed, but shows no {kind} device ({listing}); check the driver")
+        _progress(
+            f"warning: it is installed, but shows no {kind} device ({listing}); check the driver"
+        )
     print(binary)
     return 0
 
@@ -58,5 +60,5 @@ def _device_lines(listing: Listing) -> list[str]:
     return lines or [listing.failure or "cpu only"]
 
 
-def _say(text: str) -> None:
+def _progress(text: str) -> None:
     print(text, file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""`check`: validates the config, and prints what each model would run."""
+"""`check` validates the config, and prints what each model would run."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> int:
 
 
 def validate(arguments: Namespace) -> int:
-    """llama-swap's `-validate`."""
+    """Implements llama-swap's `-validate`."""
     catalog, mask = _load(arguments)
     if not catalog.errors:
         print(

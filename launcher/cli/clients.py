@@ -1,4 +1,4 @@
-"""The settings that point each known client at the launcher."""
+"""Builds the settings that point each known client at the launcher."""
 
 import json
 from collections.abc import Callable
@@ -11,7 +11,7 @@ PROVIDER = "llama-launcher"
 
 
 @dataclass(frozen=True)
-class Address:
+class ClientTarget:
     url: str
     model: str
     key: str
@@ -19,7 +19,7 @@ class Address:
 
     @property
     def output(self) -> int:
-        """The longest reply to ask for. Clients take it out of the context."""
+        """Returns the longest reply to ask for. Clients subtract it from the context."""
         return min(self.context // 4, 32000)
 
 
@@ -27,15 +27,15 @@ class Address:
 class ClientSettings:
     command: list[str]
     env: dict[str, str] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)  # by path
+    files: dict[str, str] = field(default_factory=dict)  # This maps each path to its text.
 
 
-def _claude_code(to: Address) -> ClientSettings:
+def _claude_code(to: ClientTarget) -> ClientSettings:
     tiers = (f"ANTHROPIC_DEFAULT_{tier}_MODEL" for tier in ("OPUS", "SONNET", "HAIKU"))
     env = {
         "ANTHROPIC_BASE_URL": to.url,
         "ANTHROPIC_AUTH_TOKEN": to.key,
-        # One model for every task, or its background requests would cause swaps.
+        # Every task gets the same model, or background requests would cause swaps.
         **dict.fromkeys(("ANTHROPIC_MODEL", *tiers), to.model),
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(to.context),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(to.output),
@@ -44,8 +44,8 @@ def _claude_code(to: Address) -> ClientSettings:
     return ClientSettings(["claude"], env)
 
 
-def _codex(to: Address) -> ClientSettings:
-    def lines(**values: object) -> str:  # these JSON values are TOML values too
+def _codex(to: ClientTarget) -> ClientSettings:
+    def lines(**values: object) -> str:  # These JSON values are valid TOML too.
         return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())
 
     config = lines(model=to.model, model_provider=PROVIDER, model_context_window=to.context)
@@ -56,7 +56,7 @@ def _codex(to: Address) -> ClientSettings:
     return ClientSettings(["codex"], {KEY_VARIABLE: to.key}, {"~/.codex/config.toml": config})
 
 
-def _opencode(to: Address) -> ClientSettings:
+def _opencode(to: ClientTarget) -> ClientSettings:
     model = {
         "reasoning": True,
         "tool_call": True,
@@ -71,7 +71,7 @@ def _opencode(to: Address) -> ClientSettings:
     return ClientSettings(["opencode"], files={"~/.config/opencode/opencode.json": _json(config)})
 
 
-def _pi(to: Address) -> ClientSettings:
+def _pi(to: ClientTarget) -> ClientSettings:
     model = {"id": to.model, "reasoning": True, "contextWindow": to.context, "maxTokens": to.output}
     provider = {
         "baseUrl": f"{to.url}/v1",
@@ -83,7 +83,7 @@ def _pi(to: Address) -> ClientSettings:
     return ClientSettings(["pi", "--provider", PROVIDER, "--model", to.model], files=files)
 
 
-def _kimi_code(to: Address) -> ClientSettings:
+def _kimi_code(to: ClientTarget) -> ClientSettings:
     env = {
         "KIMI_MODEL_NAME": to.model,
         "KIMI_MODEL_API_KEY": to.key,
@@ -94,7 +94,7 @@ def _kimi_code(to: Address) -> ClientSettings:
     return ClientSettings(["kimi"], env)
 
 
-def _aider(to: Address) -> ClientSettings:
+def _aider(to: ClientTarget) -> ClientSettings:
     name = f"openai/{to.model}"
     limits = {"max_input_tokens": to.context - to.output, "max_output_tokens": to.output}
     metadata = {name: limits | {"litellm_provider": "openai", "mode": "chat"}}
@@ -104,7 +104,7 @@ def _aider(to: Address) -> ClientSettings:
     )
 
 
-def _open_webui(to: Address) -> ClientSettings:
+def _open_webui(to: ClientTarget) -> ClientSettings:
     env = {
         "OPENAI_API_BASE_URL": f"{to.url}/v1",
         "OPENAI_API_KEY": to.key,
@@ -120,7 +120,7 @@ def _json(value: Json) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
 
 
-CLIENTS: dict[str, Callable[[Address], ClientSettings]] = {
+CLIENTS: dict[str, Callable[[ClientTarget], ClientSettings]] = {
     "claude-code": _claude_code,
     "codex": _codex,
     "opencode": _opencode,

@@ -1,4 +1,4 @@
-"""`connect`: prints the settings for a client. It edits no file, and loads no model."""
+"""`connect` prints the settings for a client. It edits no file, and loads no model."""
 
 import dataclasses
 import json
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from launcher.backends.builds import Inspector
 from launcher.catalog import builder
 from launcher.cli import remote
-from launcher.cli.clients import CLIENTS, KEY_VARIABLE, Address
+from launcher.cli.clients import CLIENTS, KEY_VARIABLE, ClientTarget
 from launcher.config import loader
 from launcher.config.files import Source
 from launcher.config.schema import Settings
@@ -30,7 +30,9 @@ def run(arguments: Namespace) -> int:
             f"{model}'s context size is not known yet, so {context} is assumed; -context N sets it"
         )
     key = os.environ.get(KEY_VARIABLE) or "none"
-    settings = CLIENTS[arguments.client](Address(arguments.url.rstrip("/"), model, key, context))
+    settings = CLIENTS[arguments.client](
+        ClientTarget(arguments.url.rstrip("/"), model, key, context)
+    )
     if arguments.json:
         print(json.dumps(dataclasses.asdict(settings), indent=2))
         return 0
@@ -73,12 +75,12 @@ def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
     name = arguments.model or _only([it["id"] for it in listed])
     for model in listed:
         if name in (model["id"], *model.get("meta", {}).get("llamaswap", {}).get("aliases", [])):
-            return name, model.get("context_length") or _by_its_flags(launcher, model["id"])
+            return name, model.get("context_length") or _context_from_flags(launcher, model["id"])
     _note(f"{name} is not among the listed models: {', '.join(it['id'] for it in listed)}")
     return name, None
 
 
-def _by_its_flags(launcher: remote.LauncherClient, model_id: str) -> int | None:
+def _context_from_flags(launcher: remote.LauncherClient, model_id: str) -> int | None:
     rows = launcher.get("/api/status?all")["models"]
     return next((row["context"] for row in rows if row["id"] == model_id), None)
 

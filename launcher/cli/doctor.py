@@ -1,4 +1,4 @@
-"""`doctor`: checks that this box can run the config, and says how to mend what it cannot."""
+"""`doctor` checks that this machine can run the config, and says how to fix each problem."""
 
 import contextlib
 import json
@@ -19,8 +19,8 @@ from launcher.config.files import Source
 from launcher.config.problems import ConfigError
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.pools import Pools
-from launcher.setup import box_checks, model_checks
-from launcher.setup.findings import Diagnosis
+from launcher.setup import host_checks, model_checks
+from launcher.setup.diagnosis import Diagnosis
 from launcher.system import paths
 from launcher.system.logs import Masker
 
@@ -29,16 +29,21 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 def run(arguments: Namespace) -> int:
     mask, console, findings = Masker(), Console(soft_wrap=True), []
-    for finding in _examine(arguments, mask):
-        findings.append(finding := finding._replace(text=mask(finding.text)))
+    for diagnosis in _examine(arguments, mask):
+        findings.append(diagnosis := diagnosis._replace(text=mask(diagnosis.text)))
         if not arguments.json:
-            level = f"{finding.level:8}", _COLOURS[finding.level]
-            console.print(Text.assemble(level, (f"{finding.topic}: ", "bold"), finding.text))
-            if finding.mend:
-                console.print(Text(f"{'':8}{finding.mend}"))
+            level = f"{diagnosis.level:8}", _COLOURS[diagnosis.level]
+            console.print(Text.assemble(level, (f"{diagnosis.topic}: ", "bold"), diagnosis.text))
+            if diagnosis.hint:
+                console.print(Text(f"{'':8}{diagnosis.hint}"))
     if arguments.json:
-        print(json.dumps({"findings": [finding._asdict() for finding in findings]}, indent=2))
-    return int(any(finding.level == "error" for finding in findings))
+        print(json.dumps({"findings": [*map(_as_json, findings)]}, indent=2))
+    return int(any(diagnosis.level == "error" for diagnosis in findings))
+
+
+def _as_json(diagnosis: Diagnosis) -> dict[str, str]:
+    """Scripts read the hint under the name `mend`."""
+    return dict(zip(("level", "topic", "text", "mend"), diagnosis, strict=True))
 
 
 def _examine(arguments: Namespace, mask: Masker) -> Iterator[Diagnosis]:
@@ -54,31 +59,31 @@ def _examine(arguments: Namespace, mask: Masker) -> Iterator[Diagnosis]:
     yield from (
         _of_the_config("warning", str(it)) for it in catalog.warnings if not it.is_host_specific
     )
-    yield from box_checks.of_builds(config, inspector)
-    yield from box_checks.of_devices(Path("/dev"))
+    yield from host_checks.of_builds(config, inspector)
+    yield from host_checks.of_devices(Path("/dev"))
     pools, measured = Pools(), FootprintStore(paths.cache_dir() / "footprints")
     for entry in catalog.entries.values():
         yield from model_checks.of_model(entry, pools, measured)
     host, port = arguments.listen
-    yield from box_checks.of_ports(catalog, host, port, _is_running(host, port))
-    yield from box_checks.of_space(catalog)
+    yield from host_checks.of_ports(catalog, host, port, _is_running(host, port))
+    yield from host_checks.of_space(catalog)
 
 
 def _of_the_config(level: str, problem: str) -> Diagnosis:
-    text, _, mend = problem.partition("; ")
-    mend = mend[:1].upper() + mend[1:] or "Mend that line; docs/configuration.md has every key"
-    return Diagnosis("error" if level == "error" else "warning", "config", text, mend)
+    text, _, hint = problem.partition("; ")
+    hint = hint[:1].upper() + hint[1:] or "Fix that line; docs/configuration.md has every key"
+    return Diagnosis("error" if level == "error" else "warning", "config", text, hint)
 
 
 def _is_running(host: str, port: int) -> bool:
-    """With or without TLS. llama-swap has the same routes, but names no server."""
-    unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # nothing is sent that needs keeping
+    """Tells whether a launcher answers, with or without TLS. llama-swap sends no `Server`."""
+    unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Nothing secret is sent.
     unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
-    for link in (
+    for connection in (
         HTTPConnection(host or "127.0.0.1", port, timeout=2),
         HTTPSConnection(host or "127.0.0.1", port, timeout=2, context=unchecked),
     ):
-        with contextlib.closing(link), contextlib.suppress(OSError, HTTPException):
-            link.request("GET", "/health")
-            return link.getresponse().headers["Server"] == "llama-launcher"
+        with contextlib.closing(connection), contextlib.suppress(OSError, HTTPException):
+            connection.request("GET", "/health")
+            return connection.getresponse().headers["Server"] == "llama-launcher"
     return False

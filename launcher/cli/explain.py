@@ -1,4 +1,4 @@
-"""`explain`: what each step does to a request, and the prompt that the model would get."""
+"""`explain` shows what each step does to a request, and the prompt that the model would get."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`init`: writes a first config for the GGUF files that it finds. It asks nothing."""
+"""`init` writes a first config for the GGUF files that it finds. It asks nothing."""
 
 import os
 import shlex
@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
     for path in (it for each in (*found.models, *found.projectors) for it in shards(each.path)):
         try:
             gguf.check_length(path)
-        except (gguf.GgufError, OSError) as error:  # its download may still be running
+        except (gguf.GgufError, OSError) as error:  # Its download may still be running.
             print(f"warning: {path} {error}", file=sys.stderr)
     for projector in (it for it in found.projectors if it not in paired):
         print(f"note: {projector.path} fits no one model; add it with --mmproj", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Asks about one model: the running launcher, or with -config one that is started for that."""
+"""Asks the running launcher about one model, or with -config starts a private one to ask."""
 
 import asyncio
 from argparse import Namespace
@@ -9,7 +9,7 @@ from launcher.cli.remote import LauncherClient
 
 
 def ask(arguments: Namespace, route: str, body: bytes | None = None, query: str = "") -> Json:
-    """`route` is followed by the model's name."""
+    """Requests `route` followed by the model's name, and returns the reply."""
     target = f"{route}/{quote(arguments.model, safe='')}{query}"
 
     def call(remote: LauncherClient) -> Json:

@@ -1,4 +1,4 @@
-"""`load`: loads a model, and returns once it is ready."""
+"""`load` loads a model, and returns once it is ready."""
 
 import json
 import sys

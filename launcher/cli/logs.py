@@ -1,4 +1,4 @@
-"""`logs`: the launcher's recent lines, or a model's, and with -f the new ones as they come."""
+"""`logs` prints the launcher's or a model's recent lines, and with -f follows new ones."""
 
 import json
 from argparse import Namespace

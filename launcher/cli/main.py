@@ -20,17 +20,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as in `logs | head`
+    except BrokenPipeError:  # The reader has left, as in `logs | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
 
 
 def _import(command: str) -> ModuleType:
-    """Modules are never garbage, so the collector is kept off them, now and later."""
+    """Imports a command with the garbage collector off, since modules are never garbage."""
     gc.disable()
     try:
         return importlib.import_module(f"launcher.cli.{command}")
     finally:
         gc.freeze()
-        gc.set_threshold(20_000)  # a parsed conversation alone has more objects than the default
+        gc.set_threshold(20_000)  # One parsed conversation has more objects than the default.
         gc.enable()

@@ -1,4 +1,4 @@
-"""The commands and their flags. Every flag takes one dash or two, as llama-swap's do."""
+"""Defines the commands and their flags. Every flag takes one dash or two, as llama-swap's do."""
 
 import argparse
 import os
@@ -13,11 +13,11 @@ from launcher.system import paths
 
 PROGRAM = "llama-launcher"
 _INSTALLABLE = ("cuda", "rocm", "vulkan", "metal", "sycl", "cpu")
-_TRUTH = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """Exits 2 on a bad flag. Raises LauncherError if the flags do not make a whole."""
+    """Exits with 2 on a bad flag, and raises LauncherError if something required is missing."""
     top = argparse.ArgumentParser(
         prog=PROGRAM,
         description="Hot-swaps llama-server models, and repairs each request for its model.",
@@ -63,7 +63,7 @@ def _find_config(arguments: argparse.Namespace) -> None:
 
 
 def _add_setting_up(commands: Any) -> None:
-    init = _command(commands, "init", "write a first config for the GGUF files on this box")
+    init = _command(commands, "init", "write a first config for the GGUF files on this machine")
     where = "where to look; by default, in llama.cpp's, Hugging Face's and LM Studio's caches"
     init.add_argument("folders", type=Path, metavar="DIR", nargs="*", help=where)
     _flag(init, "config", type=_path, metavar="FILE", help="where to write; it must not exist")
@@ -72,7 +72,7 @@ def _add_setting_up(commands: Any) -> None:
     _config_flags(check)
     _flag(check, "json", action="store_true", help="print JSON, with secrets unmasked")
 
-    doctor = _command(commands, "doctor", "check that this box can run the config")
+    doctor = _command(commands, "doctor", "check that this machine can run the config")
     _config_flags(doctor)
     _flag(doctor, "listen", **_ADDRESS, help="the address to check (127.0.0.1:8080)")
     _flag(doctor, "json", action="store_true", help="print JSON")
@@ -168,13 +168,13 @@ def _serve_flags(parser: argparse.ArgumentParser, default_host: str | None) -> N
     )
     _flag(parser, "tls-cert-file", metavar="FILE", help="serve HTTPS with this PEM certificate")
     _flag(parser, "tls-key-file", metavar="FILE", help="and this key")
-    switch = {"type": _truth, "nargs": "?", "const": True, "default": False, "metavar": "BOOL"}
+    switch = {"type": _boolean, "nargs": "?", "const": True, "default": False, "metavar": "BOOL"}
     _flag(parser, "watch-config", **switch, help="reload when the config changes")
     _flag(parser, "validate", **switch, help="check the config, and exit")
 
 
 def _path(text: str) -> Path | None:
-    """An empty value, as from a script's unset variable, is none. So it is in llama-swap."""
+    """Treats an empty value, as from a script's unset variable, as absent. llama-swap does too."""
     return Path(text) if text else None
 
 
@@ -187,10 +187,10 @@ def _address(text: str) -> tuple[str, int] | None:
     return host.strip("[]"), int(port)
 
 
-def _truth(text: str) -> bool:
-    if text.lower() not in _TRUTH:
+def _boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
         raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
-    return _TRUTH[text.lower()]
+    return _BOOLEANS[text.lower()]
 
 
 _ADDRESS: dict[str, Any] = {"type": _address, "metavar": "[HOST]:PORT"}

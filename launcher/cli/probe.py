@@ -1,4 +1,4 @@
-"""`probe`: what a model's template and build refuse or drop, and the repair that was chosen."""
+"""`probe` shows what a model's template and build refuse or drop, and the chosen repair."""
 
 import json
 from argparse import Namespace

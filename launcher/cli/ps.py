@@ -1,4 +1,4 @@
-"""`ps`: the models that are loaded or awaited."""
+"""`ps` lists the models that are loaded or awaited."""
 
 import json
 from argparse import Namespace
@@ -24,7 +24,8 @@ def run(arguments: Namespace) -> int:
         table.columns[0].overflow = "fold"
         for model in status["models"]:
             table.add_row(*map(Text, _cells(model)))
-        console.width = console.width if console.is_terminal else 1000  # a script wants whole names
+        # A script needs whole names.
+        console.width = console.width if console.is_terminal else 1000
         console.print(table)
     return 0
 

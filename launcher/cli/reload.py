@@ -1,4 +1,4 @@
-"""`reload`: has the running launcher read its config again. Exits 1 if that is refused."""
+"""`reload` makes the running launcher read its config again, and exits with 1 on a refusal."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""Asks a running launcher. With the standard library alone, so that a command starts at once."""
+"""Calls a running launcher. It uses only the standard library, so that a command starts fast."""
 
 import contextlib
 import http.client
@@ -36,31 +36,31 @@ class LauncherClient:
     def open(
         self, method: str, target: str, body: bytes | None = None
     ) -> Iterator[http.client.HTTPResponse]:
-        """Gives a reply of status 200. Raises LauncherError for any other."""
+        """Yields a reply of status 200, and raises LauncherError for any other."""
         try:
             parts = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
             address = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
             connection = _CONNECTIONS[parts.scheme](*address, timeout=CONNECT_TIMEOUT)
             connection.connect()
         except ssl.SSLCertVerificationError as error:
-            mend = "set SSL_CERT_FILE to its certificate"
+            hint = "set SSL_CERT_FILE to its certificate"
             raise LauncherError(
-                f"{self.url} is not trusted ({error.verify_message}); {mend}"
+                f"{self.url} is not trusted ({error.verify_message}); {hint}"
             ) from None
         except (OSError, ValueError, KeyError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or error
-            mend = "start one, or pass its -url"
-            raise NoLauncherError(f"no launcher answers at {self.url} ({cause}); {mend}") from None
+            hint = "start one, or pass its -url"
+            raise NoLauncherError(f"no launcher answers at {self.url} ({cause}); {hint}") from None
         with contextlib.closing(connection):
             try:
-                connection.sock.settimeout(None)  # a load takes as long as it takes
+                connection.sock.settimeout(None)  # A load may take any length of time.
                 headers = {"x-api-key": self.key.strip().encode()} if self.key else {}
                 connection.request(method, parts.path.rstrip("/") + target, body, headers)
                 reply = connection.getresponse()
                 if reply.status != 200:
                     raise self._refusal(reply)
                 yield reply
-            except BrokenPipeError:  # of our own output
+            except BrokenPipeError:  # This comes from our own output, not from the launcher.
                 raise
             except (OSError, http.client.HTTPException) as error:
                 raise LauncherError(f"the launcher at {self.url} broke off: {error!r}") from None
@@ -68,7 +68,7 @@ class LauncherClient:
     def _ask(self, method: str, target: str, body: bytes | None) -> dict[str, Any]:
         with self.open(method, target, body) as reply:
             if (answer := _as_object(reply.read())) is None:
-                raise self._stranger(reply)
+                raise self._not_a_launcher(reply)
             return answer
 
     def _refusal(self, reply: http.client.HTTPResponse) -> LauncherError:
@@ -77,9 +77,9 @@ class LauncherClient:
         error = (_as_object(reply.read()) or {}).get("error")
         if isinstance(error, dict) and "message" in error:
             return LauncherError(error["message"])
-        return self._stranger(reply)
+        return self._not_a_launcher(reply)
 
-    def _stranger(self, reply: http.client.HTTPResponse) -> LauncherError:
+    def _not_a_launcher(self, reply: http.client.HTTPResponse) -> LauncherError:
         return LauncherError(
             f"what answers at {self.url} is not llama-launcher (HTTP {reply.status})"
         )

@@ -1,4 +1,4 @@
-"""`serve`: runs the router until it is told to stop."""
+"""`serve` runs the router until it is told to stop."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`service print`: a systemd unit for this installation, on standard output."""
+"""`service print` writes a systemd unit for this installation to standard output."""
 
 import sys
 from argparse import Namespace
@@ -20,13 +20,13 @@ def run(arguments: Namespace) -> int:
     if arguments.listen:
         host, port = arguments.listen
         words += "-listen", f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    for text in _doubts(arguments):
+    for text in _warnings(arguments):
         print(f"warning: {text}", file=sys.stderr)
     print(units.service(words, for_user=arguments.user), end="")
     return 0
 
 
-def _doubts(arguments: Namespace) -> Iterator[str]:
+def _warnings(arguments: Namespace) -> Iterator[str]:
     if not arguments.user and units.service_user() == "root":
         yield "the service would run as root; print it as the user who is to run it"
     try:

@@ -1,4 +1,4 @@
-"""`unload`: stops some models or all of them, and returns once they are gone."""
+"""`unload` stops some models or all of them, and returns once they are gone."""
 
 import json
 from argparse import Namespace

@@ -1,1 +1,1 @@
-"""From YAML files to a validated `Config`: parse, merge, expand macros, validate."""
+"""Turns YAML files into a validated `Config`: it parses, merges, expands macros and validates."""

@@ -1,8 +1,8 @@
 """Replaces `${env.NAME}` in the raw text, as llama-swap does, so that it works anywhere.
 
-A harmless value is pasted in as it is. Any other goes in as a stand-in word and is put back after
+A harmless value is pasted in as it is. Any other goes in as a placeholder and is put back after
 parsing, so that a quote or a `#` in a password is not read as YAML. An unset variable is an error
-only if its stand-in survives parsing, which one in a comment does not.
+only if its placeholder survives parsing, which one in a comment does not.
 """
 
 import bisect
@@ -23,7 +23,7 @@ _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _HARMLESS = re.compile(r"(?:[\w ,./+=\[\]-]|(?<=\w)[@%!*&$~^;:](?=[\w/]))*+")
 _SPACES = re.compile(r"[ \t]*")
 _MARK = f"env{uuid.uuid4().hex}"
-_STAND_IN = re.compile(rf"{_MARK}(\w+?){_MARK}")
+_PLACEHOLDER = re.compile(rf"{_MARK}(\w+?){_MARK}")
 
 
 def names_in(text: str) -> set[str]:
@@ -32,18 +32,18 @@ def names_in(text: str) -> set[str]:
 
 
 def parse_with_environment(
-    text: str, file: Path, environ: Mapping[str, str], tally: SizeBudget
+    text: str, file: Path, environ: Mapping[str, str], budget: SizeBudget
 ) -> Node:
-    room = MAX_TEXT - tally.characters
+    remaining = MAX_TEXT - budget.characters
     growth = 0
     # An empty variable leaves no trace in the text, so its offset there is noted.
     empty: list[tuple[int, str]] = []
 
     def paste(reference: re.Match[str]) -> str:
-        nonlocal room, growth
+        nonlocal remaining, growth
         value = environ.get(reference[1])
-        room -= len(value or "")
-        if room < 0:
+        remaining -= len(value or "")
+        if remaining < 0:
             cause = f"{reference[0]} takes the config past {MAX_TEXT // MIB} MiB of text"
             raise fail(Location.after(file, text[: reference.start()]), (), cause)
         if value is not None and not value.strip():
@@ -60,16 +60,18 @@ def parse_with_environment(
         is_inside = spaces and index < len(empty) and empty[index][0] <= spaces.end()
         return empty[index][1] if is_inside else ""
 
-    def put_back(scalar: str, place: Location, key: KeyPath) -> str:
-        def value_of(stand_in: re.Match[str]) -> str:
-            name = stand_in[1]
+    def restore(scalar: str, location: Location, key: KeyPath) -> str:
+        def value_of(placeholder: re.Match[str]) -> str:
+            name = placeholder[1]
             if name not in environ:
-                raise fail(place, key, f"${{env.{name}}} is not set; export {name}, or remove it")
+                raise fail(
+                    location, key, f"${{env.{name}}} is not set; export {name}, or remove it"
+                )
             if re.search("[\r\n\0]", environ[name]):
-                raise fail(place, key, f"${{env.{name}}} holds a line break; set it to one line")
+                raise fail(location, key, f"${{env.{name}}} holds a line break; set it to one line")
             return environ[name]
 
-        return _STAND_IN.sub(value_of, scalar)
+        return _PLACEHOLDER.sub(value_of, scalar)
 
     pasted = _REFERENCE.sub(paste, text)
-    return parsing.parse(pasted, file, put_back, empty_variable, tally)
+    return parsing.parse(pasted, file, restore, empty_variable, budget)

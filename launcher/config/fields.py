@@ -1,4 +1,4 @@
-"""The types of the config's values. Each is as lenient as llama-swap, and no more surprising."""
+"""Defines the types of the config's values. Each accepts what llama-swap accepts."""
 
 import math
 import re
@@ -47,11 +47,11 @@ def _switch(value: Any) -> bool:
     return switch
 
 
-def _matching(pattern: str, complaint: str) -> Callable[[str], str]:
-    # The complaint never quotes the value, which may be a secret.
+def _matching(pattern: str, message: str) -> Callable[[str], str]:
+    # The message never quotes the value, which may be a secret.
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value, re.DOTALL):
-            raise ValueError(complaint)
+            raise ValueError(message)
         return value
 
     return check
@@ -98,9 +98,10 @@ def _address(value: str) -> str:
 
 
 def _path_pattern(value: str) -> str:
-    value = value.replace(r"\z", r"\Z")  # RE2's spelling
+    value = value.replace(r"\z", r"\Z")  # llama-swap's RE2 spells it in lower case.
     try:
-        with warnings.catch_warnings(action="error"):  # for [[:alpha:]], which it would misread
+        # Python only warns about [[:alpha:]], and would misread it.
+        with warnings.catch_warnings(action="error"):
             re.compile(value)
     except (re.error, RecursionError, OverflowError, Warning) as error:
         raise ValueError(f"is no regular expression: {error}") from None
@@ -108,7 +109,7 @@ def _path_pattern(value: str) -> str:
 
 
 def _written_as(*types: str) -> WithJsonSchema:
-    """For editors. Any value may also be a macro, and so a string."""
+    """Describes a type for editors. Any value may also be a macro, and so a string."""
     return WithJsonSchema({"type": ["string", *types]})
 
 
@@ -116,7 +117,8 @@ def _without_spellings(given: Any) -> Any:
     def plain(value: Any) -> Any:
         if isinstance(value, scalars.SpelledInt):
             return int(value)
-        if isinstance(value, scalars.SpelledFloat):  # Go writes 4e3 as 4000, and reads only that
+        # Go writes 4e3 as 4000, and reads only that form.
+        if isinstance(value, scalars.SpelledFloat):
             return int(value) if value.is_integer() and abs(value) < 2**53 else float(value)
         return value
 
@@ -151,7 +153,7 @@ Url = Annotated[String, AfterValidator(_url)]
 BareUrl = Annotated[Url, AfterValidator(lambda url: _USER_INFO.sub("", url, count=1))]
 Variable = Annotated[String, AfterValidator(_matching(r"[^=]+=.*", "expected NAME=value"))]
 Variables = Annotated[
-    list[Variable],  # a macro that is empty on this box leaves an empty item
+    list[Variable],  # A macro that is empty on this machine leaves an empty item.
     BeforeValidator(lambda given: [*filter(None, given)] if isinstance(given, list) else given),
 ]
 ApiKey = Annotated[

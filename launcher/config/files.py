@@ -15,7 +15,7 @@ Stamp = tuple[tuple[Path, int, int, int, int], ...]
 
 @dataclass(frozen=True)
 class Source:
-    """The `-config` file, then the YAML files of `-config-dir` by name."""
+    """Names the config's files: the `-config` file, then those of `-config-dir` in order."""
 
     file: Path | None = None
     directory: Path | None = None
@@ -41,15 +41,15 @@ class Source:
         return paths + found
 
     def texts(self) -> dict[Path, str]:
-        texts, room = {}, MAX_BYTES
+        texts, remaining = {}, MAX_BYTES
         for path in self.paths():
-            data = _contents(path, room)
+            data = _contents(path, remaining)
             texts[path] = _decoded(path, data)
-            room -= len(data)
+            remaining -= len(data)
         return texts
 
     def stamp(self) -> Stamp | None:
-        """Differs after any edit. None while a file is missing, as when an editor saves it."""
+        """Returns a value that any edit changes, or None while a file is missing."""
         try:
             stats = [(path, path.stat()) for path in self.paths()]
         except (OSError, ConfigError):
@@ -64,23 +64,23 @@ def read(path: Path) -> str:
     return _decoded(path, _contents(path, MAX_BYTES))
 
 
-def _contents(path: Path, room: int) -> bytes:
+def _contents(path: Path, remaining: int) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(room + 1)
+            data = file.read(remaining + 1)
     except IsADirectoryError:
         raise fail(Location(path), (), "is a directory; pass it as -config-dir") from None
     except OSError as error:
         raise fail(Location(path), (), f"cannot be read: {error.strerror}") from None
-    if len(data) > room:
-        place = Location(path, data.count(b"\n", 0, room) + 1)
-        raise fail(place, (), f"takes the config's files past {MAX_BYTES // MIB} MiB")
+    if len(data) > remaining:
+        location = Location(path, data.count(b"\n", 0, remaining) + 1)
+        raise fail(location, (), f"takes the config's files past {MAX_BYTES // MIB} MiB")
     return data
 
 
 def _decoded(path: Path, data: bytes) -> str:
     try:
-        return data.decode(json.detect_encoding(data))  # YAML has JSON's encodings
+        return data.decode(json.detect_encoding(data))  # YAML allows the same encodings as JSON.
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding)
         cause = f"is not valid {error.encoding.upper()}; save the file as UTF-8"

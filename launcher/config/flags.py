@@ -6,7 +6,7 @@ from typing import Any
 
 from launcher.config import argv, scalars
 
-# llama-server's one-dash options of three letters or more. Write the dash to name any other.
+# These are llama-server's one-dash options of three letters or more. Any other needs its dash.
 _SHORT = """Cbd Crb Crd cmoe cmoed cms cpent cram ctk ctkd ctv ctvd ctxcp dev devd dio fitc fitt hfd
     hff hffv hfr hfrd hfrv hft hfv kvo kvu lcd lcs lzm mmdev mmu ncffn ncmoe ncmoed ndio ngl ngld
     nkvo no-kvu nocb otd rea sps tbd"""
@@ -30,7 +30,7 @@ _LONG_NAMES = {"cb": "cont-batching", "dio": "direct-io", "kvo": "kv-offload", "
 
 
 def to_arguments(flags: Any) -> list[str]:
-    """Raises ValueError for a shape that is no list of flags."""
+    """Returns the arguments, or raises ValueError if the value is not a form of flags."""
     if isinstance(flags, dict):
         return [word for name, value in flags.items() for word in _entry(name, value)]
     if isinstance(flags, list):
@@ -44,7 +44,7 @@ def to_arguments(flags: Any) -> list[str]:
 
 
 def _item(item: Any, previous: str) -> list[str]:
-    """`-c 8192` as one item is two arguments; a value with spaces in it is one."""
+    """Splits an item such as `-c 8192`, but keeps a value with spaces in it whole."""
     if isinstance(item, dict) and previous.endswith(("kwargs", "schema", "config")):
         return [json.dumps(item, ensure_ascii=False)]
     if isinstance(item, dict | list) or (isinstance(item, str) and item.startswith("-")):
@@ -55,8 +55,8 @@ def _item(item: Any, previous: str) -> list[str]:
 def _entry(key: str, value: Any) -> Iterator[str]:
     name = key.lstrip("-").replace("_", "-")
     if not name or len(key) > _LONGEST_NAME or len(key.split()) != 1:
-        mend = "write one flag to a line, as in 'ctx-size: 8192'"
-        raise ValueError(f"{key[:_LONGEST_NAME]!r} is no flag name; {mend}")
+        hint = "write one flag to a line, as in 'ctx-size: 8192'"
+        raise ValueError(f"{key[:_LONGEST_NAME]!r} is no flag name; {hint}")
     is_short = (len(name) <= 2 and name != "ui") or name in _SHORT.split()
     flag = key if key.startswith("-") else ("-" if is_short else "--") + name
     long_name = _LONG_NAMES.get(name, name)

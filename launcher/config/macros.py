@@ -6,7 +6,6 @@ renumbers the others, changes no other model's launch.
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from launcher.config import argv, scalars
 from launcher.config.limits import SizeBudget
@@ -24,20 +23,19 @@ _LAUNCH_KEYS = ("cmd", "cmdStop", "proxy", "checkEndpoint", "env", "flags")
 COMMAND_KEYS = ("cmd", "cmdStop", "flags")
 
 
-@dataclass(frozen=True)
-class Expanded:
-    root: Node
-    ports: dict[str, int]  # the number that each model tries first for ${PORT}
+def expand(
+    root: Node, known_keys: Collection[str], budget: SizeBudget
+) -> tuple[Node, dict[str, int]]:
+    """Returns the expanded tree, and the number that each model tries first for `${PORT}`.
 
-
-def expand(root: Node, known_keys: Collection[str], tally: SizeBudget) -> Expanded:
-    """Unknown top-level keys are left alone: they often hold anchors for the models."""
-    none, declared = Macros(tally), _declared(root, ())
+    Unknown top-level keys are left alone, because they often hold anchors for the models.
+    """
+    none, declared = Macros(budget), _declared(root, ())
     shared = none.plus(declared)
     entries = dict(root.entries)
     for name in sorted(entries.keys() & set(known_keys) - {"macros", "models"}):
         entries[name] = shared.applied_to(entries[name], (name,))
-        _refuse_leftovers(entries[name], (name,), shared, allowed=())
+        _refuse_unexpanded(entries[name], (name,), shared, allowed=())
 
     start = scalars.as_number(entries["startPort"].value) if "startPort" in entries else None
     first_port = DEFAULT_START_PORT if start is None else int(start)
@@ -54,8 +52,8 @@ def expand(root: Node, known_keys: Collection[str], tally: SizeBudget) -> Expand
             )
             if takes_port:
                 ports[model_id] = port
-        entries["models"] = entries["models"].holding(models)
-    return Expanded(root.holding(entries), ports)
+        entries["models"] = entries["models"].with_value(models)
+    return root.with_value(entries), ports
 
 
 def _expand_model(model: Node, key: KeyPath, macros: Macros, port: Macros) -> tuple[Node, bool]:
@@ -64,7 +62,7 @@ def _expand_model(model: Node, key: KeyPath, macros: Macros, port: Macros) -> tu
     fields = {}
     for name, node in model.value.items():
         if name in COMMAND_KEYS and isinstance(node.value, str):
-            node = node.holding(argv.drop_comment_lines(node.value))
+            node = node.with_value(argv.drop_comment_lines(node.value))
         if name != "macros":
             fields[name] = macros.applied_to(node, (*key, name))
 
@@ -74,8 +72,8 @@ def _expand_model(model: Node, key: KeyPath, macros: Macros, port: Macros) -> tu
         if takes_port and name not in _LAUNCH_KEYS:
             fields[name] = node = port.applied_to(node, (*key, name))
         allowed = ["PORT"] * takes_port + ["PID"] * (name == "cmdStop")
-        _refuse_leftovers(node, (*key, name), macros, allowed)
-    return model.holding(fields), takes_port
+        _refuse_unexpanded(node, (*key, name), macros, allowed)
+    return model.with_value(fields), takes_port
 
 
 def _declared(owner: Node, key: KeyPath) -> dict[str, Scalar]:
@@ -83,34 +81,36 @@ def _declared(owner: Node, key: KeyPath) -> dict[str, Scalar]:
     if section is None or section.value is None:
         return {}
     if not isinstance(section.value, dict):
-        raise fail(section.place, (*key, "macros"), "expected 'name: value' lines")
+        raise fail(section.location, (*key, "macros"), "expected 'name: value' lines")
     macros: dict[str, Scalar] = {}
     for name, node in section.value.items():
         at = (*key, "macros", name)
         if name in _RESERVED:
-            raise fail(node.place, at, "this name is built in; choose another")
+            raise fail(node.location, at, "this name is built in; choose another")
         if not _NAME.fullmatch(name):
-            raise fail(node.place, at, "a name is up to 63 letters, digits, '_' and '-'")
+            raise fail(node.location, at, "a name is up to 63 letters, digits, '_' and '-'")
         if node.value is None or isinstance(node.value, dict | list):
-            raise fail(node.place, at, 'a macro is text, a number or a boolean; "" is empty text')
+            raise fail(
+                node.location, at, 'a macro is text, a number or a boolean; "" is empty text'
+            )
         if f"${{{name}}}" in str(node.value):
-            raise fail(node.place, at, "refers to itself; give the other macro another name")
+            raise fail(node.location, at, "refers to itself; give the other macro another name")
         macros[name] = node.value
     return macros
 
 
-def _refuse_leftovers(node: Node, key: KeyPath, macros: Macros, allowed: Collection[str]) -> None:
+def _refuse_unexpanded(node: Node, key: KeyPath, macros: Macros, allowed: Collection[str]) -> None:
     if isinstance(node.value, str):
         for name in REFERENCE.findall(node.value):
             if name not in allowed:
-                raise fail(node.place, key, _explain_leftover(name, macros))
+                raise fail(node.location, key, _explain_unexpanded(name, macros))
     for step, child in node.children():
         if has_macro_keys(key):
-            _refuse_leftovers(child.holding(step), key, macros, allowed=())
-        _refuse_leftovers(child, (*key, step), macros, allowed)
+            _refuse_unexpanded(child.with_value(step), key, macros, allowed=())
+        _refuse_unexpanded(child, (*key, step), macros, allowed)
 
 
-def _explain_leftover(name: str, macros: Macros) -> str:
+def _explain_unexpanded(name: str, macros: Macros) -> str:
     if name == "PORT":
         return f"{PORT} has a value only in a model whose cmd uses it; add '--port {PORT}' to cmd"
     if name == "PID":

@@ -21,12 +21,14 @@ def merge_files(documents: list[Node]) -> Node:
 
 
 def as_whole_config(document: Node) -> Node:
-    """A file that describes one model becomes that model, named after the file."""
+    """Turns a file that describes one model into a config that names it after the file."""
     if document.value is not None and not isinstance(document.value, dict):
-        raise fail(document.place, (), "expected 'key: value' lines, such as 'models:'")
+        raise fail(document.location, (), "expected 'key: value' lines, such as 'models:'")
     if "models" in document.entries or not _MODEL_FILE_KEYS & document.entries.keys():
         return document
-    return document.holding({"models": document.holding({document.place.file.stem: document})})
+    return document.with_value(
+        {"models": document.with_value({document.location.file.stem: document})}
+    )
 
 
 def _merge(nodes: list[Node], key: KeyPath) -> Node:
@@ -36,10 +38,10 @@ def _merge(nodes: list[Node], key: KeyPath) -> Node:
     kind = type(first.value) if isinstance(first.value, dict | list) else None
     for other in others:
         if not (type(other.value) is kind or _are_equal(other.value, first.value)):
-            raise fail(other.place, key, f"has another value at {first.place}; keep one")
+            raise fail(other.location, key, f"has another value at {first.location}; keep one")
     if kind is list:
-        return first.holding([item for node in (first, *others) for _, item in node.children()])
-    return first.holding(_merge_entries([first, *others], key)) if kind else first
+        return first.with_value([item for node in (first, *others) for _, item in node.children()])
+    return first.with_value(_merge_entries([first, *others], key)) if kind else first
 
 
 def _are_equal(one: object, other: object) -> bool:
@@ -47,11 +49,11 @@ def _are_equal(one: object, other: object) -> bool:
 
 
 def _merge_entries(mappings: list[Node], key: KeyPath) -> dict[str, Node]:
-    namesakes: dict[str, list[Node]] = {}
+    by_name: dict[str, list[Node]] = {}
     for mapping in mappings:
         for name, node in mapping.entries.items():
-            if name in namesakes and key in _DEFINED_ONCE:
-                text = f"already defined at {namesakes[name][0].place}; rename or remove one"
-                raise fail(node.place, (*key, name), text)
-            namesakes.setdefault(name, []).append(node)
-    return {name: _merge(nodes, (*key, name)) for name, nodes in namesakes.items()}
+            if name in by_name and key in _DEFINED_ONCE:
+                text = f"already defined at {by_name[name][0].location}; rename or remove one"
+                raise fail(node.location, (*key, name), text)
+            by_name.setdefault(name, []).append(node)
+    return {name: _merge(nodes, (*key, name)) for name, nodes in by_name.items()}

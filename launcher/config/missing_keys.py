@@ -66,7 +66,7 @@ def _incomplete_keys(document: Node, macros: Macros) -> Iterator[Problem]:
             continue
         marked = re.search("\0(.+?)\0", str(macros.applied_to(node, key).value))
         if gap := node.empty_variable or (marked and f"${{{marked[1]}}}"):
-            yield Problem(node.place, key, f"{gap} is empty; give it a value, or remove it")
+            yield Problem(node.location, key, f"{gap} is empty; give it a value, or remove it")
 
 
 def _empty_limits(document: Node) -> Iterator[Problem]:
@@ -77,11 +77,11 @@ def _empty_limits(document: Node) -> Iterator[Problem]:
                 continue
             if name in ("models", "concurrencyLimit"):
                 text = f"{_emptiness(node)}; set the limit, or remove it to have none"
-                yield Problem(node.place, ("apiKeys", index, name), text)
+                yield Problem(node.location, ("apiKeys", index, name), text)
             elif node.value is None and name not in KeyConfig.known_keys():
                 # The name is not quoted, because it may be the key itself.
-                mend = suggest(name, KeyConfig.known_keys(), "remove it")
-                yield Problem(node.place, ("apiKeys", index), f"has an unknown field; {mend}")
+                hint = suggest(name, KeyConfig.known_keys(), "remove it")
+                yield Problem(node.location, ("apiKeys", index), f"has an unknown field; {hint}")
 
 
 def _empty_settings(document: Node) -> Iterator[Problem]:
@@ -125,8 +125,8 @@ def _misplaced(key: KeyPath, node: Node, is_for_server: bool) -> Iterator[Proble
         for step, child in node.children():
             yield from _misplaced((*key, step), child, is_for_server)
     elif meant and not (_is_literal_empty_list(node) or (meant == "apiKey" and is_for_server)):
-        mend = f"write '{'apiKeys' if meant == 'apiKey' else meant}:' at the config's top level"
-        yield _no_key(node, (*key[:-1], name), "is misspelt or misplaced", mend)
+        hint = f"write '{'apiKeys' if meant == 'apiKey' else meant}:' at the config's top level"
+        yield _no_key(node, (*key[:-1], name), "is misspelt or misplaced", hint)
 
 
 def _setting_meant_by(name: str) -> str | None:
@@ -149,6 +149,6 @@ def _emptiness(node: Node) -> str:
     return f"{node.emptied_by} is empty" if node.emptied_by else "has no value"
 
 
-def _no_key(node: Node, key: KeyPath, cause: str, mend: str) -> Problem:
-    text = f"{cause}, so no API key would be left; {mend}, or remove it to serve without keys"
-    return Problem(node.place, key, text)
+def _no_key(node: Node, key: KeyPath, cause: str, hint: str) -> Problem:
+    text = f"{cause}, so no API key would be left; {hint}, or remove it to serve without keys"
+    return Problem(node.location, key, text)

@@ -1,4 +1,4 @@
-"""What is wrong with a config, where, and how to mend it."""
+"""Describes what is wrong with a config, where it is, and how to fix it."""
 
 import difflib
 import itertools
@@ -10,11 +10,11 @@ from pathlib import Path
 from launcher.errors import LauncherError
 
 MAX_SHOWN = 20
-_LONGEST_MISSPELLING = 200  # difflib takes quadratic time
+_LONGEST_MISSPELLING = 200  # difflib takes quadratic time.
 _LINE_BREAK = re.compile("\r\n?|\n")
 
 KeyPath = tuple[str | int, ...]
-Complaint = tuple[KeyPath, str]  # a problem that has not been given its file and line
+Complaint = tuple[KeyPath, str]  # This is a problem that has no file and line yet.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +32,15 @@ class Location:
 
 @dataclass(frozen=True)
 class Problem:
-    place: Location
+    location: Location
     key: KeyPath
     text: str
-    is_host_specific: bool = False  # such as a missing file: on another box the config may be right
+    is_host_specific: bool = False  # A missing file, for example, may exist on another machine.
 
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.key)
         key = "".join(steps).removeprefix(".")
-        return ": ".join(filter(None, (str(self.place), key, self.text)))
+        return ": ".join(filter(None, (str(self.location), key, self.text)))
 
 
 class ConfigError(LauncherError):
@@ -49,12 +49,12 @@ class ConfigError(LauncherError):
         self.problems = problems
 
 
-def fail(place: Location, key: KeyPath, text: str) -> ConfigError:
-    return ConfigError(Problem(place, key, text))
+def fail(location: Location, key: KeyPath, text: str) -> ConfigError:
+    return ConfigError(Problem(location, key, text))
 
 
 def first_few(problems: Iterable[Problem]) -> list[Problem]:
-    """The rest are never worked out: each may cost a search through every name for a suggestion."""
+    """Takes the problems to show. The rest are not computed, since suggestions are costly."""
     shown = list(itertools.islice(problems, MAX_SHOWN + 1))
     if len(shown) > MAX_SHOWN:
         shown[-1] = replace(shown[-1], text="this problem and any further ones are not shown")
@@ -62,7 +62,7 @@ def first_few(problems: Iterable[Problem]) -> list[Problem]:
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that `word` most likely misspells."""
+    """Returns the known word that `word` most likely misspells."""
     if len(word) > _LONGEST_MISSPELLING:
         return None
     by_plain_spelling = {_plain(name): name for name in known}

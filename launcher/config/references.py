@@ -1,4 +1,4 @@
-"""Finds names that lead nowhere, and names that would lead two ways."""
+"""Finds names that refer to nothing, and names that are ambiguous."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -40,7 +40,7 @@ def unknown(key: KeyPath, kind: str, name: str, known: Collection[str]) -> Itera
 
 
 class _Targets:
-    """The names that a pin or a selector may lead to."""
+    """Knows the names that a pin or a selector may refer to."""
 
     def __init__(self, settings: Settings) -> None:
         pairs = {(name, model) for name, peer in settings.peers.items() for model in peer.models}
@@ -62,15 +62,15 @@ def _aliases(settings: Settings) -> Iterator[Complaint]:
     owners: dict[str, str] = {}
     for model_id, model in settings.models.items():
         key = ("models", model_id)
-        places: dict[str, KeyPath] = {}
+        locations: dict[str, KeyPath] = {}
         for name in (it for it in model.filters.set_params_by_id if it != model_id):
-            places[name] = (*key, "filters", "setParamsByID", name)
+            locations[name] = (*key, "filters", "setParamsByID", name)
             if name in settings.models:
-                yield places[name], "is the id of another model; choose another name"
-        places |= {alias: (*key, "aliases", index) for index, alias in enumerate(model.aliases)}
-        for alias, place in places.items():
+                yield locations[name], "is the id of another model; choose another name"
+        locations |= {alias: (*key, "aliases", index) for index, alias in enumerate(model.aliases)}
+        for alias, location in locations.items():
             if (owner := owners.setdefault(alias, model_id)) != model_id:
-                yield place, f"{alias!r} is an alias of {owner} too; remove one"
+                yield location, f"{alias!r} is an alias of {owner} too; remove one"
 
 
 def _pinned_names(settings: Settings) -> set[str]:
@@ -100,23 +100,23 @@ def _keys(settings: Settings, targets: _Targets) -> Iterator[Complaint]:
             )
         # A misspelt limit must not be ignored. The word is not quoted, as it may be the key.
         for name in key.model_extra or ():
-            mend = suggest(name, key.known_keys(), f"it takes {', '.join(key.known_keys())}")
-            yield ("apiKeys", index), f"has an unknown field; {mend}"
+            hint = suggest(name, key.known_keys(), f"it takes {', '.join(key.known_keys())}")
+            yield ("apiKeys", index), f"has an unknown field; {hint}"
         for name in key.models or ():
             if name not in settings.selectors and name not in pinned:
                 yield from targets.check(("apiKeys", index, "models"), name)
 
 
 def _groups(settings: Settings) -> Iterator[Complaint]:
-    homes: dict[str, str] = {}
+    group_of: dict[str, str] = {}
     groups = settings.router.settings.groups if settings.router.use == "group" else {}
     for group_id, group in groups.items():
         for index, member in enumerate(group.members):
             key: KeyPath = (*settings.router_key, "groups", group_id, "members", index)
-            if member in homes:
-                yield key, f"{member!r} is already in the group {homes[member]}; remove one"
+            if member in group_of:
+                yield key, f"{member!r} is already in the group {group_of[member]}; remove one"
             yield from unknown(key, "model id", member, settings.models)
-            homes[member] = group_id
+            group_of[member] = group_id
 
 
 def _selectors(settings: Settings, targets: _Targets) -> Iterator[Complaint]:
@@ -131,7 +131,7 @@ def _selectors(settings: Settings, targets: _Targets) -> Iterator[Complaint]:
             elif faults := list(targets.check(key, name)):
                 yield from faults
             elif selector.strategy == "warm" and model is None:
-                yield key, "'warm' takes only models of this box; use 'pin' or 'spillover'"
+                yield key, "'warm' takes only models of this machine; use 'pin' or 'spillover'"
             elif selector.strategy == "spillover" and (model or name) in seen:
                 yield key, f"{name!r} is the same model as an earlier target; remove it"
             seen.add(model or name)

@@ -11,7 +11,12 @@ _FLAGS_WE_SET = {
     "--port": "the launcher picks the port; remove this flag",
     "--host": "models listen on loopback; remove this flag, and use -listen",
 }
-_WEIGHT_FLAGS = {"model": ("-m", "--model"), "hf": ("-hf", "-hfr", "--hf-repo")}
+_KEY_THAT_SETS = {
+    **dict.fromkeys(("-m", "--model"), "model"),
+    **dict.fromkeys(("-hf", "-hfr", "--hf-repo"), "hf"),
+    **dict.fromkeys(("-dev", "--device"), "devices"),
+    "--rpc": "rpc",
+}
 
 
 def errors(settings: Settings, ports: Mapping[str, int]) -> Iterator[Complaint]:
@@ -61,8 +66,8 @@ def _router_errors(settings: Settings) -> Iterator[Complaint]:
 
 def _unknown_backend(key: KeyPath, name: str, known: Collection[str]) -> Iterator[Complaint]:
     if name not in known:
-        mend = suggest(name, known, "add it under 'backends', or pick another.")
-        yield key, f"unknown backend {name!r}; {mend} Known: {', '.join(known)}"
+        hint = suggest(name, known, "add it under 'backends', or pick another.")
+        yield key, f"unknown backend {name!r}; {hint} Known: {', '.join(known)}"
 
 
 def _launch_errors(key: KeyPath, model: Model) -> Iterator[Complaint]:
@@ -76,12 +81,8 @@ def _launch_errors(key: KeyPath, model: Model) -> Iterator[Complaint]:
         for flag in model.flags:
             if flag in _FLAGS_WE_SET:
                 yield (*key, "flags"), f"{flag}: {_FLAGS_WE_SET[flag]}"
-            elif flag in _WEIGHT_FLAGS[styles[0]]:
-                yield (*key, "flags"), f"{flag}: '{styles[0]}' already sets it; remove this flag"
-            elif flag in ("-dev", "--device") and model.devices:
-                yield (*key, "flags"), f"{flag}: 'devices' already sets it; remove this flag"
-            elif flag == "--rpc" and model.rpc:
-                yield (*key, "flags"), f"{flag}: 'rpc' already sets it; remove this flag"
+            elif (setter := _KEY_THAT_SETS.get(flag)) and getattr(model, setter):
+                yield (*key, "flags"), f"{flag}: '{setter}' already sets it; remove this flag"
     elif not model.proxy:
         unknown = [f"{name!r}" for name in model.model_extra or {}]
         hint = f" (found {', '.join(unknown)})" if unknown else ""
@@ -90,7 +91,7 @@ def _launch_errors(key: KeyPath, model: Model) -> Iterator[Complaint]:
 
 def warnings(settings: Settings) -> Iterator[Complaint]:
     yield from references.warnings(settings)
-    yield from _idle_router_keys(settings)
+    yield from _unused_router_keys(settings)
     if not (settings.models or settings.peers):
         yield ("models",), "there are none, so every request will be refused"
     for model_id, model in settings.models.items():
@@ -104,7 +105,7 @@ def warnings(settings: Settings) -> Iterator[Complaint]:
             )
 
 
-def _idle_router_keys(settings: Settings) -> Iterator[Complaint]:
+def _unused_router_keys(settings: Settings) -> Iterator[Complaint]:
     router = settings.router
     for name, use in (("groups", "group"), ("matrix", "matrix"), ("capacity", "capacity")):
         if getattr(router.settings, name) and router.use != use:

@@ -1,4 +1,4 @@
-"""The keys that say which models may be loaded together, and which model a name stands for."""
+"""Defines the keys that say which models may run together, and which model a name selects."""
 
 from typing import Annotated, Any, Literal
 
@@ -27,7 +27,7 @@ class Capacity(Section):
 
 
 class MemorySettings(Section):
-    reserve: Size = 1 << 30  # llama-server offloads less if it would leave less than this
+    reserve: Size = 1 << 30  # llama-server offloads fewer layers to keep this much free.
     limits: dict[str, Size] = {}
 
 
@@ -63,7 +63,7 @@ class Routing(Section):
 
 class Profile(Section):
     description: String = ""
-    pins: Annotated[dict[str, String], Field(min_length=1)]  # an empty target disables the name
+    pins: Annotated[dict[str, String], Field(min_length=1)]  # An empty target disables the name.
 
 
 def _not_the_old_form(given: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What an unquoted YAML scalar means to llama-swap.
+"""Reads an unquoted YAML scalar as llama-swap does.
 
 PyYAML would read `on` as true and `1:30` as 90. Numbers remember their spelling, so that a model
 called `3.10` or a flag value of `0.70` stays as it was written.
@@ -57,7 +57,7 @@ def as_written(value: Scalar) -> str:
 
 
 def as_macro_text(value: Scalar) -> str:
-    """As llama-swap prints a macro inside text: `true`, and `1` for 1.0."""
+    """Formats a value as llama-swap does inside text, such as `true`, or `1` for 1.0."""
     if value is None:
         return ""
     if isinstance(value, bool):
@@ -68,13 +68,13 @@ def as_macro_text(value: Scalar) -> str:
 
 
 def as_number(value: object) -> int | float | None:
-    """None unless it is a number, in quotes or not."""
+    """Returns the number that a value holds, in quotes or not, or else None."""
     number = resolve(value.strip()) if isinstance(value, str) else value
     return number if isinstance(number, int | float) and not isinstance(number, bool) else None
 
 
 def as_switch(value: object) -> bool | None:
-    """True or False for a boolean or a word such as `on`; otherwise None."""
+    """Returns the meaning of a boolean or of a word such as `on`, or else None."""
     if isinstance(value, bool):
         return value
     return _SWITCH_WORDS.get(value.lower()) if isinstance(value, str) else None

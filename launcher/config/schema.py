@@ -1,4 +1,4 @@
-"""Every key of the config, with its type and default. docs/configuration.md describes them."""
+"""Defines every key of the config. docs/configuration.md describes them."""
 
 import os
 from functools import cached_property
@@ -44,7 +44,7 @@ from launcher.config.routing import (
 from launcher.config.section import Section
 
 BackendKind = Literal["cuda", "rocm", "metal", "sycl", "vulkan", "cpu"]
-BACKEND_KINDS: tuple[BackendKind, ...] = get_args(BackendKind)  # the best first
+BACKEND_KINDS: tuple[BackendKind, ...] = get_args(BackendKind)  # The fastest kind comes first.
 Modality = Literal["text", "audio", "image", "video"]
 COMFYUI = "comfyui_auto"
 _NOT_REUSED = "a connection is closed once it has been idle for a second"
@@ -74,7 +74,7 @@ class PeerTimeouts(Timeouts):
 
 
 class FixupChoice(Section):
-    """`auto`, `off` and a list of names are short forms of this."""
+    """Selects the fixups. `auto`, `off` and a list of names are short forms of this."""
 
     auto: Switch = True
     add: list[String] = []
@@ -100,7 +100,7 @@ class Filters(Section):
 
 
 class ServerConfig(Section):
-    """What is done to a request, whether it goes to a model here or to a peer."""
+    """Says how requests are treated, whether they go to a local model or to a peer."""
 
     inert_keys: ClassVar = {"disableKeepAlives": _NOT_REUSED, "tailcat": _NO_TUNNELS}
 
@@ -117,7 +117,7 @@ class ServerConfig(Section):
 
     @cached_property
     def wants_chat(self) -> bool:
-        """Whether even a server that is not llama-server is to get chat completions."""
+        """Tells whether even a server that is not llama-server gets chat completions."""
         asks = self.translate, self.fixups.add, self.retries, self.reasoning_replay != "full"
         return any(asks)
 
@@ -221,7 +221,7 @@ class StoreConfig(Section):
 
     @property
     def file(self) -> Path:
-        """From the working directory, where llama-swap has been keeping it."""
+        """Resolves the path from the working directory, as llama-swap does."""
         return Path(os.path.expanduser(self.path)).absolute()  # noqa: PTH111
 
 
@@ -327,7 +327,7 @@ class Settings(Section):
 
     @cached_property
     def router(self) -> Router:
-        """Wherever the file has it: under `routing`, or in the older `groups` or `matrix`."""
+        """Returns the router's settings from `routing`, or from the older `groups` or `matrix`."""
         if not (self.groups or self.matrix):
             return self.routing.router
         settings = RouterSettings.model_construct(groups=self.groups, matrix=self.matrix)
@@ -335,12 +335,12 @@ class Settings(Section):
 
     @property
     def router_key(self) -> tuple[str, ...]:
-        """The path of the mapping that holds `groups` or `matrix`."""
+        """Returns the path of the mapping that holds `groups` or `matrix`."""
         return () if self.groups or self.matrix else ("routing", "router", "settings")
 
     @cached_property
     def owners(self) -> dict[str, str]:
-        """The model that each id and alias names."""
+        """Maps each model id and alias to its model's id."""
         models = self.models.items()
         aliases = {name: owner for owner, model in models for name in model.other_names(owner)}
         return aliases | {model_id: model_id for model_id in self.models}

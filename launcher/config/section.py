@@ -1,4 +1,4 @@
-"""What every mapping of the config has in common."""
+"""Defines the base class of every mapping in the config."""
 
 from typing import Any, ClassVar
 
@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 class Section(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="allow", frozen=True)
 
-    # Keys of llama-swap that are accepted and have no effect here, each with the reason.
+    # These llama-swap keys are accepted but have no effect here. Each maps to the reason.
     inert_keys: ClassVar[dict[str, str]] = {}
 
     @classmethod

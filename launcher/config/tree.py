@@ -1,4 +1,4 @@
-"""A YAML document as a tree in which every value knows its file and line."""
+"""Represents a YAML document as a tree in which every value knows its file and line."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from launcher.config.scalars import Scalar
 @dataclass(frozen=True, slots=True)
 class Node:
     value: "Scalar | list[Node] | dict[str, Node]"
-    place: Location
+    location: Location
     empty_variable: str = ""  # This is the first `${env.NAME}` in the value that was empty.
     is_anchored: bool = False
 
     @property
     def entries(self) -> "dict[str, Node]":
-        """Is empty unless this is a mapping."""
+        """Returns a mapping's entries, or none for any other value."""
         return self.value if isinstance(self.value, dict) else {}
 
     @property
@@ -35,8 +35,8 @@ class Node:
             return self.entries.get(step)
         return self.value[step] if isinstance(self.value, list) and step < len(self.value) else None
 
-    def holding(self, value: "Scalar | list[Node] | dict[str, Node]") -> "Node":
-        return Node(value, self.place, self.empty_variable, self.is_anchored)
+    def with_value(self, value: "Scalar | list[Node] | dict[str, Node]") -> "Node":
+        return Node(value, self.location, self.empty_variable, self.is_anchored)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -46,7 +46,7 @@ class Node:
         return self.value
 
     def depth(self) -> int:
-        """A scalar has a depth of 0."""
+        """Counts the levels below this node. A scalar has none."""
         return max((child.depth() + 1 for _, child in self.children()), default=0)
 
     def closest(self, key: KeyPath) -> "Node":

@@ -1,4 +1,4 @@
-"""Finds the keys that nothing reads. It needs no valid config, as one may be why it is not."""
+"""Finds the keys that nothing reads. It works on an invalid config, which they may explain."""
 
 from collections.abc import Iterator
 from typing import Any, get_args, get_origin
@@ -43,7 +43,7 @@ def _under(key: KeyPath, node: Node, annotation: Any) -> Iterator[Unknown]:
         for name in types:
             if name in node.entries:
                 yield from _under((*key, name), node.entries[name], types[name])
-    elif get_origin(annotation) is not list:  # What stands in `apiKeys` must not be quoted.
+    elif get_origin(annotation) is not list:  # Messages must not quote the items of `apiKeys`.
         for option in get_args(annotation):
             yield from _under(key, node, option)
 
@@ -66,4 +66,4 @@ def _explained(root: Node) -> Iterator[tuple[Problem, bool]]:
         else:
             close = suggestion(name, section)
             text = f"unknown key, ignored{f'; did you mean {close}?' if close else ''}"
-        yield Problem(node.place, key, text), close is not None
+        yield Problem(node.location, key, text), close is not None

@@ -1,7 +1,7 @@
-"""Says when an edit of the watched files is finished.
+"""Decides when an edit of the watched files is finished.
 
-The start of a file is often a valid config, with fewer models or no keys. So an edit that takes
-something away must stand for longer than one that does not.
+The start of a half-written file is often a valid config, with fewer models or no keys. So an edit
+that removes something must stay unchanged for longer than one that does not.
 """
 
 import logging
@@ -14,11 +14,11 @@ from launcher.config.loader import Config
 from launcher.config.problems import KeyPath, Problem
 from launcher.config.tree import Node
 
-WAIT_AFTER_LOSS = 5  # seconds
+WAIT_AFTER_LOSS = 5
 log = logging.getLogger(__name__)
 
 
-class Settling:
+class EditDebouncer:
     def __init__(
         self,
         source: Source,
@@ -29,10 +29,10 @@ class Settling:
         self._environ = environ
         self._clock = clock
         self._seen: Stamp | None = None
-        self._due_at: float | None = None  # once what was seen has been judged
+        self._due_at: float | None = None  # This is set once the edit has been examined.
 
     def is_due(self, running: Config, last_read: Stamp | None) -> bool:
-        """To be asked at intervals. The files must look the same twice before they are read."""
+        """Tells a polling caller whether to reload. The files must look the same twice."""
         stamp = self._source.stamp()
         if stamp is None or stamp == last_read or stamp != self._seen:
             self._seen, self._due_at = stamp, None
@@ -44,7 +44,7 @@ class Settling:
     def _wait(self, running: Config) -> float:
         try:
             saved = loader.load(self._source, self._environ)
-        except Exception:  # whatever it is, the reload will report it and change nothing
+        except Exception:  # The reload will report the error and change nothing.
             return 0
         loss = _first_loss(running.written, saved.written, ())
         if loss is None:
@@ -55,7 +55,7 @@ class Settling:
 
 def _first_loss(before: Node, after: Node | None, key: KeyPath) -> Problem | None:
     if after is None:
-        return Problem(before.place, key, "is gone")
+        return Problem(before.location, key, "is gone")
     if isinstance(before.value, dict | list):
         pairs = ((step, child, after.child(step)) for step, child in before.children())
         losses = (_first_loss(old, new, (*key, step)) for step, old, new in pairs)
@@ -64,4 +64,4 @@ def _first_loss(before: Node, after: Node | None, key: KeyPath) -> Problem | Non
         return None
     old, new = (scalars.as_written(value).rstrip() for value in (before.value, after.value))
     is_cut = old != new and old.startswith(new)
-    return Problem(after.place, key, "has lost its end") if is_cut else None
+    return Problem(after.location, key, "has lost its end") if is_cut else None

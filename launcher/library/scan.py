@@ -1,4 +1,4 @@
-"""Finds the GGUF files on this box, and tells from their headers what each is."""
+"""Finds the GGUF files on this machine, and tells from their headers what each is."""
 
 import contextlib
 import itertools
@@ -16,15 +16,17 @@ from launcher.llama import arguments, gguf
 ModelKind = Literal["chat", "embedding", "rerank", "projector", "other"]
 _SHARD = re.compile(r"-(\d{5})-of-\d{5}$")
 _ENCODERS = re.compile(r"bert\b|encoder|embed", re.IGNORECASE)
-_DRAFTS = ("mtp-", "eagle3-", "dflash-", "dspark-")  # which -hf downloads beside a model
+_DRAFTS = ("mtp-", "eagle3-", "dflash-", "dspark-")  # -hf downloads these with a model.
 _RANK_POOLING = 4
-_NOT_OF_THE_NAME = re.compile(r"mmproj|gguf|ud|i1|(b?f|fp|mxfp)\d+|[it]?q\d\w*|[kmlsx]{1,3}|[01]")
-_NEVER_OF_THE_NAME = re.compile(r"mmproj|model|b?f(16|32)")
+_QUANTISATION_SUFFIX = re.compile(
+    r"mmproj|gguf|ud|i1|(b?f|fp|mxfp)\d+|[it]?q\d\w*|[kmlsx]{1,3}|[01]"
+)
+_GENERIC_WORD = re.compile(r"mmproj|model|b?f(16|32)")
 _NOT_FOR_LLAMA_SERVER = re.compile(r"flux|sd[x13]|ltxv|hyvid|wan|hidream|qwen_image|wavtok|whisper")
 
 
 @dataclass(frozen=True)
-class Found:
+class GgufFile:
     path: Path
     fields: Mapping[str, Any] = field(repr=False)
 
@@ -44,17 +46,17 @@ class Found:
         pooling = self.number("pooling_type")
         if pooling == _RANK_POOLING or "rerank" in self.name.lower():
             return "rerank"
-        looks_both_ways = self.fields.get(f"{architecture}.attention.causal") is False
-        embeds = pooling or looks_both_ways or _ENCODERS.search(f"{architecture} {self.name}")
+        is_bidirectional = self.fields.get(f"{architecture}.attention.causal") is False
+        embeds = pooling or is_bidirectional or _ENCODERS.search(f"{architecture} {self.name}")
         return "embedding" if embeds else "chat"
 
     @cached_property
     def family(self) -> str:
-        """Its name without the quantisation, or anything between the words."""
+        """Returns the name without its quantisation and separators."""
         words = re.split(r"[-_. ]", self.name.lower())
-        while words and _NOT_OF_THE_NAME.fullmatch(words[-1]):
+        while words and _QUANTISATION_SUFFIX.fullmatch(words[-1]):
             words.pop()
-        return "".join(word for word in words if not _NEVER_OF_THE_NAME.fullmatch(word))
+        return "".join(word for word in words if not _GENERIC_WORD.fullmatch(word))
 
     def number(self, key: str) -> int:
         return int(gguf.model_number(self.fields, key))
@@ -62,37 +64,39 @@ class Found:
 
 @dataclass
 class Library:
-    models: list[Found] = field(default_factory=list)
-    projectors: list[Found] = field(default_factory=list)
+    models: list[GgufFile] = field(default_factory=list)
+    projectors: list[GgufFile] = field(default_factory=list)
     skipped: list[tuple[Path, str]] = field(default_factory=list)
 
-    def named(self) -> dict[str, Found]:
-        """After their files. Where that is not enough, after their folders too."""
-        counts, names = Counter(model.name for model in self.models), dict[str, Found]()
+    def named(self) -> dict[str, GgufFile]:
+        """Names the models after their files, and after their folders too if names collide."""
+        counts, names = Counter(model.name for model in self.models), dict[str, GgufFile]()
         numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
         for model in self.models:
-            stem = model.name if counts[model.name] == 1 else f"{_home(model.path)}-{model.name}"
+            stem = (
+                model.name if counts[model.name] == 1 else f"{_publisher(model.path)}-{model.name}"
+            )
             name = stem
             while name in names:
                 name = f"{stem}-{next(numbers[stem])}"
             names[name] = model
         return dict(sorted(names.items()))
 
-    def projector_of(self, model: Found) -> Found | None:
-        """One in its folder that bears its name, or else that could be for no other model there."""
+    def projector_of(self, model: GgufFile) -> GgufFile | None:
+        """Finds a nearby projector that has the model's name, or that fits no other model."""
         fitting = [it for it in self.projectors if _fits(it, model)]
         named = [it for it in fitting if it.family == model.family]
         related = (it for it in fitting if _are_related(it.family, model.family))
         unnamed = (it for it in related if self._families_for(it) == {model.family})
         return next(iter(named), None) or next(unnamed, None)
 
-    def _families_for(self, projector: Found) -> set[str]:
+    def _families_for(self, projector: GgufFile) -> set[str]:
         families = {it.family for it in self.models if _fits(projector, it)}
         return {it for it in families if _are_related(projector.family, it)}
 
 
 def usual_folders(environ: Mapping[str, str]) -> list[Path]:
-    """llama.cpp's, Hugging Face's and LM Studio's."""
+    """Returns the download folders of llama.cpp, Hugging Face and LM Studio."""
     home = Path.home()
     cache = Path(environ.get("XDG_CACHE_HOME") or home / ".cache")
     hub = Path(environ.get("HF_HOME") or cache / "huggingface") / "hub"
@@ -124,19 +128,19 @@ def scan(folders: Iterable[Path]) -> Library:
     return library
 
 
-def _read(path: Path) -> Found:
+def _read(path: Path) -> GgufFile:
     if "${" in str(path) or not str(path).isprintable():
         raise gguf.GgufError("has a name that a config cannot hold")
     if missing := [shard.name for shard in arguments.shards(path) if not shard.exists()]:
         raise gguf.GgufError(f"lacks {missing[0]}")
-    found = Found(path, gguf.metadata(path))
+    found = GgufFile(path, gguf.metadata(path))
     if found.kind == "other":
         raise gguf.GgufError("is not a model that llama-server runs")
     return found
 
 
 def _gguf_files(folder: Path, seen: set[str]) -> Iterator[Path]:
-    """Follows links, as Hugging Face's cache needs, but takes nothing twice."""
+    """Yields each file once. It follows links, which Hugging Face's cache needs."""
 
     def is_new(path: Path) -> bool:
         real, count = os.path.realpath(path), len(seen)
@@ -154,7 +158,7 @@ def _gguf_files(folder: Path, seen: set[str]) -> Iterator[Path]:
 
 
 def _is_superseded(file: Path) -> bool:
-    """In Hugging Face's cache, by the same file of the revision that `main` names."""
+    """Tells whether Hugging Face's cache has this file in the newer revision that `main` names."""
     if found := re.fullmatch(r"(.*/models--[^/]+)/snapshots/([^/]+)/(.+)", str(file)):
         with contextlib.suppress(OSError, ValueError):
             current = Path(found[1], "refs/main").read_text().strip()
@@ -162,10 +166,11 @@ def _is_superseded(file: Path) -> bool:
     return False
 
 
-def _fits(projector: Found, model: Found) -> bool:
+def _fits(projector: GgufFile, model: GgufFile) -> bool:
     is_near = projector.path.parent in (model.path.parent, model.path.parent.parent)
     width = projector.number("vision.projection_dim")
-    is_llava = projector.fields.get("clip.has_llava_projector")  # whose width is not the model's
+    # A LLaVA projector does not report the model's width.
+    is_llava = projector.fields.get("clip.has_llava_projector")
     is_as_wide = is_llava or width in (0, model.number("embedding_length"))
     return is_near and model.kind == "chat" and (is_as_wide or projector.family == model.family)
 
@@ -174,7 +179,7 @@ def _are_related(family: str, other: str) -> bool:
     return family in other or other in family
 
 
-def _home(path: Path) -> str:
-    """The folder that says whose it is."""
+def _publisher(path: Path) -> str:
+    """Returns the Hugging Face user that published a file, or else its folder's name."""
     repository = next((part for part in path.parts if part.startswith("models--")), None)
     return repository.split("--")[1] if repository else path.parent.name

@@ -1,1 +1,1 @@
-"""What the launcher knows of llama-server itself: its arguments and its own endpoints."""
+"""Knows llama-server itself: its command line, its model files and its own endpoints."""

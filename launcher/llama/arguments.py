@@ -37,12 +37,12 @@ def values(argv: Sequence[str], *flags: str) -> Iterator[str]:
 
 
 def last(argv: Sequence[str], *flags: str) -> str:
-    """The value that counts, or an empty string."""
+    """Returns the last value of these flags, which is the one that counts, or an empty string."""
     return ["", *values(argv, *flags)][-1]
 
 
 def number(argv: Sequence[str], *flags: str) -> int:
-    """The count that such a flag gives, or 0."""
+    """Returns the last value of these flags as a whole number, or 0."""
     text = last(argv, *flags)
     return int(text) if text.isdecimal() and len(text) < 12 else 0
 
@@ -58,7 +58,7 @@ def input_files(argv: Sequence[str]) -> list[str]:
 
 
 def weights(argv: Sequence[str]) -> list[Path]:
-    """Every GGUF file that the command names. The model's own come first."""
+    """Returns every GGUF file that the command names. The model's own come first."""
     named = (word.rpartition("=")[2] for word in (*argv, *words(argv)))
     names = [*values(argv, "-m", "--model"), *(it for it in named if it.endswith(".gguf"))]
     unused = _overridden(detection.server_flags(argv))
@@ -66,7 +66,7 @@ def weights(argv: Sequence[str]) -> list[Path]:
 
 
 def _overridden(argv: Sequence[str]) -> set[str]:
-    """Files that a later flag takes the place of, as a model's does a macro's."""
+    """Returns the files that a later flag overrides, as when a model overrides a macro."""
     named = {name for flags in _LAST_ONE_WINS for name in values(argv, *flags)}
     return named - {last(argv, *flags) for flags in _LAST_ONE_WINS}
 
@@ -80,7 +80,7 @@ def shards(path: Path) -> list[Path]:
 
 
 def context_for_a_request(argv: Sequence[str]) -> int:
-    """In tokens; 0 if the flags do not say. Slots that were asked for each get a share."""
+    """Returns the tokens that one request may use, or 0 if the flags do not say."""
     is_shared = not {"-kvu", "--kv-unified"}.isdisjoint(argv)
     slots = 1 if is_shared else number(argv, "-np", "--parallel") or 1
     return number(argv, "-c", "--ctx-size") // slots
@@ -93,7 +93,7 @@ def only_embeds(argv: Sequence[str]) -> bool:
 def secrets(argv: Sequence[str]) -> list[str]:
     split = words(argv)
     flags = {*filter(_SECRET_FLAG.fullmatch, (spelled(word.partition("=")[0]) for word in split))}
-    readings = [argv, split]  # a key may hold spaces, also in quotes inside `sh -c`
+    readings = [argv, split]  # A key may hold spaces, even in quotes inside `sh -c`.
     readings += map(split_command, argv if flags else ())
     keys = [key for each in readings for value in values(each, *flags) for key in value.split(",")]
     first_words = {key.split()[0] for key in keys if len(key.split()) > 1}
@@ -101,7 +101,7 @@ def secrets(argv: Sequence[str]) -> list[str]:
 
 
 def api_key(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
-    """The key that the server will ask the launcher for."""
+    """Returns the key that the server will ask the launcher for."""
     lists = [*values(argv, "--api-key"), *values(words(argv), "--api-key")]
     lists += keys_in_files(argv, environment)
     variable = "VLLM_API_KEY" if "vllm" in map(os.path.basename, words(argv)) else "LLAMA_API_KEY"
@@ -116,21 +116,21 @@ def keys_in_files(argv: Sequence[str], environment: Mapping[str, str]) -> list[s
     lines: list[str] = []
     for name in (*values(argv, "--api-key-file"), environment.get("LLAMA_ARG_API_KEY_FILE", "")):
         with contextlib.suppress(OSError, ValueError):
-            if name and Path(name).is_file():  # a pipe is the server's to read
+            if name and Path(name).is_file():  # Reading a pipe would take the keys from the server.
                 with Path(name).open() as file:
                     lines += map(str.strip, file.read(_LARGEST_KEY_FILE).splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 
 def load_modes(argv: Sequence[str]) -> set[str]:
-    """Of `mmap`, `mlock` and `dio`. Later builds have one flag in place of the three."""
+    """Returns which of `mmap`, `mlock` and `dio` are on. Later builds set them with one flag."""
     older = {"--mmap": "mmap", "--mlock": "mlock", "-dio": "dio", "--direct-io": "dio"}
     newer = last(argv, "-lm", "--load-mode").split("+")
     return {*filter(None, newer), *(older[word] for word in argv if word in older)}
 
 
 def preset_files(environment: Mapping[str, str]) -> list[Path]:
-    """Later builds take default flags from these, where they exist."""
+    """Returns the files from which later builds take default flags."""
     own = environment.get("XDG_CONFIG_HOME") or f"{environment.get('HOME')}/.config"
     return [Path(folder, "llama.cpp/config.ini") for folder in ("/etc", own)]
 
@@ -141,7 +141,7 @@ def preset_stamps(environment: Mapping[str, str]) -> list[str]:
 
 
 def template_settings(argv: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    """All that may change how a conversation is rendered, besides the template and the build."""
+    """Returns the flags and variables that may change how a conversation is rendered."""
 
     def matters(name: str) -> bool:
         return any(word in name.lower().replace("_", "-") for word in _TEMPLATE_WORDS)
@@ -157,10 +157,10 @@ def template_settings(argv: Sequence[str], environment: Mapping[str, str]) -> li
 
 
 def spelled(flag: str) -> str:
-    """llama-server takes `--api_key` for `--api-key`."""
+    """Normalises a flag, since llama-server takes `--api_key` for `--api-key`."""
     return flag.replace("_", "-") if flag.startswith("--") else flag
 
 
 def words(argv: Sequence[str]) -> list[str]:
-    """Sees into `sh -c '...'` too."""
+    """Splits the arguments at spaces, so that the words inside `sh -c '...'` are seen too."""
     return [word.strip("'\";") for argument in argv for word in argument.split()]

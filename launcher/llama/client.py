@@ -17,7 +17,7 @@ class StillLoadingError(Exception):
 
 
 class KeyRefusedError(Exception):
-    """The server wants a key that is not to be seen in its command or environment."""
+    """The server requires a key that is in neither its command nor its environment."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class LlamaClient:
     api_key: str | None
 
     async def props(self) -> Json | None:
-        """None if this is some other server."""
+        """Returns llama-server's `/props`, or None if this is some other server."""
         try:
             status, reply = await self._call("GET", "/props")
         except (aiohttp.ClientError, TimeoutError):

@@ -13,19 +13,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-MOST_FIELDS = 65536  # and as many tensors
-MOST_KEPT = 32 << 20  # bytes that the names and the kept values may take in memory
-MOST_DIMENSIONS = 8
-LONGEST_TEXT = 1 << 20  # a longer value is skipped
-LONGEST_KEPT_ARRAY = 4096  # enough for one item to a layer
-MOST_STRINGS = 1 << 22  # in all arrays, since they have to be stepped over one by one
+MAX_FIELDS = 65536  # The same limit applies to tensors.
+MAX_KEPT_BYTES = 32 << 20  # The names and the kept values may take this much memory.
+MAX_DIMENSIONS = 8
+LONGEST_TEXT = 1 << 20  # A longer value is skipped.
+LONGEST_KEPT_ARRAY = 4096  # This is enough for one item for each layer.
+MAX_STRINGS = 1 << 22  # This counts all arrays, whose strings are skipped one by one.
 _BYTES_FOR_AN_ITEM = 32
 _NUMBERS = {
     kind: struct.Struct(f"<{letter}")
     for kind, letter in enumerate("BbHhIif?--Qqd")
     if letter != "-"
 }
-# By ggml's type: floats, then the common quantisations. Any other takes a bit for each at least.
+# These are the sizes of 256 values of ggml's common types. Any other takes at least a bit each.
 _BYTES_IN_256 = {0: 1024, 1: 512, 30: 512, 2: 144, 3: 160, 6: 176, 7: 192, 8: 272, 39: 136}
 _BYTES_IN_256 |= {10: 84, 11: 110, 12: 144, 13: 176, 14: 210}
 _UINT32, _STRING, _ARRAY, _UINT64 = 4, 8, 9, 10
@@ -36,13 +36,13 @@ class GgufError(ValueError):
 
 
 def metadata(path: Path) -> dict[str, Any]:
-    """Without long values, such as the vocabulary. Raises GgufError or OSError."""
+    """Returns all fields but long ones, such as the vocabulary. It raises GgufError or OSError."""
     with _reading(path) as reader:
         return reader.fields()
 
 
 def model_number(fields: Mapping[str, Any], name: str) -> float:
-    """A count or size of the model's own architecture, or the mean of its layers'. Else 0."""
+    """Returns a number of the model's architecture, averaged over its layers, or else 0."""
     value = fields.get(f"{fields.get('general.architecture')}.{name}")
     values = value if isinstance(value, list) and value else [value]
     numbers = [it for it in values if type(it) is int and 0 <= it < 1 << 32]
@@ -62,7 +62,7 @@ def check_length(path: Path) -> None:
 
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator["_HeaderReader"]:
-    if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would hang
+    if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would hang.
         raise GgufError("is not a regular file")
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
@@ -77,16 +77,16 @@ class _HeaderReader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._size = os.fstat(file.fileno()).st_size
-        self._strings_left = MOST_STRINGS
-        self._room = MOST_KEPT
+        self._strings_left = MAX_STRINGS
+        self._room = MAX_KEPT_BYTES
         version = self._number(_UINT32)
         if version not in (2, 3):
             raise GgufError(f"has GGUF version {version}, or another byte order")
         self._tensors, self._fields = self._number(_UINT64), self._number(_UINT64)
-        if max(self._fields, self._tensors) > MOST_FIELDS:
+        if max(self._fields, self._tensors) > MAX_FIELDS:
             raise GgufError(
                 f"claims {self._fields:,} header fields and {self._tensors:,} tensors, "
-                f"and the limit is {MOST_FIELDS:,} of each"
+                f"and the limit is {MAX_FIELDS:,} of each"
             )
 
     def fields(self) -> dict[str, Any]:
@@ -94,11 +94,11 @@ class _HeaderReader:
         return {key: value for key, value in pairs if key and value is not None}
 
     def end_of_tensors(self, alignment: int) -> int:
-        """After `fields`."""
+        """Returns the offset at which the tensors' data ends. Call `fields` first."""
         end = 0
         for _ in range(self._tensors):
-            self._skip(self._number(_UINT64))  # its name
-            if (dimensions := self._number(_UINT32)) > MOST_DIMENSIONS:
+            self._skip(self._number(_UINT64))  # This skips the tensor's name.
+            if (dimensions := self._number(_UINT32)) > MAX_DIMENSIONS:
                 raise GgufError(f"has a tensor of {dimensions:,} dimensions")
             count = math.prod(self._number(_UINT64) for _ in range(dimensions))
             kind, offset = self._number(_UINT32), self._number(_UINT64)
@@ -126,13 +126,13 @@ class _HeaderReader:
     def _skip_strings(self, count: int) -> None:
         self._strings_left -= count
         if self._strings_left < 0:
-            raise GgufError(f"claims more than {MOST_STRINGS:,} strings")
+            raise GgufError(f"claims more than {MAX_STRINGS:,} strings")
         unpack, read = _NUMBERS[_UINT64].unpack, self._file.read
         for _ in range(count):
             (length,) = unpack(read(8))
             if length > 256:
                 self._skip(length)
-            elif len(read(length)) < length:  # which is quicker than seeking
+            elif len(read(length)) < length:  # Reading a short string is quicker than seeking.
                 raise EOFError
 
     def _text(self) -> str | None:
@@ -151,7 +151,7 @@ class _HeaderReader:
         self._room -= size
         if self._room < 0:
             raise GgufError(
-                f"has over {MOST_KEPT >> 20} MiB of header fields beside its vocabulary"
+                f"has over {MAX_KEPT_BYTES >> 20} MiB of header fields beside its vocabulary"
             )
 
     def _read(self, size: int) -> bytes:

@@ -1,4 +1,4 @@
-"""llama-server's `/slots` routes, which write a slot's prompt cache to a file and read it back."""
+"""Calls the `/slots` routes, which write a slot's prompt cache to a file and read it back."""
 
 import asyncio
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from launcher.chat import codec, sse
 from launcher.llama.client import LlamaClient, error_message
 
 _IDLE_POLL, _IDLE_POLLS = 0.05, 30
-_UNLIMITED = aiohttp.ClientTimeout()  # the caller has one deadline for all of its calls
+_UNLIMITED = aiohttp.ClientTimeout()  # The caller has one deadline for all of its calls.
 
 
 class SlotError(Exception):
@@ -24,14 +24,14 @@ class Slots:
     count: int
 
     async def are_asleep(self) -> bool:
-        """Under --sleep-idle-seconds. They are then empty, and a look at them loads the model."""
+        """Tells whether the server sleeps. Its slots are then empty, and listing them wakes it."""
         async with self.client.request("GET", "/props") as response:
             return (codec.loads_object(await response.read()) or {}).get("is_sleeping") is True
 
     async def used(self) -> tuple[list[int], bool]:
-        """The idle ones that have served a request, the latest first, and whether all are idle.
+        """Returns the idle slots that have been used, the latest first, and whether all are idle.
 
-        A request that has just been cut is given a moment to end.
+        A request that has just been cancelled is given a moment to end.
         """
         for _ in range(_IDLE_POLLS):
             async with self.client.request("GET", "/slots", timeout=_UNLIMITED) as response:
@@ -44,7 +44,7 @@ class Slots:
                     if not it.get("is_processing")
                 }
             except (ValueError, TypeError, KeyError, AttributeError):
-                return list(range(self.count)), True  # under --no-slots it does not say
+                return list(range(self.count)), True  # A server with --no-slots does not list them.
             if len(tasks) == len(slots):
                 break
             await asyncio.sleep(_IDLE_POLL)
@@ -61,9 +61,9 @@ class Slots:
         return tokens
 
     async def bring_back(self, path: str, body: bytes) -> bool:
-        """Has the server move a prompt from its own cache in RAM into a slot, by asking again.
+        """Repeats a request, so that the server moves its prompt from RAM back into a slot.
 
-        False as soon as it shows that it would have to read the prompt anew.
+        Returns False as soon as the server shows that it would have to process the prompt again.
         """
         brief = dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict", "n"), 1)
         request = (codec.loads_object(body) or {}) | brief

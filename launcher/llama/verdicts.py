@@ -1,6 +1,6 @@
 """Keeps the probe's verdicts on disk, so that a template is probed once.
 
-A verdict is only ever a saving: one that cannot be read or written is worked out again.
+This is only a cache. If a verdict cannot be read or written, the probe runs again.
 """
 
 import dataclasses

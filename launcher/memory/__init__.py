@@ -1,1 +1,1 @@
-"""The `memory` router's knowledge: what each pool of memory has, and what each model takes."""
+"""Tracks how much memory each pool has and each model takes, for the `memory` router."""

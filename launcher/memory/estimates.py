@@ -1,4 +1,8 @@
-"""Guesses what a model will take, before it has ever been loaded. It blocks."""
+"""Estimates the memory of a model that has never been loaded. Every function blocks.
+
+The build's own estimator is asked first. If it gives no sizes, the estimate is the size of the
+weights plus a KV cache that is computed from the GGUF header, spread over the devices in use.
+"""
 
 import re
 from collections import Counter
@@ -12,7 +16,7 @@ from launcher.process.command import Command
 from launcher.quantities import MIB
 
 PROCESS_OVERHEAD = 64 * MIB
-DRIVER_OVERHEAD = 256 * MIB  # on each GPU
+DRIVER_OVERHEAD = 256 * MIB  # The driver takes this on each GPU.
 _COMPUTE_BUFFERS = 256 * MIB
 # llama-fit-params refuses the server's own flags, so it is given only these.
 _SIZING_FLAGS = (
@@ -23,12 +27,13 @@ _SIZING_FLAGS = (
     *("-fa", "--flash-attn", "-np", "--parallel", "-ncffn", "--n-cpu-ffn"),
 )
 _SIZING_SWITCHES = ("--swa-full", "-nkvo", "--no-kv-offload", "-cmoe", "--cpu-moe", "--no-mmap")
-_FIT_ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)  # model, context, compute
+# The columns are the device, the model, the context and the compute buffers.
+_FIT_ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)
 _CACHE_BYTES = {"f32": 4, "q8": 1.07, "q5": 0.75, "q4": 0.63, "iq4": 0.63}
 
 
 def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
-    """Bytes by pool. None if the command names no weights that can be read here."""
+    """Returns the bytes for each pool, or None if the command names no weights that can be read."""
     server = detection.invocation(command.argv)
     own, binary = (server.flags, command.find(server.program)) if server else ((), None)
     pool_of = pools_of(command, pools)
@@ -42,7 +47,7 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     if server and binary:
         for device, size in _ask_estimator(server.estimator(binary), own, command):
             amounts[pool_of.get(device, HOST)] += size
-    if amounts:  # which knows nothing of a projector or a draft model
+    if amounts:  # The estimator leaves out a projector and a draft model.
         unplaced = sum(path.stat().st_size for path in weights[len(arguments.shards(weights[0])) :])
     else:
         try:
@@ -54,13 +59,14 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
         amounts[pool] += unplaced * room[pool].total // sum(room[it].total for it in used)
     for pool in amounts.keys() & room.keys() - {HOST}:
         amounts[pool] += DRIVER_OVERHEAD
-        amounts[HOST] += max(amounts[pool] - room[pool].total, 0)  # llama-server spills over
+        # llama-server puts the excess in RAM.
+        amounts[HOST] += max(amounts[pool] - room[pool].total, 0)
     amounts[HOST] += PROCESS_OVERHEAD
     return dict(amounts)
 
 
 def pools_of(command: Command, pools: Pools) -> dict[str, str]:
-    """By device, if the command plainly runs llama-server."""
+    """Maps each device to its pool, if the command runs llama-server directly."""
     server = detection.invocation(command.argv)
     if not (server and (binary := command.find(server.program))):
         return {}
@@ -92,7 +98,7 @@ def _ask_estimator(
 
 
 def _context_bytes(fields: Mapping[str, Any], words: Sequence[str]) -> int:
-    """As if every layer attended to the whole context, which errs on the large side."""
+    """Assumes that every layer attends to the whole context, which errs on the large side."""
 
     def field(name: str, default: float = 0) -> float:
         return gguf.model_number(fields, name) or default

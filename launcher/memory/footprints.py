@@ -1,4 +1,4 @@
-"""Remembers what each command was measured to take. One that is lost is only measured again."""
+"""Stores the memory that each command was measured to take. A lost record is measured again."""
 
 import hashlib
 from collections.abc import Mapping
@@ -17,13 +17,13 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Footprint:
-    amounts: Mapping[str, int]  # bytes, by pool
+    amounts: Mapping[str, int]  # This maps each pool to bytes.
     load_seconds: float
-    growth: int = 0  # the most RAM that it has been seen to add since a load
+    growth: int = 0  # This is the most RAM that it has added after a load.
 
 
 def key_for(command: Command) -> str:
-    """Reads the disk."""
+    """Hashes the command and the versions of its files. It reads the disk."""
     files = [*arguments.weights(command.argv), Path(command.executable() or "")]
     deciding = [command.argv, command.env, [*map(paths.stamp, files)]]
     return hashlib.sha256(codec.dumps(deciding)).hexdigest()

@@ -1,8 +1,11 @@
-"""Follows each launch through its load and its end, and makes a policy of what it has seen.
+"""Measures each model's memory from its load to its exit, and builds the eviction policy.
 
-A GPU's driver does not say whose memory is whose, least of all in a container. So a model's share
-is what the pool lost while it loaded, and the rest of what is in use belongs to other programs.
-Both are worked out only while no other model is loading or leaving.
+A GPU's driver does not say which process holds its memory, least of all in a container. So a
+model's share is what the pool lost while it loaded, and the rest of what is in use belongs to other
+programs. Both are reliable only while no other model is loading or stopping.
+
+The supervisor calls `prepare` before a load, and then `starting`, `loaded`, `stopping` and
+`stopped`. Until a model has been measured, its size is a stored measurement or an estimate.
 """
 
 import asyncio
@@ -24,45 +27,45 @@ from launcher.quantities import MIB
 from launcher.scheduler.policies.capacity import Tenant
 from launcher.scheduler.policies.memory import MemoryPolicy, eviction_cost
 
-RELEASE_TIMEOUT = 10  # a driver frees memory some time after the process has gone
-_WORTH_WAITING = 2  # for memory that the next model can do without
+RELEASE_TIMEOUT = 10  # A driver frees memory some time after the process has exited.
+_OPTIONAL_RELEASE_TIMEOUT = 2  # This is the wait for memory that the next model does not need.
 _RELEASE_POLL = 0.05
 _NOISE = 32 * MIB
-_ASSUMED_LOAD_SPEED = 1 << 30  # bytes a second
+_ASSUMED_BYTES_PER_SECOND = 1 << 30
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?(device|host)? ?memory|(failed|unable) to allocate|cannot allocate|bad_alloc"
     r"|MemoryError|(insufficient|not enough) memory|free memory on device",
     re.IGNORECASE,
 )
-_KILLED = re.compile(r"signal 9 |status 137\b")  # by the kernel, perhaps
+_KILLED = re.compile(r"signal 9 |status 137\b")  # The kernel's OOM killer may have done this.
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Resident:
     before: Mapping[str, Pool] = field(default_factory=dict)
-    key: str = ""  # of its footprint; a reload may give its model another
+    key: str = ""  # This is its footprint's key. A reload may give its model another.
     began: float = 0
-    is_moving: bool = True  # loading or leaving
-    was_disturbed: bool = False
-    root_pid: int = 0  # once it is loaded
+    in_transition: bool = True  # This is true while it loads or stops.
+    overlapped: bool = False
+    root_pid: int = 0  # This is set once it has loaded.
     first_ram: int = 0
-    grown: int = 0  # by which its RAM has changed since
+    grown: int = 0  # Its RAM has changed by this much since the load.
 
 
 class Planner:
     def __init__(self, pools: Pools, store: FootprintStore) -> None:
         self._pools = pools
         self._store = store
-        self._turn = asyncio.Lock()
-        self._keys: dict[str, str] = {}  # by model, as is all below
+        self._lock = asyncio.Lock()
+        self._keys: dict[str, str] = {}  # This and the next three are keyed by model.
         self._sizes: dict[str, Footprint] = {}
-        self._peaks: dict[str, dict[str, int]] = {}  # what a failed start showed it to need
-        self._alone: set[str] = set()  # for their next start
-        self._misnamed: set[str] = set()
+        self._peaks: dict[str, dict[str, int]] = {}  # A failed start showed these needs.
+        self._alone: set[str] = set()  # These models evict all others at their next start.
+        self._unknown_pools_reported: set[str] = set()
         self._residents: dict[str, _Resident] = {}
         self._reading: Mapping[str, Pool] = {}
-        self._foreign: dict[str, int] = {}  # by pool: what other programs hold
+        self._used_by_others: dict[str, int] = {}  # Other programs hold this much of each pool.
         self._last_exit = float("-inf")
 
     def policy(self, catalog: Catalog, idle_for: Callable[[str], float | None]) -> MemoryPolicy:
@@ -78,9 +81,11 @@ class Planner:
             for model, size in self._sizes.items()
             if model not in self._alone
         }
-        for name in settings.limits.keys() - room.keys() - self._misnamed if room else ():
+        for name in (
+            settings.limits.keys() - room.keys() - self._unknown_pools_reported if room else ()
+        ):
             log.warning("memory.limits: there is no pool %s so far, only %s", name, ", ".join(room))
-            self._misnamed.add(name)
+            self._unknown_pools_reported.add(name)
         pinned = {model for model, entry in catalog.entries.items() if entry.config.pinned}
         return MemoryPolicy(_in_mib(room), tenants, pinned)
 
@@ -91,8 +96,8 @@ class Planner:
         return +amounts
 
     async def prepare(self, entry: Entry) -> None:
-        """Before a request that may cause its load."""
-        async with self._turn:
+        """Updates the model's size and the pools' readings, before a request that may load it."""
+        async with self._lock:
             key = await asyncio.to_thread(footprints.key_for, entry.spec.command)
             if self._keys.get(entry.id) != key:
                 size = await asyncio.to_thread(self._look_up, entry, key)
@@ -100,15 +105,15 @@ class Planner:
                 self._peaks.pop(entry.id, None)
                 self._sizes.pop(entry.id, None)
                 self._sizes |= {entry.id: size} if size else {}
-            await self._survey()
+            await self._refresh_readings()
             for model, resident in list(self._residents.items()):
                 await self._remember_growth(model, resident)
 
     async def starting(self, model: str) -> None:
         """Returns once what other models have given up is really free."""
         resident = self._residents[model] = _Resident(key=self._keys.get(model, ""))
-        self._note_movement()
-        resident.before = await self._once_released(model)
+        self._mark_overlaps()
+        resident.before = await self._wait_for_release(model)
         resident.began = time.monotonic()
 
     async def loaded(self, entry: Entry, root_pid: int) -> None:
@@ -121,7 +126,7 @@ class Planner:
         # RAM is counted by process, unless a container or a GPU holds it.
         is_hidden = self._pools.has_unified_gpu or ports.delegates(entry.spec.command)
         lost[HOST] = lost[HOST] + held.mapped if is_hidden else 0
-        is_unsure = resident.was_disturbed and (is_hidden or len(after) > 1)
+        is_unsure = resident.overlapped and (is_hidden or len(after) > 1)
         earlier = self._sizes.get(entry.id)
         if is_unsure and earlier:
             lost = {**earlier.amounts, **({} if is_hidden else {HOST: 0})}
@@ -129,18 +134,22 @@ class Planner:
         amounts |= Counter({HOST: held.resident})
         growth = earlier.growth if earlier else 0
         size = self._sizes[entry.id] = Footprint(dict(amounts), seconds, growth)
-        resident.is_moving, resident.root_pid, resident.first_ram = False, root_pid, held.resident
+        resident.in_transition, resident.root_pid, resident.first_ram = (
+            False,
+            root_pid,
+            held.resident,
+        )
         self._alone.discard(entry.id)
-        log.info("%s: takes %s", entry.id, _in_words(amounts))
+        log.info("%s: takes %s", entry.id, _describe(amounts))
         if not is_unsure and (key := self._keys.get(entry.id)):
             await asyncio.to_thread(self._store.put, key, size)
 
     def stopping(self, model: str) -> None:
         if resident := self._residents.get(model):
-            resident.is_moving = True
-            self._note_movement()
+            resident.in_transition = True
+            self._mark_overlaps()
 
-    async def take_a_last_look(self, model: str) -> None:
+    async def measure_before_stop(self, model: str) -> None:
         if (resident := self._residents.get(model)) and resident.root_pid:
             held = await asyncio.to_thread(ram.held_under, resident.root_pid)
             resident.grown = held.resident - resident.first_ram
@@ -150,28 +159,28 @@ class Planner:
         if self._residents.pop(model, None):
             self._last_exit = time.monotonic()
 
-    def may_retry_alone(self, model: str, last_words: Iterable[str], catalog: Catalog) -> bool:
-        """After a failed start. If so, it now evicts all that it may."""
+    def may_retry_alone(self, model: str, last_output: Iterable[str], catalog: Catalog) -> bool:
+        """Tells whether a failed start may have lacked memory. The retry then evicts all it may."""
         others = (catalog.entries.get(it) for it in self._residents if it != model)
         could_evict = any(not (entry and entry.config.pinned) for entry in others)
         size, resident = self._sizes.get(model), self._residents.get(model)
-        lines = [line for text in last_words for line in text.splitlines() if "mlock" not in line]
-        said_so = any(map(_OUT_OF_MEMORY.search, lines))
-        is_likely = said_so or any(map(_KILLED.search, lines))
+        lines = [line for text in last_output for line in text.splitlines() if "mlock" not in line]
+        reported_oom = any(map(_OUT_OF_MEMORY.search, lines))
+        is_likely = reported_oom or any(map(_KILLED.search, lines))
         if model in self._alone or not (size and resident and could_evict and is_likely):
             self._alone.discard(model)
             self._peaks.pop(model, None)
             return False
         self._alone.add(model)
         largest = max(size.amounts, key=size.amounts.__getitem__)
-        if said_so and largest in resident.before:
+        if reported_oom and largest in resident.before:
             self._peaks[model] = {largest: resident.before[largest].free}
         return True
 
     def _needs(self, model: str) -> Counter[str]:
-        """It may need more while it loads than it keeps, and no measurement would show that."""
+        """Returns a model's needs, including a peak during its load that no measurement shows."""
         resident = self._residents.get(model)
-        is_loaded = resident and resident.root_pid and not resident.is_moving
+        is_loaded = resident and resident.root_pid and not resident.in_transition
         size, peak = self._sizes[model], None if is_loaded else self._peaks.get(model)
         return Counter(size.amounts) + Counter({HOST: size.growth}) | Counter(peak)
 
@@ -179,28 +188,30 @@ class Planner:
         command = entry.spec.on_port(entry.port).command
         try:
             if measured := self._store.get(key):
-                estimates.pools_of(command, self._pools)  # so that its devices are read from now on
+                estimates.pools_of(command, self._pools)  # This registers its devices for reading.
                 return measured
             amounts = estimates.estimate(command, self._pools)
         except OSError:
             return None
         if amounts is None:
             return None
-        log.info("%s: should take %s", entry.id, _in_words(amounts))
-        return Footprint(amounts, sum(amounts.values()) / _ASSUMED_LOAD_SPEED)
+        log.info("%s: should take %s", entry.id, _describe(amounts))
+        return Footprint(amounts, sum(amounts.values()) / _ASSUMED_BYTES_PER_SECOND)
 
-    async def _survey(self) -> None:
+    async def _refresh_readings(self) -> None:
         """Learns what other programs hold, and how far the loaded models have grown."""
         residents, last_exit = dict(self._residents), self._last_exit
-        was_moving = any(it.is_moving for it in residents.values())
+        was_in_transition = any(it.in_transition for it in residents.values())
         self._reading, holdings = await asyncio.to_thread(
             lambda: (
                 self._pools.read(),
-                [ram.held_under(it.root_pid) for it in residents.values() if not was_moving],
+                [ram.held_under(it.root_pid) for it in residents.values() if not was_in_transition],
             )
         )
-        is_moving = was_moving or any(it.is_moving for it in self._residents.values())
-        if is_moving or last_exit != self._last_exit:
+        in_transition = was_in_transition or any(
+            it.in_transition for it in self._residents.values()
+        )
+        if in_transition or last_exit != self._last_exit:
             return
         ours: Counter[str] = Counter()
         for (model, resident), held in zip(residents.items(), holdings, strict=True):
@@ -210,35 +221,37 @@ class Planner:
                 ours[HOST] -= held.mapped
         is_settling = time.monotonic() < last_exit + RELEASE_TIMEOUT
         for name, pool in self._reading.items():
-            foreign = max(pool.total - pool.free - ours[name], 0)
-            may_be_a_leftover = is_settling and name != HOST and name in self._foreign
-            self._foreign[name] = (
-                min(foreign, self._foreign[name]) if may_be_a_leftover else foreign
+            others = max(pool.total - pool.free - ours[name], 0)
+            may_be_a_leftover = is_settling and name != HOST and name in self._used_by_others
+            self._used_by_others[name] = (
+                min(others, self._used_by_others[name]) if may_be_a_leftover else others
             )
 
     async def _remember_growth(self, model: str, resident: _Resident) -> None:
-        """llama-server, for one, fills gigabytes of RAM with old prompts."""
+        """Stores how far a model has grown. llama-server fills gigabytes with old prompts."""
         size, is_current = self._sizes.get(model), resident.key == self._keys.get(model)
         if size and is_current and resident.grown > size.growth + _NOISE:
             self._sizes[model] = replace(size, growth=resident.grown)
             await asyncio.to_thread(self._store.note_growth, resident.key, resident.grown)
 
-    async def _once_released(self, model: str) -> Mapping[str, Pool]:
+    async def _wait_for_release(self, model: str) -> Mapping[str, Pool]:
         needs = self._needs(model) if model in self._sizes and model not in self._alone else None
         while True:
             reading = await asyncio.to_thread(self._pools.read)
             waited = time.monotonic() - self._last_exit
-            owing = self._owing(model, reading) if waited < RELEASE_TIMEOUT else []
+            unreleased = self._unreleased_pools(model, reading) if waited < RELEASE_TIMEOUT else []
             # What is freed during the load would make the model look smaller than it is.
-            would_mislead = any(pool != HOST for pool in owing)
-            is_short = needs and any(reading[it].free < needs[it] for it in owing)
-            if not (is_short or (would_mislead and (not needs or waited < _WORTH_WAITING))):
-                self._residents[model].was_disturbed |= would_mislead
+            would_mislead = any(pool != HOST for pool in unreleased)
+            is_short = needs and any(reading[it].free < needs[it] for it in unreleased)
+            if not (
+                is_short or (would_mislead and (not needs or waited < _OPTIONAL_RELEASE_TIMEOUT))
+            ):
+                self._residents[model].overlapped |= would_mislead
                 return reading
             await asyncio.sleep(_RELEASE_POLL)
 
-    def _owing(self, model: str, reading: Mapping[str, Pool]) -> list[str]:
-        """The pools that have less free than they should, now that some model has left."""
+    def _unreleased_pools(self, model: str, reading: Mapping[str, Pool]) -> list[str]:
+        """Returns the pools in which a stopped model's memory has not been freed yet."""
         ours: Counter[str] = Counter()
         for other in self._residents.keys() & self._sizes.keys() - {model}:
             ours.update(self.size_of(other))
@@ -249,17 +262,19 @@ class Planner:
         ]
 
     def _usable(self, pool: str) -> int:
-        return self._reading[pool].total - self._foreign.get(pool, 0)
+        return self._reading[pool].total - self._used_by_others.get(pool, 0)
 
-    def _note_movement(self) -> None:
-        moving = [resident for resident in self._residents.values() if resident.is_moving]
-        for resident in moving if moving[1:] else ():
-            resident.was_disturbed = True
+    def _mark_overlaps(self) -> None:
+        in_transition = [
+            resident for resident in self._residents.values() if resident.in_transition
+        ]
+        for resident in in_transition if in_transition[1:] else ():
+            resident.overlapped = True
 
 
 def _in_mib(amounts: Mapping[str, int]) -> dict[str, int]:
     return {pool: -(-size // MIB) for pool, size in amounts.items()}
 
 
-def _in_words(amounts: Mapping[str, int]) -> str:
+def _describe(amounts: Mapping[str, int]) -> str:
     return ", ".join(f"{size} MiB of {pool}" for pool, size in sorted(_in_mib(amounts).items()))

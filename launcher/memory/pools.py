@@ -1,4 +1,4 @@
-"""The pools of memory, and which of them each of llama-server's devices draws on.
+"""Reads the pools of memory, and finds the one that each of llama-server's devices uses.
 
 They are `host`, `gpu0` and so on for each card whose driver can be read, and llama-server's own
 name for any other card. A GPU that shares the host's RAM is part of `host`, so that counts once.
@@ -20,14 +20,14 @@ _VISIBLE = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
 }
-# Intel's cards of their own are the Arc A and B series.
+# Intel's only discrete cards are the Arc A and B series.
 _SHARES_RAM = re.compile(r"llvmpipe|apple|mali|adreno|intel(?!.*\b[ab]\d{2,3}\b)", re.IGNORECASE)
 
 _Query = tuple[str, dict[str, str], tuple[str, ...]]  # These are the arguments of `devices.ask`.
 
 
 class Pools:
-    """Every method blocks."""
+    """Reads the pools. Every method blocks."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Pools:
     def read(self) -> dict[str, Pool]:
         pools = {HOST: self._read_ram()}
         for gpu in self._read_gpus():
-            # Of an APU, this is what the firmware has set aside, which the host does not count.
+            # For an APU, this is what the firmware has set aside, which the host does not count.
             total, free = pools.get(_name(gpu), (0, 0))
             pools[_name(gpu)] = Pool(
                 total + gpu.memory_total, free + gpu.memory_total - gpu.memory_used
@@ -57,7 +57,7 @@ class Pools:
     def of_devices(
         self, binary: str, environment: dict[str, str], subcommand: tuple[str, ...] = ()
     ) -> dict[str, str]:
-        """The pool of each GPU that this build sees."""
+        """Maps each GPU that this build sees to its pool."""
         unclaimed, found = self._read_gpus(), {}
         for device in self._list_devices(binary, environment, subcommand).gpus:
             if gpu := _card_behind(device, unclaimed, environment):
@@ -78,7 +78,7 @@ def _name(gpu: Gpu) -> str:
 def _card_behind(
     device: Device, cards: Sequence[Gpu], environment: Mapping[str, str]
 ) -> Gpu | None:
-    """Builds number their devices as they like, so the size tells them apart, then the order."""
+    """Finds a device's card by size and then by order, since builds number devices freely."""
     label = f"{device.name} {device.description}".lower()
     fitting = [card for card in cards if re.search(_VENDORS[card.vendor], label)]
     for variable in _VISIBLE.get(device.kind or "", ()):

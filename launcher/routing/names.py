@@ -67,7 +67,7 @@ class NameResolver:
             return route
         if name.endswith(LATEST) and (route := self._pinned(name.removesuffix(LATEST))):
             return route
-        known = catalog.loosely(name)
+        known = catalog.match_name(name)
         return self._pinned(known) if known else None
 
     def _pinned(self, name: str) -> Route | None:

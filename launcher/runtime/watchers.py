@@ -7,7 +7,7 @@ import os
 
 from launcher.catalog import keys
 from launcher.catalog.entries import Catalog
-from launcher.config.watching import Settling
+from launcher.config.watching import EditDebouncer
 from launcher.errors import LauncherError
 from launcher.runtime.runtime import Runtime
 
@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 
 async def watch_config(runtime: Runtime) -> None:
-    settling = Settling(runtime.source, os.environ)
+    debouncer = EditDebouncer(runtime.source, os.environ)
     while True:
         await asyncio.sleep(WATCH_INTERVAL)
         async with runtime.lock:
             running = runtime.catalog.config, runtime.last_read
-            is_due = await asyncio.to_thread(settling.is_due, *running)
+            is_due = await asyncio.to_thread(debouncer.is_due, *running)
         if is_due:
             await runtime.reload()
 

@@ -1,1 +1,1 @@
-"""Getting a box ready: finding its models, writing a first config and units, and checking it."""
+"""Sets a machine up: it writes a first config and systemd units, and runs `doctor`'s checks."""

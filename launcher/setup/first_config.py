@@ -1,10 +1,10 @@
-"""The text of a first config."""
+"""Writes the text of a first config."""
 
 import json
 import re
 from collections.abc import Iterator
 
-from launcher.library.scan import Found, Library
+from launcher.library.scan import GgufFile, Library
 
 CHAT_CONTEXT = 32768
 EMBEDDING_CONTEXT = 2048
@@ -33,7 +33,7 @@ def text(library: Library, backend: str) -> str:
     return _HEAD.format(backend=backend) + "".join(f"{line}\n" for line in models)
 
 
-def _model(name: str, model: Found, library: Library) -> Iterator[str]:
+def _model(name: str, model: GgufFile, library: Library) -> Iterator[str]:
     trained = model.number("context_length")
     context = CHAT_CONTEXT if model.kind == "chat" else EMBEDDING_CONTEXT
     context = min(trained or context, context)

@@ -1,4 +1,4 @@
-"""`doctor`'s check of a llama-server command against that binary's own `--help`."""
+"""Checks a llama-server command against that binary's own `--help`, for `doctor`."""
 
 import functools
 import re
@@ -9,13 +9,14 @@ from launcher.backends import tools
 from launcher.config.problems import nearest
 from launcher.llama import arguments, detection
 from launcher.process.command import Command
-from launcher.setup.findings import Diagnosis
+from launcher.setup.diagnosis import Diagnosis
 
 _FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
 _HELP_ENTRY = re.compile(
     r"^ {0,9}((?:--?[a-zA-Z][\w.-]*(?:, *)?)+)(.*(?:\n {10}.*)*)", re.MULTILINE
 )
-_VALUE = re.compile(r" ([A-Z\[{<]\S*)")  # after one space; the description comes after more
+# A value follows one space, and the description follows more.
+_VALUE = re.compile(r" ([A-Z\[{<]\S*)")
 _CHOICES = re.compile(r"\A \{([\w,-]+)\}|allowed values: ([\w, ]+\w)$", re.MULTILINE)
 _REMOVED = re.compile(r"has been removed\.? ?(.*)")
 _NOW_LOAD_MODES = {
@@ -43,8 +44,8 @@ def of_command(command: Command, topic: str) -> Iterator[Diagnosis]:
                 "error", topic, f"{binary} has no flag {flag}", _in_place_of(flag, known)
             )
         elif removed := _REMOVED.search(rest):
-            mend = removed[1].capitalize() or "Remove it"
-            yield Diagnosis("error", topic, f"{binary} no longer has {flag}", mend)
+            hint = removed[1].capitalize() or "Remove it"
+            yield Diagnosis("error", topic, f"{binary} no longer has {flag}", hint)
         elif equals:
             yield Diagnosis("error", topic, f"{flag} takes no '='", "Put a space before its value")
         elif fault := _take_value(flag, rest, words, known):
@@ -61,8 +62,8 @@ def _in_place_of(flag: str, known: Mapping[str, str]) -> str:
 def _take_value(
     flag: str, rest: str, words: deque[str], known: Mapping[str, str]
 ) -> tuple[str, str] | None:
-    """Takes the flag's value off `words`. Returns what is wrong with it, and the mend."""
-    if not rest[:2].strip():  # the help names no value
+    """Takes the flag's value off `words`. Returns what is wrong with it, and a hint."""
+    if not rest[:2].strip():  # The help names no value for this flag.
         is_stray = words and not words[0].startswith("-")
         return (f"{flag} takes no value", "Remove the word after it") if is_stray else None
     if not words or arguments.spelled(words[0]) in known:
@@ -77,7 +78,7 @@ def _take_value(
 
 @functools.cache
 def _flags_in_help(server: tuple[str, ...], env: tuple[str, ...]) -> dict[str, str]:
-    """Each flag, with what follows it in the help. Empty if it will not say."""
+    """Maps each flag to what follows it in the help. It is empty if no help is printed."""
     printed = tools.run([*server, "--help"], Command((), env).environment()).stdout
     entries = _HELP_ENTRY.findall(printed)
     return {flag: rest for flags, rest in entries for flag in _FLAG.findall(flags)}

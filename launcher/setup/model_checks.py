@@ -1,4 +1,4 @@
-"""`doctor`'s checks of each model: its program and files, its flags, and whether it fits."""
+"""Checks each model's program, files, flags and memory for `doctor`."""
 
 import contextlib
 import resource
@@ -13,14 +13,14 @@ from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
 from launcher.quantities import GIB
 from launcher.setup import flag_checks
-from launcher.setup.findings import Diagnosis
+from launcher.setup.diagnosis import Diagnosis
 
 
 def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[Diagnosis]:
     topic, command = f"model {entry.id}", entry.spec.on_port(entry.port).command
     if entry.unavailable:
-        text, _, mend = entry.unavailable.partition(". ")
-        yield Diagnosis("error", topic, text, mend or "See 'llama-launcher backend list'")
+        text, _, hint = entry.unavailable.partition(". ")
+        yield Diagnosis("error", topic, text, hint or "See 'llama-launcher backend list'")
         return
     unstartable = [*_of_files(entry, topic), *flag_checks.of_command(command, topic)]
     yield from unstartable
@@ -33,11 +33,12 @@ def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[D
 def _of_files(entry: Entry, topic: str) -> Iterator[Diagnosis]:
     for _, text in preflight.missing_files(entry):
         yield Diagnosis(
-            "error", topic, text, "Mend the path or its permissions, or remove the model"
+            "error", topic, text, "Fix the path or its permissions, or remove the model"
         )
     for path in filter(lambda it: it.is_file(), arguments.weights(entry.spec.command.argv)):
         try:
-            with contextlib.suppress(PermissionError):  # which has been said above
+            # An unreadable file has been reported above.
+            with contextlib.suppress(PermissionError):
                 gguf.check_length(path)
         except (gguf.GgufError, OSError) as error:
             yield Diagnosis("error", topic, f"{path} {error}", "Download it again")
@@ -51,12 +52,12 @@ def _of_memory(
     for pool in too_small:
         needed, there = amounts[pool] / GIB, totals[pool] / GIB
         text = f"needs about {needed:.1f} GiB of {pool}, which has {there:.1f}"
-        mend = "Lower -c, quantise the cache with -ctk q8_0 -ctv q8_0, or take a smaller file"
-        yield Diagnosis("warning", topic, text, mend)
+        hint = "Lower -c, quantise the cache with -ctk q8_0 -ctv q8_0, or take a smaller file"
+        yield Diagnosis("warning", topic, text, hint)
     lockable = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
     if "mlock" in arguments.load_modes(command.argv) and 0 <= lockable < amounts.get(HOST, 0):
-        mend = "Raise 'ulimit -l', as the system unit does with LimitMEMLOCK=infinity"
-        yield Diagnosis("warning", topic, f"--mlock may lock only {lockable >> 20} MiB", mend)
+        hint = "Raise 'ulimit -l', as the system unit does with LimitMEMLOCK=infinity"
+        yield Diagnosis("warning", topic, f"--mlock may lock only {lockable >> 20} MiB", hint)
     elif not too_small:
         sizes = ", ".join(
             f"{size / GIB:.1f} GiB of {pool}" for pool, size in sorted(amounts.items())

@@ -1,4 +1,4 @@
-"""The systemd units that ship with the package, filled in for this installation."""
+"""Fills in the systemd units that ship with the package for this installation."""
 
 import getpass
 import grp
@@ -16,15 +16,15 @@ _GPU_GROUPS = ("render", "video")
 
 
 def service(arguments: Sequence[str], for_user: bool) -> str:
-    """`arguments` are those of `serve`."""
+    """Returns a service unit that runs `serve` with these arguments."""
     unit = _shipped("user/llama-launcher.service" if for_user else "llama-launcher.service")
     script = Path(sys.executable).with_name("llama-launcher")
     program = [str(script)] if script.exists() else [sys.executable, "-m", "launcher"]
-    # The PATH that finds llama-server, and each `cmd`, here and now.
+    # The unit gets the current PATH, which finds llama-server and each `cmd`.
     folders = dict.fromkeys(it for it in os.get_exec_path() if it.startswith("/"))
     lines = {
         "ExecStart=": " ".join(
-            _word(it).replace("$", "$$") for it in (*program, "serve", *arguments)
+            _quoted(it).replace("$", "$$") for it in (*program, "serve", *arguments)
         ),
         "Environment=PATH=": ":".join(folders),
     }
@@ -36,7 +36,7 @@ def service(arguments: Sequence[str], for_user: bool) -> str:
         lines["Environment=XDG_DATA_HOME="] = str(_data_home(user))
     for start, value in lines.items():
         key, _, variable = start.partition("=")
-        line = f"{key}={_word(variable + value)}" if variable else start + value
+        line = f"{key}={_quoted(variable + value)}" if variable else start + value
         unit = re.sub(f"^{start}.*", line.replace("\\", r"\\"), unit, count=1, flags=re.MULTILINE)
     return unit
 
@@ -54,19 +54,19 @@ def socket(host: str, port: int) -> str:
 
 
 def _shipped(name: str) -> str:
-    """From the wheel, or from the checkout of an editable install."""
+    """Reads a unit from the wheel, or from the checkout of an editable install."""
     folders = _PACKAGE / "units", _PACKAGE.parent / "systemd"
     return next(folder / name for folder in folders if (folder / name).exists()).read_text()
 
 
 def _data_home(user: str) -> Path:
-    """Where `backend install` puts that user's builds."""
+    """Returns the folder under which `backend install` puts that user's builds."""
     if user == getpass.getuser():
         return paths.data_dir().parent
     return Path(os.path.expanduser(f"~{user}"), ".local/share")  # noqa: PTH111
 
 
-def _word(text: str) -> str:
+def _quoted(text: str) -> str:
     text = text.replace("%", "%%")
     if re.fullmatch(r"[\w%$./:=@+\[\]-]+", text):
         return text

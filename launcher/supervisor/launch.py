@@ -124,7 +124,7 @@ class Launch:
                 # A busy slot cannot be saved, and an idle connection delays the exit.
                 await self._client.close()
             if self._memory and not self.crashed:
-                await self._memory.take_a_last_look(self.entry.id)
+                await self._memory.measure_before_stop(self.entry.id)
             if self.cache and self._is_ready and not self.crashed:
                 self._saving = asyncio.create_task(self.cache.save())
                 await asyncio.wait([self._saving])

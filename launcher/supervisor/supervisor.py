@@ -47,7 +47,7 @@ class Supervisor:
         self.configure(catalog)
 
     def configure(self, catalog: Catalog) -> None:
-        self.catalog = catalog.keeping(self._irreplaceable(catalog))
+        self.catalog = catalog.with_earlier_specs(self._irreplaceable(catalog))
         specs = {entry.spec for entry in self.catalog.entries.values()}
         self._seen = {spec: seen for spec, seen in self._seen.items() if spec in specs}
         self._services.prompts.configure(catalog.settings.prompt_cache, catalog.prompt_folder)

@@ -77,7 +77,7 @@ def test_devices_are_checked_and_passed_on(build, check):
     assert "CUDA0, CUDA1" in done.stderr
 
 
-def test_no_build_at_all_is_a_warning_with_the_mend(check):
+def test_no_build_at_all_is_a_warning_with_a_hint(check):
     done, _ = check({}, backend="cuda")
     assert done.returncode == 0
     assert "llama-launcher backend install cuda" in done.stderr

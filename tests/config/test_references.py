@@ -48,7 +48,10 @@ def build(read):
         ("selectors: {s: {strategy: spillover, targets: [a, first]}}", "same model"),
         ("selectors: {s: {strategy: spillover, targets: [a, b]}}", "cannot all be loaded at once"),
         ("selectors: {s: {strategy: pin, targets: [a], settings: {spillover: 0}}}", "spillover"),
-        (f"peers: {{p: {PEER}}}\nselectors: {{s: {{strategy: warm, targets: [m]}}}}", "this box"),
+        (
+            f"peers: {{p: {PEER}}}\nselectors: {{s: {{strategy: warm, targets: [m]}}}}",
+            "this machine",
+        ),
         (f"peers: {{p: {PEER}, q: {PEER}}}\ndefaultModel: m", "several peers have 'm'"),
         (f"peers: {{p: {PEER}}}\nprofiles: {{x: {{pins: {{p/m: a}}}}}}", "'p/m' is also a model"),
         ("peers: {p: {models: [m]}}", "peers.p.proxy: is required"),

@@ -5,7 +5,7 @@ import pytest
 from launcher.config.files import Source
 from launcher.config.loader import load
 from launcher.config.problems import ConfigError
-from launcher.config.watching import WAIT_AFTER_LOSS, Settling
+from launcher.config.watching import WAIT_AFTER_LOSS, EditDebouncer
 
 WHOLE = """\
 models:
@@ -29,10 +29,10 @@ class Watched:
         self.source = Source(directory=folder)
         self.now = 0
         self._running = load(self.source, {}), self.source.stamp()
-        self._settling = Settling(self.source, {}, clock=lambda: self.now)
+        self._debouncer = EditDebouncer(self.source, {}, clock=lambda: self.now)
 
     def looks(self, times=2):
-        return [self._settling.is_due(*self._running) for _ in range(times)]
+        return [self._debouncer.is_due(*self._running) for _ in range(times)]
 
     def is_valid(self):
         try:

@@ -52,7 +52,7 @@ def outcome(tmp_path_factory):
 
 
 def is_placed(problem):
-    return problem.place.line > 0 or problem.text.startswith("is empty")
+    return problem.location.line > 0 or problem.text.startswith("is empty")
 
 
 @settings(max_examples=300)

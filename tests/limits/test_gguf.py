@@ -56,7 +56,7 @@ def test_a_header_past_a_limit_is_refused_with_the_cause(tmp_path, pieces, cause
     [
         text_of(1 << 32),
         (array("a", UINT32, 1 << 30), 1 << 32),
-        (array("a", STRING, gguf.MOST_STRINGS), gguf.MOST_STRINGS * 8),
+        (array("a", STRING, gguf.MAX_STRINGS), gguf.MAX_STRINGS * 8),
     ],
 )
 @capped
@@ -66,9 +66,9 @@ def test_a_long_value_is_stepped_over(tmp_path, pieces):
 
 @capped
 def test_as_many_fields_as_are_allowed_are_read(tmp_path):
-    fields = (field(f"f{n}", STRING, string("value")) for n in range(gguf.MOST_FIELDS))
-    path = write(tmp_path / "m.gguf", header(gguf.MOST_FIELDS), *fields)
-    assert len(gguf.metadata(path)) == gguf.MOST_FIELDS
+    fields = (field(f"f{n}", STRING, string("value")) for n in range(gguf.MAX_FIELDS))
+    path = write(tmp_path / "m.gguf", header(gguf.MAX_FIELDS), *fields)
+    assert len(gguf.metadata(path)) == gguf.MAX_FIELDS
 
 
 def test_a_pipe_is_not_opened(tmp_path):
@@ -79,5 +79,5 @@ def test_a_pipe_is_not_opened(tmp_path):
 
 @capped
 def test_a_great_many_models_of_one_name_are_told_apart(tmp_path):
-    models = [scan.Found(tmp_path / str(n) / "same/m.gguf", {}) for n in range(30_000)]
+    models = [scan.GgufFile(tmp_path / str(n) / "same/m.gguf", {}) for n in range(30_000)]
     assert len(scan.Library(models).named()) == 30_000

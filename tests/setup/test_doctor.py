@@ -4,7 +4,7 @@ import socket
 
 import yaml
 
-from launcher.setup import box_checks
+from launcher.setup import host_checks
 from tests.support.harness import free_port, run
 
 
@@ -88,9 +88,9 @@ def test_device_nodes_that_cannot_be_opened_or_are_missing(tmp_path):
     (tmp_path / "dri").mkdir()
     for name in ("dri/renderD128", "kfd", "nvidiactl"):
         (tmp_path / name).touch()
-    findings = list(box_checks.of_devices(tmp_path, lambda node: node.name != "kfd"))
+    findings = list(host_checks.of_devices(tmp_path, lambda node: node.name != "kfd"))
     assert [it.level for it in findings] == ["ok", "warning", "ok", "warning"]
-    assert ("kfd cannot be opened" in findings[1].text, "modprobe" in findings[3].mend) == (
+    assert ("kfd cannot be opened" in findings[1].text, "modprobe" in findings[3].hint) == (
         True,
         True,
     )

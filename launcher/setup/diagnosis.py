@@ -1,4 +1,4 @@
-"""What `doctor` has to say of one thing."""
+"""Defines the result of one of `doctor`'s checks."""
 
 from typing import Literal, NamedTuple
 
@@ -7,4 +7,4 @@ class Diagnosis(NamedTuple):
     level: Literal["ok", "warning", "error"]
     topic: str
     text: str
-    mend: str = ""
+    hint: str = ""

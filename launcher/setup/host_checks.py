@@ -1,4 +1,4 @@
-"""`doctor`'s checks of the machine: builds, devices, ports and space."""
+"""Checks the machine's builds, devices, ports and disk space for `doctor`."""
 
 import errno
 import grp
@@ -16,7 +16,7 @@ from launcher.llama import arguments, detection
 from launcher.process import ports
 from launcher.prompt_cache import files
 from launcher.quantities import GIB
-from launcher.setup.findings import Diagnosis
+from launcher.setup.diagnosis import Diagnosis
 from launcher.system import paths
 from launcher.system.http_client import is_loopback
 
@@ -27,12 +27,12 @@ def of_builds(config: Config, inspector: builds.Inspector) -> Iterator[Diagnosis
     for build in builds.discover(config):
         if not build.exists:
             text = f"{build.binary} is missing or not executable"
-            yield Diagnosis("error", "builds", text, f"Mend backends.{build.name}.binary")
+            yield Diagnosis("error", "builds", text, f"Fix backends.{build.name}.binary")
         elif (listing := inspector.listing(build.binary, build.env)).failure:
-            mend = (
+            hint = (
                 "Run it by hand to see what it lacks, or 'llama-launcher backend install' another"
             )
-            yield Diagnosis("warning", "builds", f"{build.binary}: {listing}", mend)
+            yield Diagnosis("warning", "builds", f"{build.binary}: {listing}", hint)
         elif build.kind not in (None, "cpu") and not listing.of_kind(build.kind):
             text = f"{build.binary} is for {build.kind}, but shows {listing}"
             yield Diagnosis("warning", "builds", text, f"Install or load the {build.kind} driver")
@@ -50,9 +50,9 @@ def of_devices(dev: Path, may_use: Callable[[Path], bool] | None = None) -> Iter
         group = next(
             (it.gr_name for it in grp.getgrall() if it.gr_gid == node.stat().st_gid), "root"
         )
-        mend = f"Run 'sudo usermod -aG {group} $USER', and log in again"
-        mend = "Give it the group render, by a udev rule" if group == "root" else mend
-        yield Diagnosis("warning", "devices", f"{node} cannot be opened by this user", mend)
+        hint = f"Run 'sudo usermod -aG {group} $USER', and log in again"
+        hint = "Give it the group render, by a udev rule" if group == "root" else hint
+        yield Diagnosis("warning", "devices", f"{node} cannot be opened by this user", hint)
     if (dev / "nvidiactl") in nodes and (dev / "nvidia-uvm") not in nodes:
         text = "CUDA needs /dev/nvidia-uvm, which a service may not make for itself"
         yield Diagnosis("warning", "devices", text, "Run 'sudo nvidia-modprobe -c0 -u'")
@@ -61,15 +61,16 @@ def of_devices(dev: Path, may_use: Callable[[Path], bool] | None = None) -> Iter
 
 
 def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterator[Diagnosis]:
-    """`is_running` says that what answers at the launcher's address is a launcher."""
+    """Checks the ports. `is_running` says that a launcher answers at this address."""
     if is_running:
         yield Diagnosis("ok", "ports", f"a launcher is running on port {port}")
     elif trouble := _cannot_bind(host, port):
-        mend = f"Pass another -listen, or stop what 'ss -ltnp sport = :{port}' shows"
-        yield Diagnosis("error", "ports", f"cannot listen on {host}:{port}: {trouble}", mend)
+        hint = f"Pass another -listen, or stop what 'ss -ltnp sport = :{port}' shows"
+        yield Diagnosis("error", "ports", f"cannot listen on {host}:{port}: {trouble}", hint)
     else:
         yield Diagnosis("ok", "ports", f"{host}:{port} is free")
-    if not (is_loopback(host) or catalog.keyring.keys or is_running):  # which may have a credential
+    # A running launcher may have its keys from a systemd credential.
+    if not (is_loopback(host) or catalog.keyring.keys or is_running):
         text = "it would be open to the network with no key"
         yield Diagnosis("warning", "ports", text, "Set apiKeys, or listen on 127.0.0.1")
     for entry in catalog.entries.values():
@@ -85,8 +86,8 @@ def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterat
             continue
         is_taken = not is_running and ports.is_answering(parts.hostname or "", parts.port or 80)
         if is_taken or parts.port == port:
-            mend = "Use ${PORT}, or set 'externalServer: true' if that is meant to answer for it"
-            yield Diagnosis("error", "ports", f"{entry.id}: its port {parts.port} is taken", mend)
+            hint = "Use ${PORT}, or set 'externalServer: true' if that is meant to answer for it"
+            yield Diagnosis("error", "ports", f"{entry.id}: its port {parts.port} is taken", hint)
 
 
 def of_space(catalog: Catalog) -> Iterator[Diagnosis]:
@@ -95,16 +96,16 @@ def of_space(catalog: Catalog) -> Iterator[Diagnosis]:
     needed |= {catalog.prompt_folder: "promptCache.path"} if keeps_prompts else {}
     unwritable = [folder for folder in needed if not preflight.is_writable(folder / "file")]
     for folder in unwritable:
-        mend = f"Make it this user's, or point {needed[folder]} elsewhere"
-        yield Diagnosis("warning", "space", f"{folder} cannot be written", mend)
+        hint = f"Make it this user's, or point {needed[folder]} elsewhere"
+        yield Diagnosis("warning", "space", f"{folder} cannot be written", hint)
     if not keeps_prompts or catalog.prompt_folder in unwritable:
         return
     folder, wanted = catalog.prompt_folder, catalog.settings.prompt_cache.max_size
     room = files.Files(folder, wanted).room()
     text = f"{folder} has room for {max(room, 0) / GIB:.1f} GiB of prompts"
     if room < wanted:
-        mend = "Free some space, lower promptCache.maxSize, or set promptCache.path"
-        yield Diagnosis("warning", "space", f"{text}, and maxSize is {wanted / GIB:.1f} GiB", mend)
+        hint = "Free some space, lower promptCache.maxSize, or set promptCache.path"
+        yield Diagnosis("warning", "space", f"{text}, and maxSize is {wanted / GIB:.1f} GiB", hint)
     else:
         yield Diagnosis("ok", "space", text)
 
