@@ -1,4 +1,4 @@
-"""Makes a model's launch spec, in either of the two styles."""
+"""Makes a model's launch spec, from its `cmd` or from its `model` or `hf`."""
 
 import os
 import re
@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from launcher.backends.selection import Choice
+from launcher.backends.selection import BackendChoice
 from launcher.catalog.entries import SLOT_FLAG, LaunchSpec
 from launcher.config import argv
 from launcher.config.loader import Config
 from launcher.config.macros import PORT
 from launcher.config.schema import Model
-from launcher.llama import arguments
+from launcher.llama import arguments, detection
+from launcher.llama.detection import Detection
 from launcher.process import ports
 from launcher.process.command import Command, script_text
 
@@ -23,17 +24,19 @@ _IDLE_COMMAND = re.compile(r"(\S*sh -c )?\S*(sleep \w+|tail -f /dev/null)")
 def from_cmd(model: Model) -> LaunchSpec:
     words = argv.split(model.cmd)
     idles = bool(_IDLE_COMMAND.fullmatch(" ".join(words)))
+    detected = detection.detect(words, script_text(words[0]) if words else "")
     return LaunchSpec(
         _command(model, words, model.env),
         model.proxy or f"http://localhost:{PORT}",
-        _check_endpoint(model, is_llama=bool(arguments.own_part(words))),
+        _check_endpoint(model, is_llama=detected is Detection.DIRECT),
         external_server=model.external_server or idles,
         rpc_servers=_rpc_servers(model, words),
         api_key=model.api_key,
+        detection=detected,
     )
 
 
-def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
+def from_parts(config: Config, model_id: str, choice: BackendChoice) -> LaunchSpec:
     model = config.settings.models[model_id]
     flags = [os.path.expanduser(word) for word in model.flags]  # noqa: PTH111
     words = [choice.binary, "--host", "127.0.0.1", "--port", PORT]
@@ -44,7 +47,7 @@ def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
     if not any(arguments.values(flags, "-a", "--alias")):
         words += "--alias", model_id
     pinned_by_flag = any(arguments.values(flags, "-dev", "--device"))
-    if model.rpc:  # before --device, which may name what it adds
+    if model.rpc:  # This must precede --device, which may name the remote devices.
         words += "--rpc", ",".join(model.rpc)
     rpc_servers = _rpc_servers(model, flags)
     devices = _with_remote_devices(model, choice) if rpc_servers else choice.devices
@@ -59,20 +62,19 @@ def from_parts(config: Config, model_id: str, choice: Choice) -> LaunchSpec:
         unpinned_gpus=None if pinned else choice.kind,
         rpc_servers=rpc_servers,
         api_key=model.api_key,
+        detection=Detection.DIRECT,
     )
 
 
-def with_slot_folder(spec: LaunchSpec, is_built: bool, folder: Path) -> LaunchSpec | None:
-    """None if there is no telling that the command runs llama-server, on this host's files."""
+def with_slot_folder(spec: LaunchSpec, folder: Path) -> LaunchSpec | None:
+    """Adds a folder for saved prompts. Returns None unless llama-server runs on this host."""
     command = spec.command
     if ports.delegates(command) or spec.external_server or not command.argv:
         return None
     given = [*arguments.values(command.argv, SLOT_FLAG)]
     if own := given or [*arguments.values(arguments.words(command.argv), SLOT_FLAG)]:
         return replace(spec, slot_folder=Path(own[-1]).absolute())
-    script = script_text(command.argv[0])
-    passes_flags_on = "llama-server" in script and "$@" in script
-    if not (is_built or arguments.own_part(command.argv) or passes_flags_on):
+    if spec.detection not in (Detection.DIRECT, Detection.SCRIPT):
         return None
     argv = (*command.argv, SLOT_FLAG, str(folder))
     return replace(spec, command=replace(command, argv=argv), slot_folder=folder)
@@ -82,15 +84,15 @@ def is_remote_device(name: str) -> bool:
     return name.upper().startswith("RPC")
 
 
-def _with_remote_devices(model: Model, choice: Choice) -> tuple[str, ...]:
-    """--device shuts out all that it does not name, and only the user knows the remote names."""
+def _with_remote_devices(model: Model, choice: BackendChoice) -> tuple[str, ...]:
+    """Returns only the configured devices, since --device would exclude unnamed remote ones."""
     spelled = {name.lower(): name for name in choice.devices}
     return tuple(spelled.get(name.lower(), name) for name in model.devices)
 
 
 def _rpc_servers(model: Model, words: Sequence[str]) -> tuple[str, ...]:
     # In a container, the names in a command may mean other hosts than they do here.
-    own = arguments.own_part(words) if model.cmd else words
+    own = detection.server_flags(words) if model.cmd else words
     written = (each for value in arguments.values(own, "--rpc") for each in value.split(","))
     return tuple(dict.fromkeys([*model.rpc, *written]))
 

@@ -1,4 +1,4 @@
-"""The pools of memory, and which of them each of llama-server's devices draws on.
+"""Reads the pools of memory, and finds the one that each of llama-server's devices uses.
 
 They are `host`, `gpu0` and so on for each card whose driver can be read, and llama-server's own
 name for any other card. A GPU that shares the host's RAM is part of `host`, so that counts once.
@@ -20,27 +20,29 @@ _VISIBLE = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
     "rocm": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
 }
-# Intel's cards of their own are the Arc A and B series.
+# Intel's only discrete cards are the Arc A and B series.
 _SHARES_RAM = re.compile(r"llvmpipe|apple|mali|adreno|intel(?!.*\b[ab]\d{2,3}\b)", re.IGNORECASE)
+
+_Query = tuple[str, dict[str, str], tuple[str, ...]]  # These are the arguments of `devices.ask`.
 
 
 class Pools:
-    """Every method blocks."""
+    """Reads the pools. Every method blocks."""
 
     def __init__(
         self,
         read_gpus: Callable[[], list[Gpu]] = gpus.read,
         read_ram: Callable[[], Pool] = ram.read,
-        list_devices: Callable[[str, dict[str, str]], Listing] = devices.ask,
+        list_devices: Callable[[*_Query], Listing] = devices.ask,
     ) -> None:
         self.has_unified_gpu = False
         self._read_gpus, self._read_ram, self._list_devices = read_gpus, read_ram, list_devices
-        self._listed: dict[str, tuple[str, dict[str, str]]] = {}  # by pool: the build to ask
+        self._listed: dict[str, _Query] = {}  # These pools can be read only by asking a build.
 
     def read(self) -> dict[str, Pool]:
         pools = {HOST: self._read_ram()}
         for gpu in self._read_gpus():
-            # Of an APU, this is what the firmware has set aside, which the host does not count.
+            # For an APU, this is what the firmware has set aside, which the host does not count.
             total, free = pools.get(_name(gpu), (0, 0))
             pools[_name(gpu)] = Pool(
                 total + gpu.memory_total, free + gpu.memory_total - gpu.memory_used
@@ -52,10 +54,12 @@ class Pools:
                     pools[device.name] = Pool(device.total_mib * MIB, device.free_mib * MIB)
         return pools
 
-    def of_devices(self, binary: str, environment: dict[str, str]) -> dict[str, str]:
-        """The pool of each GPU that this build sees."""
+    def of_devices(
+        self, binary: str, environment: dict[str, str], subcommand: tuple[str, ...] = ()
+    ) -> dict[str, str]:
+        """Maps each GPU that this build sees to its pool."""
         unclaimed, found = self._read_gpus(), {}
-        for device in self._list_devices(binary, environment).gpus:
+        for device in self._list_devices(binary, environment, subcommand).gpus:
             if gpu := _card_behind(device, unclaimed, environment):
                 found[device.name] = _name(gpu)
                 unclaimed = [it for it in unclaimed if it is not gpu]
@@ -63,7 +67,7 @@ class Pools:
                 found[device.name], self.has_unified_gpu = HOST, True
             else:
                 found[device.name] = device.name
-                self._listed.setdefault(device.name, (binary, environment))
+                self._listed.setdefault(device.name, (binary, environment, subcommand))
         return found
 
 
@@ -74,7 +78,7 @@ def _name(gpu: Gpu) -> str:
 def _card_behind(
     device: Device, cards: Sequence[Gpu], environment: Mapping[str, str]
 ) -> Gpu | None:
-    """Builds number their devices as they like, so the size tells them apart, then the order."""
+    """Finds a device's card by size and then by order, since builds number devices freely."""
     label = f"{device.name} {device.description}".lower()
     fitting = [card for card in cards if re.search(_VENDORS[card.vendor], label)]
     for variable in _VISIBLE.get(device.kind or "", ()):

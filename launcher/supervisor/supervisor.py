@@ -47,7 +47,7 @@ class Supervisor:
         self.configure(catalog)
 
     def configure(self, catalog: Catalog) -> None:
-        self.catalog = catalog.keeping(self._irreplaceable(catalog))
+        self.catalog = catalog.with_earlier_specs(self._irreplaceable(catalog))
         specs = {entry.spec for entry in self.catalog.entries.values()}
         self._seen = {spec: seen for spec, seen in self._seen.items() if spec in specs}
         self._services.prompts.configure(catalog.settings.prompt_cache, catalog.prompt_folder)
@@ -134,10 +134,7 @@ class Supervisor:
         """Tells whether a model's server is llama-server, or None if that is not known yet."""
         if entry.spec in self._seen:
             return self._seen[entry.spec] is not None
-        return (
-            bool(entry.config.model or entry.config.hf or "llama-server" in entry.config.cmd)
-            or None
-        )
+        return entry.spec.runs_llama_server or None
 
     def last_seen(self, entry: Entry) -> LlamaServer | None:
         return self._seen.get(entry.spec)
