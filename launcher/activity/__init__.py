@@ -1,1 +1,1 @@
-"""What the launcher has served."""
+"""Records the requests that the launcher is serving and has served."""

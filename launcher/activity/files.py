@@ -18,7 +18,7 @@ class TruncatedError(sqlite3.DatabaseError):
 
 
 class ActivityFile:
-    """An open file. SQLite goes on writing to one that was deleted or replaced, so this watches."""
+    """Watches an open file, since SQLite goes on writing to one that was deleted or replaced."""
 
     def __init__(self, path: Path, lock_wait: float) -> None:
         """Raises one of ERRORS."""

@@ -1,13 +1,12 @@
 """Records the finished requests. Rows are written on a thread, so no request waits for the disk.
 
-They are built and written in batches, which takes a fraction of the CPU that one at a time does.
+A reader first has the pending rows written, so it sees every request that has ended.
 A reader first has the batch written, so it sees every request that has ended.
 """
 
 import asyncio
 import logging
 import sqlite3
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -26,7 +25,6 @@ from launcher.system.publisher import Publisher
 BATCH_WAIT = 0.25
 RETRY_WAIT = 2
 DEFAULT_ROWS_IN_MEMORY = 1000
-_LARGEST_BATCH = 1 << 20  # A batch's records may hold on to this many bytes.
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
@@ -35,11 +33,9 @@ class History:
     def __init__(self) -> None:
         self.captures = Captures()
         self.metrics = Metrics()
-        self.written: Publisher[int] = Publisher()  # Each notice is a new row's id.
+        self.written: Publisher[int] = Publisher()  # It publishes each new row's id.
         self._thread = ThreadPoolExecutor(1, "activity")
         self._storage = ActivityStorage()
-        self._ended: list[Record] = []
-        self._ended_size = 0
         # The references are weak, so only the captures keep a request's body in memory.
         self._unwritten: deque[tuple[store.Row, weakref.ref[Record]]] = deque(maxlen=MOST_UNWRITTEN)
         self._writer: asyncio.Task[None] | None = None
@@ -60,28 +56,18 @@ class History:
         self.captures.resize(int(settings.capture_buffer * (1 << 20)))
 
     def add(self, record: Record) -> None:
-        record.ended = time.monotonic()
-        self._ended.append(record)
-        self._ended_size += record.size
-        if self._ended_size > _LARGEST_BATCH:
-            self.digest()
-        self._write_soon()
-
-    def digest(self) -> None:
-        """Brings the metrics and the captures up to date."""
-        ended, self._ended, self._ended_size = self._ended, [], 0
-        if len(self._unwritten) + len(ended) > MOST_UNWRITTEN and not self._is_overrun:
+        if len(self._unwritten) == MOST_UNWRITTEN and not self._is_overrun:
             self._is_overrun = True
             log.error("activity arrives faster than it can be written, so the oldest rows are lost")
-        for record in ended:
-            self._unwritten.append((store.as_row(record), weakref.ref(record)))
-            self.metrics.count(record)
-            self.captures.keep(record)
+        self._unwritten.append((store.as_row(record), weakref.ref(record)))
+        self.metrics.count(record)
+        self.captures.keep(record)
+        self._write_soon()
 
-    async def read(self, question: Callable[[store.Store], T]) -> T:
+    async def read(self, query: Callable[[store.Store], T]) -> T:
         await self.settle()
         try:
-            return await self._on_thread(lambda: self._storage.read(question))
+            return await self._on_thread(lambda: self._storage.read(query))
         except sqlite3.Error as error:
             text = f"cannot read {self._storage.path}: {error}"
             raise ApiError(500, "internal_error", text) from None
@@ -94,7 +80,6 @@ class History:
         if self._writer:
             self._writer.cancel()
         await self._on_thread(self._storage.close)
-        await asyncio.sleep(0)  # This lets its last messages reach the log.
         self._thread.shutdown()
 
     def _write_soon(self) -> None:
@@ -102,12 +87,11 @@ class History:
             self._writer = asyncio.create_task(self._keep_writing())
 
     async def _keep_writing(self) -> None:
-        while self._unwritten or self._ended or self._storage.is_failing:
+        while self._unwritten or self._storage.is_failing:
             await asyncio.sleep(RETRY_WAIT if self._storage.is_failing else BATCH_WAIT)
             await self._write()
 
     async def _write(self) -> None:
-        self.digest()
         async with self._writing:
             batch, self._is_overrun = list(self._unwritten), False
             self._unwritten.clear()
@@ -123,9 +107,4 @@ class History:
                 self._write_soon()
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
-        loop = asyncio.get_running_loop()
-        result = await loop.run_in_executor(self._thread, work)
-        # The messages wait a turn, because at a start the log is set up just after `configure`.
-        while self._storage.messages:
-            loop.call_soon(log.log, *self._storage.messages.popleft())
-        return result
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)

@@ -1,4 +1,4 @@
-"""The requests that are waiting or running."""
+"""Tracks the requests that are waiting or running."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,12 @@ class InFlight:
     def __init__(self) -> None:
         self.records: dict[int, Record] = {}
         self.inference_count = 0
-        self.changes: Publisher[Record] = Publisher()  # one that came, or went
+        self.changes: Publisher[Record] = Publisher()  # It publishes each arrival and departure.
         self._ids = itertools.count(1)
         self._tasks: dict[int, asyncio.Task[object]] = {}
 
     def enter(self, record: Record) -> None:
-        """To be called from the task that serves it."""
+        """Registers a request. Call it from the task that serves the request."""
         record.id = next(self._ids)
         self.records[record.id], self._tasks[record.id] = record, interrupts.current_task()
         self.inference_count += record.is_inference
@@ -31,7 +31,7 @@ class InFlight:
         self.changes.publish(record)
 
     def cancel(self, request_id: int) -> bool:
-        """False if there is no such request."""
+        """Cancels a request, and returns whether there was one with that id."""
         if task := self._tasks.get(request_id):
             # The status is not a 5xx, which a client would retry.
             reason = ApiError(CLIENT_LEFT, "cancelled", "the request was cancelled")

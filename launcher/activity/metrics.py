@@ -1,27 +1,27 @@
-"""Running totals for each model, for /metrics. Every label comes from the config or from us."""
+"""Keeps each model's running totals for /metrics. No label's value comes from a client."""
 
 import bisect
 from collections import Counter, defaultdict
 
 from launcher.activity.records import Record
 
-BOUNDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)  # seconds
+BUCKET_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Histogram:
     def __init__(self) -> None:
-        self.counts = [0] * (len(BOUNDS) + 1)
+        self.counts = [0] * (len(BUCKET_SECONDS) + 1)
         self.total = 0.0
 
     def add(self, seconds: float) -> None:
-        self.counts[bisect.bisect_left(BOUNDS, seconds)] += 1
+        self.counts[bisect.bisect_left(BUCKET_SECONDS, seconds)] += 1
         self.total += seconds
 
 
 class Metrics:
     def __init__(self) -> None:
-        self.requests: Counter[tuple[str, str]] = Counter()  # by model and status
-        self.tokens: Counter[tuple[str, str]] = Counter()  # by model and kind
+        self.requests: Counter[tuple[str, str]] = Counter()  # The key is model and status.
+        self.tokens: Counter[tuple[str, str]] = Counter()  # The key is model and kind.
         self.fixups: Counter[tuple[str, str]] = Counter()
         self.crashes: Counter[str] = Counter()
         self.first_token: defaultdict[str, Histogram] = defaultdict(Histogram)
@@ -39,7 +39,7 @@ class Metrics:
                 self.tokens[model, kind] += int(tokens)
         for name in record.notes.get("fixups", ()):
             self.fixups[model, name] += 1
-        if record.queued or record.loading:  # not one that was refused, or went to a peer
+        if record.queued or record.loading:  # A refused or remote request has neither.
             self.queue[model].add(record.queued)
         # The first bytes of a failure are no token.
         if record.status < 400 and (seconds := record.time_to_first_token()) is not None:

@@ -1,4 +1,4 @@
-"""What is known of one request, from its arrival until its reply has gone out."""
+"""Holds what is known of one request, from its arrival until its reply has gone out."""
 
 import re
 import time
@@ -11,7 +11,7 @@ from launcher.quantities import timestamp
 from launcher.system.logs import MASK, Masker
 
 CLIENT_LEFT = 499
-OVERHEAD = 2048  # bytes, for headers and bookkeeping
+OVERHEAD = 2048  # These bytes are counted for headers and bookkeeping.
 _CREDENTIAL = re.compile(
     r"authorization|(?<![a-z])auth(?![a-z])|cookie|(?<!idempotency-)(?<!websocket-)key(?![a-z])"
     r"|secret|password|token(?![a-z])|jwt|assertion",
@@ -21,7 +21,7 @@ _CREDENTIAL = re.compile(
 
 @dataclass(eq=False)
 class Record:
-    """Filled in as its request goes along."""
+    """The proxy fills this in as the request goes along. Its durations are in seconds."""
 
     model: str
     method: str
@@ -30,27 +30,27 @@ class Record:
     request_headers: Mapping[str, str]
     request_body: bytes
     is_inference: bool = True
-    id: int = 0  # among the requests in flight; its row gets another
-    caller: bytes = b""  # tells one API key from another
+    id: int = 0  # This numbers the requests in flight. The activity row gets another id.
+    caller: bytes = b""  # This is the digest of the API key.
     dialect: str = ""
-    is_listed: bool = True  # its model's name is one of ours, not one that the client made up
-    is_waiting: bool = False  # for a model of this box
-    queued: float = 0  # seconds, as are the next two
+    is_listed: bool = True  # It is false if the client made the model's name up.
+    is_waiting: bool = False  # It is true while a local model is awaited.
+    queued: float = 0
     loading: float = 0
-    first_byte: float | None = None  # of a streamed reply, since the request came
-    sent_body: bytes = b""  # as the server got it
+    first_byte: float | None = None  # It is set only for a streamed reply.
+    sent_body: bytes = b""  # This is the body that the server got.
     replay: object = None  # The proxy works the request's steps out again from this.
     status: int = CLIENT_LEFT
     error: str = ""
     reply_headers: Mapping[str, str] = field(default_factory=dict)
     reply_size: int = 0
-    reply_pieces: list[bytes] = field(default_factory=list)  # whole only if `is_captured`
-    capture_room: int = 0  # bytes of the reply that may be kept
+    reply_pieces: list[bytes] = field(default_factory=list)  # They are complete only if captured.
+    capture_room: int = 0  # This many bytes of the reply may be kept.
     usage: UsageCounter = field(default_factory=UsageCounter)
-    notes: dict[str, list[str]] = field(default_factory=dict)  # fixups, and what was dropped
+    # They list fixups and dropped fields.
+    notes: dict[str, list[str]] = field(default_factory=dict)
     arrived: float = field(default_factory=time.time)
     began: float = field(default_factory=time.monotonic)
-    ended: float | None = None
 
     def sent(self, data: bytes) -> None:
         self.reply_size += len(data)
@@ -63,16 +63,16 @@ class Record:
 
     @property
     def elapsed_ms(self) -> int:
-        return round(((self.ended or time.monotonic()) - self.began) * 1000)
+        return round((time.monotonic() - self.began) * 1000)
 
     @property
     def size(self) -> int:
-        """At most what it holds in memory."""
+        """Returns an upper bound on the bytes that the record holds in memory."""
         sent = 0 if self.sent_body is self.request_body else len(self.sent_body)
         return len(self.request_body) + sent + self.reply_size + OVERHEAD
 
     def waited_for(self, launch_began: float, launch_ready: float) -> None:
-        """Its model has just been given to it. Splits the time so far between the two."""
+        """Splits the wait for its model, which has just ended, into queueing and loading."""
         now, self.is_waiting = time.monotonic(), False
         self.loading = max(launch_ready - max(launch_began, self.began), 0)
         self.queued = now - self.began - self.loading
@@ -82,7 +82,7 @@ class Record:
         return self.queued + self.loading + prefill / 1000 if prefill >= 0 else self.first_byte
 
     def details(self) -> str:
-        """The dialect, then the milliseconds of queue, load, prefill and generation."""
+        """Joins the dialect and the milliseconds of queue, load, prefill and generation."""
         times = self.queued * 1000, self.loading * 1000, *self.usage.milliseconds()
         return "{} {:.0f} {:.0f} {:.0f} {:.0f}".format(self.dialect, *times)
 
@@ -90,7 +90,7 @@ class Record:
         return {name: ", ".join(items)[:2000] for name, items in self.notes.items() if items}
 
     def in_flight(self, mask: Masker) -> Json:
-        """As llama-swap's `inflight` event has it."""
+        """Describes the request as llama-swap's `inflight` event does."""
         metadata = self.metadata()
         return {
             "id": str(self.id),
@@ -108,7 +108,7 @@ class Record:
 
 
 def is_credential(name: str) -> bool:
-    """Of a header or a query parameter."""
+    """Tells whether a header or query parameter of this name may hold a secret."""
     return bool(_CREDENTIAL.search(name))
 
 

@@ -21,6 +21,7 @@ LOCK_WAIT = 2
 # After these errors the connection still reads, which a new one on a full disk would not.
 _STILL_READABLE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,6 @@ class ActivityStorage:
     def __init__(self) -> None:
         self.path: Path | None = None
         self.is_failing = False
-        self.messages: deque[tuple[int, str]] = deque()  # The event loop logs these.
         self._file: files.ActivityFile | None = None
         self._memory: Store | None = None
         self._rows_in_memory = 0
@@ -70,20 +70,20 @@ class ActivityStorage:
         is_renumbered, self._has_earlier_rows = shift or not self._has_earlier_rows, True
         return range(end + shift - len(rows), end + shift), renumbering if is_renumbered else None
 
-    def read(self, question: Callable[[Store], T]) -> T:
+    def read(self, query: Callable[[Store], T]) -> T:
         """Answers from the saved rows and the waiting ones. Raises sqlite3.Error."""
         waiting = list(self._waiting), self._first_unsaved + self._lost
         if self._file:
             try:
                 with self._file.store.including(*waiting):
-                    return question(self._file.store)
+                    return query(self._file.store)
             except files.ERRORS as error:
                 if not (self.is_failing or files.is_damage(error)):
                     raise
                 self._handle(error)
         memory = self._in_memory()
         with memory.including(*waiting):
-            return question(memory)
+            return query(memory)
 
     def close(self) -> None:
         if self._unsaved:
@@ -130,9 +130,7 @@ class ActivityStorage:
         if self.is_failing:
             self.is_failing = False
             loss = f", but the oldest rows were lost ({lost:,})" if lost else ""
-            self.messages.append(
-                (logging.INFO, f"activity file {path}: it can be written again{loss}")
-            )
+            log.info("activity file %s: it can be written again%s", self.path, loss)
 
     def _insert(self, store: Store, lock_wait: float) -> int:
         # Lost rows keep their ids, so that their captures can never land on other rows.
@@ -174,4 +172,4 @@ class ActivityStorage:
         self._file = self._memory = None
 
     def _error(self, text: str) -> None:
-        self.messages.append((logging.ERROR, f"activity file {self.path}: {text}"))
+        log.error("activity file %s: %s", self.path, text)

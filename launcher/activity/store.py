@@ -39,8 +39,7 @@ _COLUMNS = (
     *("duration_ms", "error_msg", "metadata_json", *usage.COLUMNS),
 )
 _NAMES = ", ".join(("id", *_COLUMNS))
-_ONE_ROW = f"(?{', ?' * len(_COLUMNS)})"
-_ROWS_AT_ONCE = 60  # Each statement takes the GIL from the event loop once.
+_PLACEHOLDERS = ", ".join("?" * (1 + len(_COLUMNS)))
 _CREATE = """
 BEGIN IMMEDIATE;
 CREATE TABLE activity (
@@ -126,11 +125,12 @@ class Store:
     def __init__(self, path: Path | None, lock_wait: float = 0) -> None:
         """With no path, the table is in memory. Raises sqlite3.Error."""
         self._source = "activity"
-        with contextlib.ExitStack() as unless_it_opens:
-            self._db = sqlite3.connect(path or ":memory:", timeout=lock_wait)
-            unless_it_opens.callback(self._db.close)
+        self._db = sqlite3.connect(path or ":memory:", timeout=lock_wait)
+        try:
             self._prepare()
-            unless_it_opens.pop_all()
+        except BaseException:
+            self._db.close()
+            raise
 
     def close(self) -> None:
         self._db.close()
@@ -188,10 +188,10 @@ class Store:
         (total,) = self._db.execute(
             f"SELECT count(*) FROM {self._source} WHERE {where}", values
         ).fetchone()
-        way = "DESC" if query.descending else "ASC"
+        order = "DESC" if query.descending else "ASC"
         rows = self._db.execute(
             f"SELECT {_NAMES} FROM {self._source} WHERE {where} "
-            f"ORDER BY {SORT_COLUMNS[query.sort]} {way}, id {way} LIMIT ? OFFSET ?",
+            f"ORDER BY {SORT_COLUMNS[query.sort]} {order}, id {order} LIMIT ? OFFSET ?",
             [*values, query.limit, (query.page - 1) * query.limit],
         )
         return [_described(*row) for row in rows], total
@@ -214,11 +214,8 @@ class Store:
         return sorted(speed for (speed,) in rows)
 
     def _insert(self, table: str, rows: Sequence[Row], first_id: int) -> None:
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE]
-            values = [it for n, row in enumerate(some, first_id + start) for it in (n, *row)]
-            slots = ", ".join([_ONE_ROW] * len(some))
-            self._db.execute(f"INSERT INTO {table} ({_NAMES}) VALUES {slots}", values)
+        numbered = ((row_id, *row) for row_id, row in enumerate(rows, first_id))
+        self._db.executemany(f"INSERT INTO {table} ({_NAMES}) VALUES ({_PLACEHOLDERS})", numbered)
 
     def _prepare(self) -> None:
         version = check_format(self._db)
@@ -273,5 +270,5 @@ def _described(row_id: int, *values: Any) -> Json:
 
 
 def _storable(text: str) -> str:
-    """SQLite refuses a lone surrogate."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    """Replaces any lone surrogate, which SQLite would refuse."""
+    return text.encode(errors="replace").decode()

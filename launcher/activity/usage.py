@@ -22,28 +22,16 @@ COLUMNS = (
 
 class UsageCounter:
     def __init__(self) -> None:
-        self._sections: dict[str, Json] = {}
-        self._unscanned = b""
+        self._found: dict[str, Json] = {}
 
     def count(self, reply: Json) -> None:
         """Takes a reply, or one chunk of it. Later figures replace earlier ones."""
         for name in _SECTIONS:
             if isinstance(section := reply.get(name), dict):
-                self._sections[name] = self._found.get(name, {}) | section
+                self._found[name] = self._found.get(name, {}) | section
 
     def scan(self, data: bytes) -> None:
-        """Takes part of a reply that nothing else parses. It is read when a figure is wanted."""
-        self._unscanned += data
-
-    @property
-    def _found(self) -> dict[str, Json]:
-        if self._unscanned:
-            data, self._unscanned = self._unscanned, b""
-            self._count_in(data)
-        return self._sections
-
-    def _count_in(self, data: bytes) -> None:
-        """Quotes in text are escaped, so no text can pass for a section."""
+        """Counts from raw bytes. Quotes in text are escaped, so no text can pass for a section."""
         for name, key in _KEYS.items():
             starts = [found.end() for found in key.finditer(data)]
             for start in starts[:1] + starts[1:][-1:]:

@@ -1,4 +1,4 @@
-"""`security.cors`. The launcher alone speaks of origins, so a server's own headers are removed."""
+"""Applies `security.cors`. The launcher alone decides, so a server's own headers are removed."""
 
 import re
 
@@ -10,17 +10,14 @@ from launcher.proxy.app_keys import SUPERVISOR
 from launcher.server import browsers
 
 _PREFIX = "Access-Control-"
-_NAMES = [
-    _PREFIX + name
-    for name in (
-        *("Allow-Origin", "Allow-Credentials", "Allow-Methods", "Allow-Headers"),
-        *("Expose-Headers", "Max-Age"),
-    )
-]
+_NAMES = (
+    *("Allow-Origin", "Allow-Credentials", "Allow-Methods", "Allow-Headers"),
+    *("Expose-Headers", "Max-Age"),
+)
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _HEADERS = ("Content-Type", "Authorization", "Accept", "X-Requested-With")
 _TOKEN = re.compile(HTTP_TOKEN)
-_ECHOING_PATHS = ("/v1/models", "/models")  # as in llama-swap
+_ECHOING_PATHS = ("/v1/models", "/models")  # llama-swap echoes the origin on these.
 
 
 async def decorate(request: web.Request, response: web.StreamResponse) -> None:
@@ -28,7 +25,7 @@ async def decorate(request: web.Request, response: web.StreamResponse) -> None:
     headers, origin = response.headers, request.headers.get("Origin")
     security, cors = catalog.settings.security, catalog.settings.security.cors
     for name in _NAMES:
-        headers.popall(name, None)
+        headers.popall(_PREFIX + name, None)
     is_preflight = request.method == "OPTIONS"
     if origin is None and not is_preflight:
         return
@@ -37,7 +34,7 @@ async def decorate(request: web.Request, response: web.StreamResponse) -> None:
     echoes = not cors.allows_any_origin or (request.path in _ECHOING_PATHS and not is_preflight)
     if echoes:
         headers.add("Vary", "Origin")
-    if not (cors.allows_any_origin or (origin and is_listed(origin, cors))):
+    if not (cors.allows_any_origin or (origin and _is_listed(origin, cors))):
         return
     asked = map(str.strip, request.headers.get(f"{_PREFIX}Request-Headers", "").split(","))
     preflight = {
@@ -56,5 +53,5 @@ async def decorate(request: web.Request, response: web.StreamResponse) -> None:
     headers.update({_PREFIX + name: value for name, value in granted.items() if value})
 
 
-def is_listed(origin: str, cors: Cors) -> bool:
+def _is_listed(origin: str, cors: Cors) -> bool:
     return origin.isascii() and origin.lower() in map(str.lower, cors.allowed_origins)

@@ -1,4 +1,4 @@
-"""The route table."""
+"""Lists every route, with its handler and the access that it needs."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -27,7 +27,7 @@ _ACTING = ("/unload", "/props", "/v1/audio/voices", "/sdapi/v1/loras")
 
 
 class Access(Enum):
-    OPEN = auto()  # needs no key
+    OPEN = auto()  # It needs no key.
     KEY = auto()
     ADMIN = auto()
 
@@ -54,11 +54,7 @@ def table(as_ollama: bool) -> Iterator[RouteSpec]:
         ("GET", "/wol-health", service.health),
     ]
     for_any_key: list[tuple[str, str, Handler]] = [
-        *(
-            (method, path, pipeline.handle)
-            for path, it in ENDPOINTS.items()
-            for method in it.methods
-        ),
+        *((verb, path, pipeline.handle) for path, it in ENDPOINTS.items() for verb in it.methods),
         ("*", "/upstream/{rest:(?s:.+)}", passthrough.to_model),
         ("*", "/comfyui", passthrough.to_comfyui),
         ("*", "/comfyui/{rest:(?s:.*)}", passthrough.to_comfyui),

@@ -1,4 +1,4 @@
-"""The certificate with which the launcher serves HTTPS."""
+"""Loads the certificate with which the launcher serves HTTPS."""
 
 import ssl
 
@@ -11,11 +11,11 @@ class Certificate:
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 
     def load(self) -> ssl.SSLContext:
-        """Always the same context, so that loading again renews it for new connections."""
-        # A trial first: a context that is given half a pair would serve no one.
+        """Always returns the same context, so that loading again renews it for new connections."""
+        # A spare context is tried first, since one that is given half a pair serves no one.
         for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self._context):
             try:
-                context.load_cert_chain(*self._files, password="")  # never ask at a terminal
+                context.load_cert_chain(*self._files, password="")  # It must never prompt.
             except OSError as error:
                 is_malformed = isinstance(error, ssl.SSLError)
                 cause = "expected a PEM certificate and its own key, with no passphrase"

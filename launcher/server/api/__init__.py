@@ -1,1 +1,1 @@
-"""The routes that the launcher answers itself, in llama-swap's shapes or Ollama's."""
+"""Holds the routes that the launcher answers itself, in llama-swap's shapes or Ollama's."""

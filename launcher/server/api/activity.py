@@ -1,9 +1,10 @@
-"""The finished requests: their rows, their totals, and their captures."""
+"""Serves the finished requests: their rows, their totals and their captures."""
 
 import math
 
 from aiohttp import web
 
+from launcher.activity.history import History
 from launcher.activity.store import SORT_COLUMNS, Query, Store
 from launcher.chat.types import Json
 from launcher.errors import ApiError, bad_field
@@ -25,8 +26,9 @@ async def rows(request: web.Request) -> web.Response:
         parameters.number(request, "page") or 1,
         parameters.number(request, "limit", most=999) or 25,
     )
-    found, total = await request.app[HISTORY].read(lambda store: store.page(query))
-    data = [row | {"has_capture": row["id"] in request.app[HISTORY].captures} for row in found]
+    history = request.app[HISTORY]
+    found, total = await history.read(lambda store: store.page(query))
+    data = [row | {"has_capture": row["id"] in history.captures} for row in found]
     paging = {"page": query.page, "limit": query.limit, "total": total}
     return json_response({"data": data, **paging, "total_pages": -(-total // query.limit)})
 
@@ -45,17 +47,17 @@ async def stats(request: web.Request) -> web.Response:
 
 
 async def capture(request: web.Request) -> web.Response:
-    return json_response(
-        request.app[HISTORY].captures.describe(await captured_id(request), request.app[MASK])
-    )
+    history, mask = request.app[HISTORY], request.app[MASK]
+    row_id = await captured_id(history, request.match_info["id"])
+    return json_response(history.captures.describe(row_id, mask))
 
 
-async def captured_id(request: web.Request) -> int:
-    row_id = parameters.as_whole_number(request.match_info["id"])
+async def captured_id(history: History, text: str) -> int:
+    row_id = parameters.as_whole_number(text)
     if row_id is None:
         raise bad_field("id", "expected the number of an activity row")
-    await request.app[HISTORY].settle()
-    if row_id not in request.app[HISTORY].captures:
+    await history.settle()
+    if row_id not in history.captures:
         raise ApiError(404, "not_found", "capture not found")
     return row_id
 

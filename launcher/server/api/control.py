@@ -1,4 +1,4 @@
-"""The routes that change something: load, unload, reload, switch the profile, cancel a request."""
+"""Serves the routes that load, unload, reload, switch the profile or cancel a request."""
 
 import asyncio
 
@@ -10,32 +10,31 @@ from launcher.proxy.app_keys import BODY, CALLER, IN_FLIGHT, MASK, NAMES, SUPERV
 from launcher.proxy.responses import json_response
 from launcher.server.api import parameters
 from launcher.server.app_keys import RUNTIME
+from launcher.supervisor.supervisor import Supervisor
 
 
 async def load(request: web.Request) -> web.Response:
-    """As in llama.cpp's router, but it answers only once the model is ready."""
-    await request.app[SUPERVISOR].load(
-        request[CALLER].resolve_local(request.app[NAMES], _named_model(request)).id
-    )
+    """Loads a model as llama.cpp's router does, but answers only once it is ready."""
+    target = request[CALLER].resolve_local(request.app[NAMES], _named_model(request))
+    await request.app[SUPERVISOR].load(target.id)
     return json_response({"success": True})
 
 
 async def unload_named_in_body(request: web.Request) -> web.Response:
-    name = _named_model(request)
-    if model := _model_called(request.app, name):
-        await request.app[SUPERVISOR].unload([model])
+    supervisor, names, name = request.app[SUPERVISOR], request.app[NAMES], _named_model(request)
+    if model := _model_called(supervisor, name):
+        await supervisor.unload([model])
     else:
-        await request.app[SUPERVISOR].unload(
-            it.id for it in request.app[NAMES].resolve(name, may_default=False).targets
-        )
+        await supervisor.unload(it.id for it in names.resolve(name, may_default=False).targets)
     return json_response({"success": True})
 
 
 async def unload(request: web.Request) -> web.Response:
-    model = _model_called(request.app, request.match_info["name"])
+    supervisor = request.app[SUPERVISOR]
+    model = _model_called(supervisor, request.match_info["name"])
     if model is None:
         raise ApiError(404, "not_found", "model not found")
-    await request.app[SUPERVISOR].unload([model])
+    await supervisor.unload([model])
     return web.Response(text="OK")
 
 
@@ -48,11 +47,9 @@ async def reload(request: web.Request) -> web.Response:
     # A client that leaves must not stop a reload half way.
     if failure := await asyncio.shield(request.app[RUNTIME].reload()):
         raise ApiError(400, "bad_config", f"the old config stays, because of:\n{failure}")
-    problems = (*request.app[SUPERVISOR].catalog.warnings, *request.app[SUPERVISOR].catalog.errors)
-    warnings = [request.app[MASK](str(problem)) for problem in problems]
-    return json_response(
-        {"models": len(request.app[SUPERVISOR].catalog.entries), "warnings": warnings}
-    )
+    catalog, mask = request.app[SUPERVISOR].catalog, request.app[MASK]
+    warnings = [mask(str(problem)) for problem in (*catalog.warnings, *catalog.errors)]
+    return json_response({"models": len(catalog.entries), "warnings": warnings})
 
 
 async def profiles(request: web.Request) -> web.Response:
@@ -80,11 +77,11 @@ async def cancel(request: web.Request) -> web.Response:
     return json_response({"msg": "ok"})
 
 
-def _model_called(app: web.Application, name: str) -> str | None:
-    """One that a reload has removed may still be finishing its requests."""
-    if entry := app[SUPERVISOR].catalog.names.get(name):
+def _model_called(supervisor: Supervisor, name: str) -> str | None:
+    """Also finds a model that a reload has removed, and that is still finishing its requests."""
+    if entry := supervisor.catalog.names.get(name):
         return entry.id
-    return name if app[SUPERVISOR].launch_of(name) else None
+    return name if supervisor.launch_of(name) else None
 
 
 def _named_model(request: web.Request) -> str:

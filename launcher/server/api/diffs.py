@@ -1,4 +1,4 @@
-"""What each step changed in a request, as a unified diff."""
+"""Shows what each step changed in a request, as a unified diff."""
 
 import bisect
 import difflib
@@ -12,7 +12,7 @@ from launcher.chat.types import Json
 from launcher.proxy.prepare import Snapshot
 
 _LONG_LINE = 200
-_MOST_COMPARED = 60  # lines at once
+_MOST_COMPARED = 60  # difflib is given at most this many lines at once.
 
 
 def between(stages: Sequence[Snapshot], mask: Callable[[str], str] = str) -> list[Json]:
@@ -34,7 +34,7 @@ def _lines(body: Json, mask: Callable[[str], str]) -> list[str]:
 
 
 def _diff(old: list[str], new: list[str]) -> list[str]:
-    """A unified diff. difflib alone takes minutes over a long conversation, and holds the GIL."""
+    """Makes a patience diff. difflib alone takes minutes on a long chat, and holds the GIL."""
     marked: list[str] = []
     i = j = 0
     for next_i, next_j in [*_anchors(old, new), (len(old), len(new))]:
@@ -53,9 +53,9 @@ def _diff(old: list[str], new: list[str]) -> list[str]:
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The places of the most lines that each side has just once, and in the same order."""
+    """Finds the longest run of lines that each side has just once, and in the same order."""
     in_old, in_new, places = Counter(old), Counter(new), {line: j for j, line in enumerate(new)}
-    ends: list[tuple[int, int]] = []  # of the best chain of each length
+    ends: list[tuple[int, int]] = []  # Each length has the end of its best chain here.
     before: dict[tuple[int, int], tuple[int, int] | None] = {}
     for i, line in enumerate(old):
         if in_old[line] == in_new[line] == 1:
@@ -69,7 +69,7 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
 
 
 def _marked(old: list[str], new: list[str]) -> Iterator[str]:
-    """What lies between two anchors."""
+    """Marks the lines between two anchors as kept, removed or added."""
     head = _alike(old, new)
     tail = _alike(old[head:][::-1], new[head:][::-1])
     gone, come = old[head : len(old) - tail], new[head : len(new) - tail]

@@ -1,4 +1,4 @@
-"""What can be said of a model: what its config declares, else what its server showed."""
+"""Describes a model by what its config declares, and else by what its server has shown."""
 
 import contextlib
 import re
@@ -12,7 +12,7 @@ from launcher.llama import arguments
 from launcher.supervisor.warmup import LlamaServer
 
 _THINKS = re.compile(r"think|reasoning", re.IGNORECASE)
-_SENSES = {"image": "vision", "audio": "audio", "video": "video"}
+_MODALITIES = {"image": "vision", "audio": "audio", "video": "video"}
 _CONVERSIONS = {
     "audio_transcriptions": ("audio", "text"),
     "audio_speech": ("text", "audio"),
@@ -23,9 +23,9 @@ _CONVERSIONS = {
 
 @dataclass(frozen=True)
 class Facts:
-    """Empty, zero or None where nothing is known."""
+    """A field is empty, zero or None where nothing is known."""
 
-    context: int = 0  # of one request
+    context: int = 0  # One request may have this many tokens.
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     calls_tools: bool | None = None
@@ -43,7 +43,7 @@ class Facts:
         return {name: True for name in has if has[name]}
 
     def as_listed(self) -> Json:
-        """Its fields in /v1/models."""
+        """Returns the fields that /v1/models shows."""
         architecture = {"input_modalities": self.inputs, "output_modalities": self.outputs}
         if self.inputs and self.outputs:
             architecture["modality"] = f"{'+'.join(self.inputs)}->{'+'.join(self.outputs)}"
@@ -63,11 +63,9 @@ def of(entry: Entry, llama: LlamaServer | None) -> Facts:
     embeds = arguments.only_embeds(entry.spec.command.argv)
     seen = Facts()
     if llama:
-        inputs = (name for name, sense in _SENSES.items() if llama.traits.modalities.get(sense))
+        inputs = ("text", *(k for k, v in _MODALITIES.items() if llama.traits.modalities.get(v)))
         thinks = bool(_THINKS.search(llama.traits.template))
-        seen = Facts(
-            llama.context, ("text", *inputs), ("text",), not embeds, reranks, thinks=thinks
-        )
+        seen = Facts(llama.context, inputs, ("text",), not embeds, reranks, thinks=thinks)
     return Facts(
         declared.context or seen.context,
         declared.inputs or seen.inputs,

@@ -1,4 +1,4 @@
-"""The machine: its hardware, its load over the last hour, and its load now for Prometheus."""
+"""Serves the machine's hardware, its load over the last hour, and Prometheus' metrics."""
 
 import asyncio
 
@@ -25,7 +25,7 @@ async def performance(request: web.Request) -> web.Response:
     if samples is None:
         return json_response({"enabled": False}, 503)
     after = parameters.moment(request, "after") or 0
-    # To the microsecond, as a client that pages with `after` was told it.
+    # Times are compared to the microsecond, which is how a paging client was given `after`.
     samples = [sample for sample in samples if round(sample.time - after, 6) > 1e-6]
     return json_response(
         {
@@ -37,19 +37,21 @@ async def performance(request: web.Request) -> web.Response:
 
 
 async def metrics(request: web.Request) -> web.Response:
-    from launcher.server.api import prometheus  # its library is large, and few boxes are scraped
+    from launcher.server.api import prometheus  # Its library is large, and rarely needed.
 
     samples = await request.app[MONITOR].samples()
     if samples is None:
         raise ApiError(503, "service_unavailable", "metrics are off (performance.disabled)")
-    request.app[HISTORY].digest()
-    latest, metrics = samples[-1] if samples else None, request.app[HISTORY].metrics
-    body = prometheus.exposition(latest, metrics, lambda model: request[CALLER].may_see(model))
+    latest = samples[-1] if samples else None
+    body = prometheus.exposition(latest, request.app[HISTORY].metrics, request[CALLER].may_see)
     return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
 
 def _system_stats(sample: LoadSample) -> Json:
-    traffic = sample.network.items()
+    traffic = [
+        {"name": name, "bytes_recv": received, "bytes_sent": sent}
+        for name, (received, sent) in sample.network.items()
+    ]
     return {
         "timestamp": timestamp(sample.time),
         "cpu_util_per_core": sample.cpu_percent,
@@ -59,9 +61,7 @@ def _system_stats(sample: LoadSample) -> Json:
         "swap_total_mb": sample.swap_total // MIB,
         "swap_used_mb": sample.swap_used // MIB,
         **dict(zip(("load_avg_1", "load_avg_5", "load_avg_15"), sample.load, strict=True)),
-        "net_io": [
-            {"name": k, "bytes_recv": got, "bytes_sent": sent} for k, (got, sent) in traffic
-        ],
+        "net_io": traffic,
     }
 
 

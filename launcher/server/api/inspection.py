@@ -22,6 +22,7 @@ from launcher.proxy.servers import LocalServer
 from launcher.proxy.stores import CallerStore
 from launcher.routing.targets import Local
 from launcher.server.api import activity, diffs
+from launcher.supervisor.supervisor import Supervisor
 from launcher.supervisor.warmup import LlamaServer
 
 _MESSAGES_ONLY = (b'"input_schema"', b'"tool_use"', b'"tool_result"', b'"media_type"')
@@ -29,7 +30,7 @@ _MESSAGES_ONLY = (b'"input_schema"', b'"tool_use"', b'"tool_result"', b'"media_t
 
 async def probe(request: web.Request) -> web.Response:
     target = request[CALLER].resolve_local(request.app[NAMES], request.match_info["name"])
-    async with _llama_server(request, target) as (server, llama):
+    async with _llama_server(request.app[SUPERVISOR], target) as (server, llama):
         report = {
             "findings": [dataclasses.asdict(finding) for finding in llama.verdict.findings],
             "chosen": llama.verdict.fixups,
@@ -51,7 +52,7 @@ async def explain(request: web.Request) -> web.Response:
     prepared = prepare(payload, target, store.fetch(payload.references()), caller.rights)
     if "messages" not in prepared.translation.request:
         raise bad_field("endpoint", "this request holds no conversation")
-    async with _llama_server(request, target) as (server, llama):
+    async with _llama_server(request.app[SUPERVISOR], target) as (server, llama):
         outgoing = repair(prepared, llama, fixups_for(server.config, llama), store)
         with rendering.asking(server) as client:
             rendered = await client.render(outgoing.request)
@@ -70,7 +71,8 @@ async def explain(request: web.Request) -> web.Response:
 
 async def changes(request: web.Request) -> web.Response:
     """Shows a captured request's steps. Only its bytes are kept, so they are worked out again."""
-    record = request.app[HISTORY].captures[await activity.captured_id(request)]
+    history = request.app[HISTORY]
+    record = history.captures[await activity.captured_id(history, request.match_info["id"])]
     was_passed_through = record.replay is None and record.reply_size and not record.error
     sent = record.sent_body or (record.request_body if was_passed_through else b"")
     steps, mask = _replayed(record), request.app[MASK]
@@ -98,9 +100,8 @@ def _replayed(record: Record) -> list[Snapshot]:
 
 @contextlib.asynccontextmanager
 async def _llama_server(
-    request: web.Request, target: Local
+    supervisor: Supervisor, target: Local
 ) -> AsyncIterator[tuple[LocalServer, LlamaServer]]:
-    supervisor = request.app[SUPERVISOR]
     async with supervisor.lease(target.id, generates=False) as launch:
         if launch.llama is None:
             message = f"{target.id} is not llama-server, so its requests go through untouched"

@@ -1,17 +1,19 @@
-"""The model list, and the running models."""
+"""Serves the model list and the running models."""
 
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from aiohttp import web
 
 from launcher.catalog.entries import WILDCARD, Entry, unknown_model
 from launcher.chat.types import Json
+from launcher.config.schema import Settings
 from launcher.proxy.app_keys import CALLER, MASK, NAMES, PEERS, SUPERVISOR
 from launcher.proxy.responses import json_response
 from launcher.scheduler.states import State
 from launcher.server.api import facts
+from launcher.supervisor.supervisor import Supervisor
 
 # llama-swap's tools know fewer states than the scheduler has.
 _PUBLIC_STATES = {State.WARMING: State.STARTING, State.DRAINING: State.READY}
@@ -28,69 +30,63 @@ async def models(request: web.Request) -> web.Response:
 
 async def one_model(request: web.Request) -> web.Response:
     name, items = request.match_info["name"], {it["id"]: it for it in listed(request)}
-    if item := items.get(name) or items.get(
-        request.app[SUPERVISOR].catalog.settings.owners.get(name)
-    ):
+    owners = request.app[SUPERVISOR].catalog.settings.owners
+    if item := items.get(name) or items.get(owners.get(name)):
         return json_response(item)
     raise unknown_model(name, [*items])
 
 
 async def running(request: web.Request) -> web.Response:
+    supervisor, mask = request.app[SUPERVISOR], request.app[MASK]
     rows = []
-    for launch, state in request.app[SUPERVISOR].running():
-        entry = request.app[SUPERVISOR].current_entry(launch)
-        if not request[CALLER].may_see(entry.id):
-            continue
-        rows.append(
-            {
-                "model": entry.id,
-                "state": public_state(state),
-                "cmd": shlex.join(map(request.app[MASK], launch.spec.command.argv)),
-                "proxy": request.app[MASK](launch.spec.proxy),
-                "ttl": int(entry.ttl) if entry.ttl % 1 == 0 else entry.ttl,
-                "name": request.app[MASK](entry.config.name),
-                "description": request.app[MASK](entry.config.description),
-            }
-        )
+    for launch, state in supervisor.running():
+        entry = supervisor.current_entry(launch)
+        row = {
+            "model": entry.id,
+            "state": public_state(state),
+            "cmd": shlex.join(map(mask, launch.spec.command.argv)),
+            "proxy": mask(launch.spec.proxy),
+            "ttl": int(entry.ttl) if entry.ttl % 1 == 0 else entry.ttl,
+            "name": mask(entry.config.name),
+            "description": mask(entry.config.description),
+        }
+        if request[CALLER].may_see(entry.id):
+            rows.append(row)
     return json_response({"running": rows})
 
 
 def listed(request: web.Request) -> list[Json]:
-    settings = request.app[SUPERVISOR].catalog.settings
+    """Returns the items of /v1/models that the request's key may see."""
+    supervisor, pins, caller = request.app[SUPERVISOR], request.app[NAMES].pins, request[CALLER]
+    settings = supervisor.catalog.settings
     shadowed = {*settings.owners, *settings.selectors}
-    pinned = (name for name, pin in request.app[NAMES].pins.items() if pin and name not in shadowed)
+    pinned = (name for name, pin in pins.items() if pin and name not in shadowed)
     items = [
         *(_item(name, {"type": "profile"}) for name in pinned),
         *(
             _item(f"{peer.id}/{model}", {"type": "peer", "peerID": peer.id}, f"{peer.id}: {model}")
             for peer, model in request.app[PEERS].models()
         ),
-        *_selectors(request.app),
-        *_models(request.app),
+        *_selectors(settings, supervisor.states()),
+        *_models(supervisor),
     ]
-    by_id = {
-        item["id"]: item for item in items if request[CALLER].may_see(*_names_of(item, request.app))
-    }
+    by_id = {item["id"]: item for item in items if caller.may_see(*_names_of(item, settings))}
     return [by_id[name] for name in sorted(by_id)]
 
 
-def _names_of(item: Json, app: web.Application) -> tuple[str, ...]:
+def _names_of(item: Json, settings: Settings) -> tuple[str, ...]:
     name, peer = str(item["id"]), item["meta"]["llamaswap"].get("peerID")
-    return (
-        (name, name.removeprefix(f"{peer}/"))
-        if peer
-        else (app[SUPERVISOR].catalog.settings.owners.get(name, name),)
-    )
+    return (name, name.removeprefix(f"{peer}/")) if peer else (settings.owners.get(name, name),)
 
 
-def _models(app: web.Application) -> Iterator[Json]:
-    catalog, loaded = app[SUPERVISOR].catalog, app[SUPERVISOR].states()
+def _models(supervisor: Supervisor) -> Iterator[Json]:
+    catalog, loaded = supervisor.catalog, supervisor.states()
     names = catalog.names if catalog.settings.include_aliases_in_list else catalog.entries
     for name, entry in names.items():
         model = entry.config
         if model.unlisted or WILDCARD in name:
             continue
-        abilities = facts.of(entry, app[SUPERVISOR].last_seen(entry)).as_listed()
+        abilities = facts.of(entry, supervisor.last_seen(entry)).as_listed()
         metadata = model.metadata
         if model.capabilities.model_fields_set:
             metadata = {k: v for k, v in metadata.items() if k not in _CAPABILITY_FIELDS}
@@ -107,9 +103,8 @@ def _kind(name: str, entry: Entry) -> Json:
     return {"type": "model"} | ({"aliases": entry.aliases} if entry.aliases else {})
 
 
-def _selectors(app: web.Application) -> Iterator[Json]:
-    owners, loaded = app[SUPERVISOR].catalog.settings.owners, app[SUPERVISOR].states()
-    for name, selector in app[SUPERVISOR].catalog.settings.selectors.items():
+def _selectors(settings: Settings, loaded: Container[str | None]) -> Iterator[Json]:
+    for name, selector in settings.selectors.items():
         if selector.unlisted:
             continue
         kind: Json = {
@@ -120,7 +115,7 @@ def _selectors(app: web.Application) -> Iterator[Json]:
         if selector.strategy == "spillover":
             kind["spillover"] = selector.settings.spillover
         counted = selector.targets[:1] if selector.strategy == "pin" else selector.targets
-        is_loaded = any(owners.get(target) in loaded for target in counted)
+        is_loaded = any(settings.owners.get(target) in loaded for target in counted)
         yield _item(name, selector.metadata | kind, selector.name, selector.description, is_loaded)
 
 

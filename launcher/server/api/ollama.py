@@ -1,4 +1,4 @@
-"""The routes on which Ollama's clients learn about models. None of them loads one."""
+"""Serves the routes on which Ollama's clients learn about models. None of them loads one."""
 
 import hashlib
 import time
@@ -37,21 +37,18 @@ async def version(request: web.Request) -> web.Response:
 
 
 async def tags(request: web.Request) -> web.Response:
-    names = (
-        it["id"] for it in listing.listed(request) if it["meta"]["llamaswap"]["type"] != "alias"
-    )
-    summaries = (
-        _summary(name, request.app[SUPERVISOR].catalog.entries.get(name)) for name in names
-    )
-    return json_response({"models": [it | {"modified_at": _STARTED} for it in summaries]})
+    entries, items = request.app[SUPERVISOR].catalog.entries, listing.listed(request)
+    names = (it["id"] for it in items if it["meta"]["llamaswap"]["type"] != "alias")
+    models = [_summary(name, entries.get(name)) | {"modified_at": _STARTED} for name in names]
+    return json_response({"models": models})
 
 
 async def ps(request: web.Request) -> web.Response:
-    models = []
-    for launch, _ in request.app[SUPERVISOR].running():
+    supervisor, models = request.app[SUPERVISOR], []
+    for launch, _ in supervisor.running():
         if not request[CALLER].may_see(launch.entry.id):
             continue
-        left = request.app[SUPERVISOR].time_to_live(launch.entry.id)
+        left = supervisor.time_to_live(launch.entry.id)
         loaded = {
             "expires_at": timestamp(time.time() + (_NEVER if left is None else min(left, _NEVER))),
             "size_vram": 0,
@@ -63,22 +60,20 @@ async def ps(request: web.Request) -> web.Response:
 
 async def show(request: web.Request) -> web.Response:
     body = payloads.json_object(request[BODY])
-    target = (
-        request[CALLER]
-        .resolve(request.app[NAMES], body.get("model") or body.get("name"))
-        .targets[0]
-    )
-    llama, known, may_see = None, facts.Facts(), False
+    name = body.get("model") or body.get("name")
+    target = request[CALLER].resolve(request.app[NAMES], name).targets[0]
+    llama, known, has_projector = None, facts.Facts(), False
     if isinstance(target, Local):
         llama = request.app[SUPERVISOR].last_seen(target.entry)
-        known, may_see = facts.of(target.entry, llama), facts.has_projector(target.entry)
+        known, has_projector = facts.of(target.entry, llama), facts.has_projector(target.entry)
     abilities = {
         "completion": not known.embeds,
         "tools": not known.embeds and known.calls_tools is not False,
         "embedding": known.embeds,
-        "vision": "image" in known.inputs if known.inputs else may_see,
+        "vision": "image" in known.inputs if known.inputs else has_projector,
         "thinking": known.thinks,
     }
+    model_info = {"general.architecture": "llama", "general.basename": target.id}
     context = {"llama.context_length": known.context} if known.context else {}
     return json_response(
         {
@@ -87,11 +82,7 @@ async def show(request: web.Request) -> web.Response:
             "modified_at": _STARTED,
             "template": llama.traits.template if llama else "",
             "details": _DETAILS,
-            "model_info": {
-                "general.architecture": "llama",
-                "general.basename": target.id,
-                **context,
-            },
+            "model_info": model_info | context,
             "capabilities": [name for name, has in abilities.items() if has],
         }
     )

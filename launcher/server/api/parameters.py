@@ -14,12 +14,12 @@ def as_whole_number(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdecimal() and len(text) <= 15 else None
 
 
-def number(request: web.Request, name: str, least: int = 1, most: int = LARGEST) -> int | None:
+def number(request: web.Request, name: str, most: int = LARGEST) -> int | None:
     if not (text := request.query.get(name)):
         return None
     value = as_whole_number(text)
-    if value is None or not least <= value <= most:
-        bounds = f"from {least}" + (f" to {most}" if most < LARGEST else "")
+    if value is None or not 1 <= value <= most:
+        bounds = "from 1" + (f" to {most}" if most < LARGEST else "")
         raise bad_field(name, f"expected a whole number {bounds}")
     return value
 
@@ -28,7 +28,8 @@ def moment(request: web.Request, name: str) -> float | None:
     if not (text := request.query.get(name)):
         return None
     try:
-        parsed = datetime.fromisoformat(text.replace(" ", "+"))  # an offset that was not escaped
+        # An unescaped + arrives as a space.
+        parsed = datetime.fromisoformat(text.replace(" ", "+"))
         if parsed.tzinfo:
             return parsed.timestamp()
     except (ValueError, OverflowError):
@@ -37,7 +38,7 @@ def moment(request: web.Request, name: str) -> float | None:
 
 
 def choice(request: web.Request, name: str, known: Collection[str]) -> str:
-    """The first of `known` if it is absent."""
+    """Returns the parameter's value, or the first of `known` if it is absent."""
     text = request.query.get(name, "").lower() or next(iter(known))
     if text not in known:
         raise bad_field(name, f"expected one of {', '.join(known)}")

@@ -1,4 +1,4 @@
-"""The figures of `/metrics`. The machine's have llama-swap's names, so its dashboards work."""
+"""Builds `/metrics`. The machine's figures have llama-swap's names, so its dashboards work."""
 
 import asyncio
 import itertools
@@ -9,7 +9,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from launcher.activity.metrics import BOUNDS, Metrics
+from launcher.activity.metrics import BUCKET_SECONDS, Metrics
 from launcher.host.monitor import LoadSample
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -45,14 +45,14 @@ class _Gathered(Collector):
 def exposition(
     sample: LoadSample | None, metrics: Metrics, may_see: Callable[[str], bool]
 ) -> bytes:
-    of_the_host = _of_the_host(sample) if sample else ()
-    of_the_models = [*_of_the_models(metrics)]
-    for metric in of_the_models:
+    host = _host_metrics(sample) if sample else ()
+    models = [*_model_metrics(metrics)]
+    for metric in models:
         metric.samples = [it for it in metric.samples if may_see(it.labels["model"])]
-    return generate_latest(_Gathered([*of_the_host, *of_the_models, *_of_this_process()]))
+    return generate_latest(_Gathered([*host, *models, *_process_metrics()]))
 
 
-def _of_the_models(metrics: Metrics) -> Iterator[Metric]:
+def _model_metrics(metrics: Metrics) -> Iterator[Metric]:
     for name, meaning, label, counts in (
         ("requests", "Inference requests", "status", metrics.requests),
         (
@@ -78,18 +78,19 @@ def _of_the_models(metrics: Metrics) -> Iterator[Metric]:
     ):
         family = HistogramMetricFamily(f"{_OURS}{name}_seconds", meaning, labels=["model"])
         for model, it in histograms.items():
-            buckets = zip([*map(str, BOUNDS), "+Inf"], itertools.accumulate(it.counts), strict=True)
+            bounds = [*map(str, BUCKET_SECONDS), "+Inf"]
+            buckets = zip(bounds, itertools.accumulate(it.counts), strict=True)
             family.add_metric([model], list(buckets), it.total)
         yield family
 
 
-def _of_this_process() -> Iterator[Metric]:
-    """By which a leak would show."""
+def _process_metrics() -> Iterator[Metric]:
+    """Yields the figures in which a leak would show."""
     yield from ProcessCollector(registry=None).collect()
     yield _metric("asyncio_tasks", "Tasks in hand", [({}, len(asyncio.all_tasks()))], "process_")
 
 
-def _of_the_host(sample: LoadSample) -> Iterator[Metric]:
+def _host_metrics(sample: LoadSample) -> Iterator[Metric]:
     cores = (({"core": str(core)}, busy) for core, busy in enumerate(sample.cpu_percent))
     yield _metric("cpu_util_percent", "How busy each core is", cores)
     for name, meaning in _MEMORY.items():

@@ -1,4 +1,4 @@
-"""The routes that say only that the launcher is there."""
+"""Serves the health check, the version and the redirects to the dashboard."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""What each model is doing, and what it has been doing. Neither route loads one."""
+"""Shows what each model is doing, and what it has been doing. Neither route loads one."""
 
 import asyncio
 import dataclasses
@@ -6,7 +6,6 @@ import time
 
 from aiohttp import web
 
-from launcher.catalog.entries import Entry
 from launcher.chat.types import Json
 from launcher.host import ram
 from launcher.llama import arguments
@@ -14,18 +13,20 @@ from launcher.prompt_cache.files import Files
 from launcher.proxy.app_keys import CALLER, MASK, NAMES, SUPERVISOR
 from launcher.proxy.responses import json_response
 from launcher.scheduler.states import LOADING
+from launcher.supervisor.supervisor import Supervisor
+from launcher.system.logs import Masker
 
 
 async def status(request: web.Request) -> web.Response:
-    """Of the models that are loaded or awaited, or with `?all` of every one."""
-    supervisor = request.app[SUPERVISOR]
-    names = supervisor.busy_models() | {
-        *(request.app[SUPERVISOR].catalog.entries if "all" in request.query else ())
-    }
-    shown = sorted(name for name in names if request[CALLER].may_see(name))
-    rows = [_describe(request.app, name) for name in shown]
+    """Describes the models that are loaded or awaited, or with `?all` every model."""
+    supervisor, mask = request.app[SUPERVISOR], request.app[MASK]
+    names = supervisor.busy_models()
+    if "all" in request.query:
+        names.update(supervisor.catalog.entries)
+    shown = sorted(filter(request[CALLER].may_see, names))
+    rows = [_describe(supervisor, mask, name) for name in shown]
     pids = [launch.root_pid if launch else None for launch in map(supervisor.launch_of, shown)]
-    files = Files(request.app[SUPERVISOR].catalog.prompt_folder, 0)
+    files = Files(supervisor.catalog.prompt_folder, 0)
 
     def add_sizes() -> None:
         for row, pid in zip(rows, pids, strict=True):
@@ -44,34 +45,27 @@ async def timeline(request: web.Request) -> web.Response:
     return json_response({"started": timeline.started, "now": time.time(), "changes": changes})
 
 
-def _describe(app: web.Application, model: str) -> Json:
-    supervisor, timeline = app[SUPERVISOR], app[SUPERVISOR].timeline
+def _describe(supervisor: Supervisor, mask: Masker, model: str) -> Json:
     launch, (running, waiting) = supervisor.launch_of(model), supervisor.requests_for(model)
-    entry = launch.entry if launch else app[SUPERVISOR].catalog.entries[model]
+    entry = launch.entry if launch else supervisor.catalog.entries[model]
     state, llama = supervisor.states().get(model), supervisor.last_seen(entry)
     argv = entry.spec.command.argv
     findings = llama.verdict.findings if llama and llama.probed else None
     return {
         "id": model,
-        **_of_its_config(entry),
+        "name": entry.config.name,
+        "description": entry.config.description,
+        "backend": entry.backend,
+        "devices": arguments.last(argv, "-dev", "--device"),
         "state": state or ("queued" if waiting else "stopped"),
         "running": running,
         "waiting": waiting,
         "unloads_in": supervisor.time_to_live(model) if launch else None,
         "loading_for": time.monotonic() - launch.began if launch and state in LOADING else None,
-        "last_load_seconds": timeline.load_seconds.get(model),
+        "last_load_seconds": supervisor.timeline.load_seconds.get(model),
         "downloaded_bytes": launch.downloaded if launch else 0,
         "measured_bytes": supervisor.measured(model),
-        "failure": timeline.failures.get(model) or app[MASK](entry.unavailable),
+        "failure": supervisor.timeline.failures.get(model) or mask(entry.unavailable),
         "context": llama.context if llama else arguments.context_for_a_request(argv),
         "findings": None if findings is None else [*map(dataclasses.asdict, findings)],
-    }
-
-
-def _of_its_config(entry: Entry) -> Json:
-    return {
-        "name": entry.config.name,
-        "description": entry.config.description,
-        "backend": entry.backend,
-        "devices": arguments.last(entry.spec.command.argv, "-dev", "--device"),
     }

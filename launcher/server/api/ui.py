@@ -16,7 +16,7 @@ _TYPES = {
 }
 _PAGES = ("models", "activity", "timeline", "logs", "playground")
 _HEADERS = {
-    # Trusted Types with no policy: no string can be made into markup, even by a mistake of ours.
+    # With Trusted Types and no policy, no string can become markup, even by our own mistake.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
@@ -38,7 +38,7 @@ async def icon(request: web.Request) -> web.Response:
 
 
 def _served(name: str) -> web.Response:
-    if name in _PAGES:  # llama-swap's addresses
+    if name in _PAGES:  # llama-swap has its pages at these addresses.
         return redirect(f"./#/{name}")
     if (path := _files().get(name)) is None:
         return text_response("404 page not found", 404)
