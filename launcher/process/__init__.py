@@ -1,1 +1,1 @@
-"""Runs commands so that none outlives the launcher. Knows nothing of models."""
+"""Runs commands so that none outlives the launcher. This package knows nothing of models."""

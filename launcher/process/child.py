@@ -1,4 +1,4 @@
-"""One running command, behind its keeper. `stop` is safe at any stage, and leaves nothing."""
+"""Runs one command behind its keeper. `stop` is safe at any stage, and leaves nothing behind."""
 
 import asyncio
 import contextlib
@@ -16,15 +16,15 @@ from launcher.process import keeper, ledger
 from launcher.process.command import Command
 from launcher.process.output import Output
 
-_LAST_WORDS_WAIT = 0.02  # the keeper holds the pipe open, so its end cannot be awaited
-KILL_WAIT = 30  # a process inside a GPU driver can take this long to die
+_FINAL_OUTPUT_WAIT = 0.02  # The keeper holds the pipe open, so its end cannot be awaited.
+KILL_WAIT = 30  # A process inside a GPU driver can take this long to die.
 
 
 class Child:
     def __init__(self) -> None:
         self.output = Output()
         self._keeper: asyncio.subprocess.Process | None = None
-        self._orders: asyncio.StreamWriter | None = None
+        self._writer: asyncio.StreamWriter | None = None
         self._entry: ledger.LedgerEntry | None = None
         self._resources = contextlib.ExitStack()
 
@@ -39,7 +39,7 @@ class Child:
         return self._keeper is not None and self._keeper.returncode is None
 
     def dismiss(self) -> None:
-        """For one that was never started. Its keeper leaves when the socket closes."""
+        """Discards a child that was never started. Its keeper exits when the socket closes."""
         self._resources.close()
 
     async def start(
@@ -54,15 +54,15 @@ class Child:
         argv, stop = command.argv, command.stop_argv
         found = {it[0]: Command(it, command.env).executable() for it in (argv, stop) if it}
         plan = {"argv": argv, "env": env, "stop": stop, "executables": found}
-        self._order(plan | {"grace": grace, "entry": str(self._entry.path)})
-        news = await self._next_report()
-        if "pid" not in news:
-            raise LauncherError(f"cannot run {argv[0]}: {news.get('error', 'its keeper failed')}")
+        self._send(plan | {"grace": grace, "entry": str(self._entry.path)})
+        report = await self._next_report()
+        if "pid" not in report:
+            raise LauncherError(f"cannot run {argv[0]}: {report.get('error', 'its keeper failed')}")
 
     async def wait(self) -> str:
         """Returns, in words, how the command ended."""
         code = (await self._next_report()).get("exit")
-        await asyncio.sleep(_LAST_WORDS_WAIT)
+        await asyncio.sleep(_FINAL_OUTPUT_WAIT)
         self.output.flush()
         if code is None:
             return "was killed"
@@ -75,7 +75,7 @@ class Child:
         with self._resources:
             if self._keeper is None or self._entry is None:
                 return
-            self._order({"grace": grace})
+            self._send({"grace": grace})
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._keeper.wait(), grace + KILL_WAIT)
             if self._keeper.returncode is None:
@@ -92,14 +92,14 @@ class Child:
             self._resources.callback(os.close, reading)
             keepers_ends.callback(os.close, writing)
 
-            # Not a pipe transport: uvloop's closes its descriptor twice, and so may close another.
+            # uvloop's pipe transport closes its descriptor twice, and so may close another.
             os.set_blocking(reading, False)
             loop = asyncio.get_running_loop()
             loop.add_reader(reading, self._read_output, reading)
             self._resources.callback(loop.remove_reader, reading)
-            self._resources.callback(self._read_output, reading)  # its last words
-            self._reports, self._orders = await asyncio.open_connection(sock=ours)
-            self._resources.callback(self._orders.close)
+            self._resources.callback(self._read_output, reading)  # This reads the final output.
+            self._reader, self._writer = await asyncio.open_connection(sock=ours)
+            self._resources.callback(self._writer.close)
             # Its own session keeps the terminal's Ctrl-C for the launcher, which drains first.
             self._keeper = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", "-S", keeper.__file__),
@@ -117,12 +117,12 @@ class Child:
                 asyncio.get_running_loop().remove_reader(descriptor)
                 self.output.flush()
 
-    def _order(self, order: dict[str, Any]) -> None:
-        if self._orders and not self._orders.is_closing():
-            self._orders.write(json.dumps(order).encode() + b"\n")
+    def _send(self, message: dict[str, Any]) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(json.dumps(message).encode() + b"\n")
 
     async def _next_report(self) -> dict[str, Any]:
         try:
-            return dict(json.loads(await self._reports.readline()))
+            return dict(json.loads(await self._reader.readline()))
         except (OSError, ValueError):
             return {}

@@ -1,4 +1,4 @@
-"""A command to run, and the environment that it runs in."""
+"""Describes a command to run, and the environment that it runs in."""
 
 import os
 import shutil
@@ -12,8 +12,8 @@ from launcher.system import systemd
 @dataclass(frozen=True)
 class Command:
     argv: tuple[str, ...]
-    env: tuple[str, ...] = ()  # NAME=value, over the inherited environment
-    stop_argv: tuple[str, ...] = ()  # runs in place of SIGTERM; may hold ${PID}
+    env: tuple[str, ...] = ()  # These NAME=value pairs override the inherited environment.
+    stop_argv: tuple[str, ...] = ()  # This runs in place of SIGTERM, and may hold ${PID}.
 
     def replacing(self, old: str, new: str) -> "Command":
         def each(words: Iterable[str]) -> tuple[str, ...]:
@@ -35,7 +35,7 @@ class Command:
 
 
 def script_text(program: str) -> str:
-    """The start of the program if it is a script; otherwise empty."""
+    """Returns the start of the program's text if it is a script, and otherwise nothing."""
     try:
         with Path(shutil.which(program) or program).open("rb") as file:
             return file.read(1 << 16).decode(errors="replace") if file.read(2) == b"#!" else ""

@@ -1,8 +1,9 @@
 """Stands between the launcher and one command, and ends the command's whole tree.
 
 PDEATHSIG reaches only a direct child, so it misses what `sh -c` starts. The keeper holds a socket
-to the launcher instead, which the kernel closes however the launcher dies. When the keeper exits,
-the tree is gone.
+to the launcher instead, which the kernel closes however the launcher dies. It is also a subreaper,
+so a process that detaches stays its descendant. To stop the tree, it runs the stop command or sends
+SIGTERM, and sends SIGKILL after the grace period. When the keeper exits, the tree is gone.
 
 It runs as a script under `python -I -S`, to start fast, so it imports the standard library only.
 The socket carries lines of JSON:
@@ -24,7 +25,7 @@ import sys
 import time
 from typing import Any
 
-ORPHAN_GRACE = 1.0  # with the launcher gone, no request is left to finish
+ORPHAN_GRACE = 1.0  # With the launcher gone, no request is left to finish.
 PID = "${PID}"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -36,7 +37,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _descendants() -> list[int]:
-    """Includes those that left the process group. Empty where there is no /proc."""
+    """Includes processes that left the process group. It finds none where there is no /proc."""
     children: dict[int, list[int]] = {}
     with contextlib.suppress(OSError):
         for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
@@ -55,11 +56,12 @@ class Keeper:
         self._plan = plan
         self._exits: dict[int, int] = {}
         self._orphaned = False
-        self._children: list[subprocess.Popen[bytes]] = []  # a dropped Popen reaps behind our back
+        # A dropped Popen would reap its process before we can.
+        self._children: list[subprocess.Popen[bytes]] = []
         self._wakeups, alarm = os.pipe()
         os.set_blocking(alarm, False)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
-        # Handlers, not SIG_IGN, which the command would inherit.
+        # These get handlers, since the command would inherit SIG_IGN.
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
@@ -112,7 +114,7 @@ class Keeper:
             argv,
             executable=self._plan["executables"].get(argv[0]),
             env=self._plan["env"],
-            stdout=subprocess.DEVNULL if self._orphaned else None,  # the pipe has no reader
+            stdout=subprocess.DEVNULL if self._orphaned else None,  # The pipe has no reader.
             stderr=subprocess.STDOUT,
             process_group=0,
             preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
@@ -121,7 +123,7 @@ class Keeper:
         return child.pid
 
     def _reap(self) -> bool:
-        """Whether any process is left."""
+        """Reaps the processes that have ended, and returns whether any is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, code = ended[0], os.waitstatus_to_exitcode(ended[1])
@@ -135,7 +137,7 @@ class Keeper:
         return True
 
     def _signal_tree(self, number: int) -> None:
-        # Never both, since llama-server takes a second SIGTERM as an order to abort.
+        # No process is signalled twice, since llama-server aborts at a second SIGTERM.
         descendants = _descendants()
         for pid in descendants:
             with contextlib.suppress(OSError):
@@ -155,19 +157,19 @@ class Keeper:
         sources = [self._wakeups] if self._orphaned else [self._wakeups, self._link.fileno()]
         readable = select.select(sources, [], [], timeout)[0]
         if self._link.fileno() in readable:
-            order = _receive(self._link)
-            self._plan |= order or {}
-            self._orphaned = order is None
+            message = _receive(self._link)
+            self._plan |= message or {}
+            self._orphaned = message is None
             return True
         return self._wakeups in readable and signal.SIGTERM in os.read(self._wakeups, 512)
 
-    def _report(self, news: dict[str, Any]) -> None:
+    def _report(self, message: dict[str, Any]) -> None:
         with contextlib.suppress(OSError):
-            self._link.sendall(json.dumps(news).encode() + b"\n")
+            self._link.sendall(json.dumps(message).encode() + b"\n")
 
 
 def _receive(link: socket.socket) -> dict[str, Any] | None:
-    """One line and no more, or None once the launcher is gone."""
+    """Reads exactly one line, or returns None once the launcher is gone."""
     line = b""
     with contextlib.suppress(OSError):
         while ahead := link.recv(1 << 16, socket.MSG_PEEK):
@@ -183,7 +185,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if plan := _receive(link):
         Keeper(link, plan).run()
-    os._exit(0)  # a swap is waiting, and there is nothing to tidy
+    os._exit(0)  # A swap is waiting, and there is nothing to clean up.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A file for each running command, for when the keeper is killed together with the launcher.
+"""Keeps a file for each running command, in case its keeper is killed along with the launcher.
 
 A container outlives its client, and only its stop command ends it. The next launcher sweeps up:
 it runs the stop command of each abandoned entry, and kills any process that carries the entry's
@@ -36,7 +36,7 @@ class LedgerEntry:
         stop = [] if any(PID in word for word in command.stop_argv) else command.stop_argv
         self._cleaning = (stop, command.env if stop else (), grace)
         record = dict(zip(("stop", "env", "grace"), self._cleaning, strict=True), format=FORMAT)
-        # Locked under another name first, so that no sweep can see it unlocked.
+        # It is locked under another name first, so that no sweep can see it unlocked.
         draft = self.path.with_suffix(".new")
         try:
             paths.write_private(draft, json.dumps(record).encode())
@@ -47,7 +47,7 @@ class LedgerEntry:
             log.warning("cannot record the launch in %s: %s", directory, error.strerror)
 
     def clean_up(self) -> None:
-        """For when the keeper died and the launcher did not."""
+        """Ends the command when its keeper has died and the launcher has not."""
         with contextlib.suppress(OSError):
             _clean_up(self.mark, *self._cleaning)
 
@@ -69,7 +69,7 @@ def sweep(directory: Path) -> None:
                     path.unlink()
                     _clean_up(path.stem, record["stop"], record["env"], record["grace"])
         except (BlockingIOError, FileNotFoundError):
-            continue  # another launcher's
+            continue  # Another launcher holds it.
         except (OSError, ValueError, KeyError, TypeError) as error:
             log.warning("cannot clean up after %s: %s", path, error)
 

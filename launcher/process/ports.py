@@ -20,7 +20,7 @@ _DELEGATORS = {
     *("distrobox", "distrobox-enter", "toolbox", "flatpak-spawn", "machinectl", "ssh", "sudo"),
     *("systemctl", "systemd-run", "launchctl", "doas"),
 }
-_LISTEN, _ONE_ROW = "0A", 150  # a state, and the bytes of a row, in /proc/net/tcp
+_TCP_LISTEN, _TCP_ROW_BYTES = "0A", 150  # These describe /proc/net/tcp.
 _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
 
@@ -29,7 +29,7 @@ def is_local(host: str) -> bool:
 
 
 def choose(preferred: int) -> int:
-    """`preferred` if a server could bind it now, else a port that the kernel picks."""
+    """Returns `preferred` if a server could bind it now, and else a port that the kernel picks."""
     if _can_bind(preferred):
         return preferred
     with socket.socket() as probe:
@@ -41,8 +41,8 @@ def _can_bind(port: int) -> bool:
     for family, address in _LOOPBACKS.items():
         try:
             with socket.socket(family) as probe:
-                # As current llama-server binds, so this fails just where it would: an older
-                # build leaves closed connections that block the port for a minute.
+                # This binds as current llama-server does, so it fails just where that would.
+                # Some builds leave closed connections that block the port for a minute.
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 probe.bind((address, port))
         except OSError as error:
@@ -67,8 +67,8 @@ def delegates(command: Command) -> bool:
 
 @dataclass(frozen=True)
 class PortOwner:
-    address: str | None  # where a process of the tree listens on the port, if one does
-    may_be_elsewhere: bool  # the tree hands its work to others, or cannot be inspected
+    address: str | None  # A process of the tree listens on the port here, if any does.
+    may_be_elsewhere: bool  # The tree hands its work to others, or cannot be inspected.
     pid: int | None
 
 
@@ -95,13 +95,13 @@ def _listeners(process: psutil.Process, port: int) -> list[str]:
 
 
 def _ipv4_listeners(pid: int, port: int) -> list[str]:
-    """A shortcut, as Linux lists listeners first. Its whole table would add 20 ms to a swap."""
+    """Reads only the listeners, which Linux lists first. psutil would add 20 ms to a swap."""
     found = []
     with contextlib.suppress(OSError, ValueError, IndexError):
         held = {str(it.readlink()) for it in Path(f"/proc/{pid}/fd").iterdir()}
-        with Path(f"/proc/{pid}/net/tcp").open("rb", buffering=_ONE_ROW) as table:
+        with Path(f"/proc/{pid}/net/tcp").open("rb", buffering=_TCP_ROW_BYTES) as table:
             rows = (line.decode().split() for line in itertools.islice(table, 1, None))
-            for row in itertools.takewhile(lambda row: row[3] == _LISTEN, rows):
+            for row in itertools.takewhile(lambda row: row[3] == _TCP_LISTEN, rows):
                 address, its_port = (int(it, 16) for it in row[1].split(":"))
                 if its_port == port and f"socket:[{row[9]}]" in held:
                     found.append(socket.inet_ntoa(address.to_bytes(4, sys.byteorder)))

@@ -1,11 +1,11 @@
-"""A keeper that is started ahead of need, since starting Python would be half of a swap's cost."""
+"""Starts a keeper ahead of need, since starting Python would be half of a swap's cost."""
 
 import asyncio
 import contextlib
 
 from launcher.process.child import Child
 
-_DELAY = 0.05  # so that it does not compete with the request that a load was for
+_DELAY = 0.05  # The delay keeps it from competing with the request that a load was for.
 
 
 class Spare:
@@ -18,7 +18,7 @@ class Spare:
             self._timer = asyncio.get_running_loop().call_later(_DELAY, self._fill)
 
     def take(self) -> Child:
-        """A new one, if none is ready."""
+        """Returns the spare child, or a new one if none is ready."""
         coming = self._coming
         if coming and coming.done() and coming.result().has_keeper:
             self._coming = None
@@ -45,6 +45,6 @@ def _dismiss(coming: "asyncio.Task[Child]") -> None:
 
 async def _with_keeper() -> Child:
     child = Child()
-    with contextlib.suppress(OSError):  # the launch that needs it will meet the same, and say so
+    with contextlib.suppress(OSError):  # The launch will meet the same error, and report it.
         await child.spawn_keeper()
     return child

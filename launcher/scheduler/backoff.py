@@ -1,8 +1,8 @@
-"""How long a model that failed must rest before its next start."""
+"""Decides how long a model that failed must wait before its next start."""
 
 FIRST_DELAY = 0.5
 LONGEST_DELAY = 30.0
-PROVEN_AFTER = 60.0  # a launch that served this long is not part of a crash loop
+PROVEN_AFTER = 60.0  # A launch that served for this long is not part of a crash loop.
 
 
 class Backoff:

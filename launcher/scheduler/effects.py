@@ -1,4 +1,4 @@
-"""What to do."""
+"""Defines the effects, which are what the scheduler tells the supervisor to do."""
 
 from dataclasses import dataclass
 from enum import Enum, auto

@@ -1,4 +1,4 @@
-"""What happened. Any event may arrive late or twice, and is then ignored."""
+"""Defines what the scheduler is told. An event that arrives late or twice is ignored."""
 
 from dataclasses import dataclass
 
@@ -22,8 +22,8 @@ class Measured:
 class Requested:
     ticket: int
     model: str
-    generates: bool = True  # False for a look at /slots or /metrics, which need not take turns
-    keep_alive: float | None = None  # in place of the ttl, until the next request that generates
+    generates: bool = True  # A look at /slots or /metrics does not, so it needs no slot.
+    keep_alive: float | None = None  # It replaces the ttl until the next request that generates.
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Answered:
 @dataclass
 class Warmed:
     launch: int
-    slots: int = 0  # how many requests it generates for at once; 0 if it does not say
+    slots: int = 0  # The server generates for this many requests at once, or for any number if 0.
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Failed:
 
     launch: int
     cause: str
-    tries_again: bool = False  # it lacked memory, so its waiters stay while more is evicted
+    tries_again: bool = False  # It lacked memory, so its requests wait while more is evicted.
 
 
 @dataclass
@@ -77,7 +77,7 @@ class UnloadAsked:
 
 @dataclass
 class ShutdownAsked:
-    grace: float  # how long running requests may go on
+    grace: float  # Running requests may go on for this many seconds.
 
 
 @dataclass

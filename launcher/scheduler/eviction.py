@@ -1,8 +1,8 @@
-"""Which models must leave for another to run. A policy only answers; the machine acts."""
+"""Defines an eviction policy, which names the models to stop. The scheduler stops them."""
 
 from collections.abc import Callable, Set
 
-# (the wanted model, the others that hold memory) -> those of them that must go
+# A policy takes the wanted model and the others that hold memory, and returns those that must go.
 Policy = Callable[[str, Set[str]], Set[str]]
 
 

@@ -1,13 +1,15 @@
-"""The one owner of lifecycle state: `step(event, now)` returns the effects to carry out.
+"""Owns all lifecycle state. `step(event, now)` returns the effects to carry out.
 
-It guarantees that:
+Each request is a ticket in one queue. A granted ticket becomes a lease on a launch, which is one
+run of a model's server. The scheduler guarantees three things:
 
-- a launch with a lease is stopped only by a crash, an unload or the end of shutdown's grace;
-- a ticket is granted or rejected at most once, and is left waiting only for a reason that ends;
-- a model starts only after the models that it displaces are gone.
+- A launch with a lease is stopped only by a crash, an unload or the end of shutdown's grace.
+- A ticket is granted or rejected at most once, and is left waiting only for a reason that ends.
+- A model starts only after the models that it displaces are gone.
 
 An event only records a fact. `_advance` then derives every decision from the facts, so no decision
-depends on which event happened to come last.
+depends on which event came last. Swaps are slow, so a busy model keeps serving until a ticket for
+another model has waited `max_wait` and is overdue. The busy model then drains and stops.
 """
 
 import itertools
@@ -30,7 +32,7 @@ class _Ticket:
     generates: bool
     keep_alive: float | None
     arrived: float
-    found_busy: bool = False  # a model that it would displace
+    found_busy: bool = False  # A model that it would displace has been busy while it waited.
 
 
 @dataclass
@@ -43,14 +45,14 @@ class _LaunchState:
     ready_since: float | None = None
     last_used: float = 0
     keep_alive: float | None = None
-    retired: str = ""  # why it must stop once its requests are done
+    retired: str = ""  # If set, this says why it must stop once its requests are done.
 
 
 class Scheduler:
     def __init__(self) -> None:
         self._rules = Rules()
-        self._queue: dict[int, _Ticket] = {}  # in the order of service
-        self._launches: dict[str, _LaunchState] = {}  # by model
+        self._queue: dict[int, _Ticket] = {}  # Tickets are served in this order.
+        self._launches: dict[str, _LaunchState] = {}  # The key is the model.
         self._launch_ids = itertools.count(1)
         self._backoff = Backoff()
         self._shutdown_by: float | None = None
@@ -64,7 +66,7 @@ class Scheduler:
         return self._effects
 
     def next_deadline(self) -> float | None:
-        """When a `Tick` is next needed, if no other event comes first."""
+        """Returns when a `Tick` is next needed, if no other event comes first."""
         times = [self._expiry(launch) for launch in self._launches.values()]
         times.append(self._shutdown_by)
         if self._queue:
@@ -75,22 +77,22 @@ class Scheduler:
         return min((time for time in times if time is not None and time > self._now), default=None)
 
     def states(self) -> dict[str, State]:
-        """Of each model that is not stopped."""
+        """Returns the state of each model that is not stopped."""
         return {model: launch.state for model, launch in self._launches.items()}
 
     def expiry(self, model: str) -> float | None:
-        """When it will be unloaded if no request comes; None if it is busy, or never will be."""
+        """Returns when the model's ttl runs out, or None if it is busy or has no ttl."""
         return self._expiry(self._launches[model])
 
     def idle_for(self, model: str, now: float) -> float | None:
-        """None if it is busy, or about to be."""
+        """Returns None if the model is stopped, loading or busy."""
         launch = self._launches.get(model)
         if launch is None or launch.leases or launch.state in LOADING:
             return None
         return now - launch.last_used
 
     def requests_for(self, model: str) -> tuple[int, int]:
-        """How many are running, and how many wait."""
+        """Counts the model's running requests and its waiting ones."""
         launch = self._launches.get(model)
         return len(launch.leases) if launch else 0, len(self._waiters(model))
 
@@ -98,18 +100,16 @@ class Scheduler:
         return {ticket.model for ticket in self._queue.values()}
 
     def place_in_line(self, model: str) -> int | None:
-        """Among the models that wait for a load, from 1. None once its load has begun."""
+        """Returns the model's place, from 1, among those whose load has yet to begin."""
         line = self._line()
         return line.index(model) + 1 if model in line else None
 
     def next_to_load(self) -> str | None:
-        return next(iter(self._line()), None) if self._queue else None
+        return next(iter(self._line()), None)
 
     def would_evict(self, model: str) -> bool:
         staying = (it for it in self._staying() if not self._launches[it].retired)
         return bool(self._victims(model, {*staying, *self.awaited_models()}))
-
-    # Recording facts
 
     def _record(self, event: events.Event) -> None:
         match event:
@@ -167,7 +167,7 @@ class Scheduler:
             self._enqueue(ticket)
 
     def _enqueue(self, ticket: _Ticket) -> None:
-        """It passes those of lower priority, unless one has waited `max_wait` for a load."""
+        """Queues it ahead of lower priorities, unless one has waited `max_wait` for a load."""
         priority, passed = self._rules.models[ticket.model].priority, []
         for other in reversed(self._queue.values()):
             is_owed_a_load = self._is_overdue(other) and other.model not in self._launches
@@ -227,8 +227,6 @@ class Scheduler:
         for launch in self._launches.values():
             launch.retired = "the launcher is shutting down"
 
-    # Deciding
-
     def _advance(self) -> None:
         self._cut_backlogs()
         yielding = self._serve_queue()
@@ -241,16 +239,16 @@ class Scheduler:
             if launch.retired and (out_of_time or not launch.leases):
                 self._stop(launch, launch.retired)
             elif launch.state in LOADING:
-                continue  # a load that has begun is finished, even if its client has left
+                continue  # A load that has begun is finished, even if its client has left.
             elif why and not launch.leases:
-                self._rest(launch, why)
+                self._stop_cleanly(launch, why)
             elif expiry is not None and self._now >= expiry and not self._waiters(launch.model):
-                self._rest(launch, "it was idle for its ttl")
+                self._stop_cleanly(launch, "it was idle for its ttl")
             else:
                 self._move(launch, State.DRAINING if why else State.READY)
 
     def _cut_backlogs(self) -> None:
-        """Requests that a model has had `max_wait` to get to no longer keep an overdue one out."""
+        """Moves a model's backlog behind an overdue ticket, once it has served for `max_wait`."""
         for launch in self._launches.values():
             end = self._end_of_turn(launch)
             if end is None or self._now < end or not (backlog := self._waiters(launch.model)):
@@ -259,14 +257,15 @@ class Scheduler:
             rivals = (model for model in overdue if self._now >= self._backoff.until(model))
             if any(launch.model in self._in_the_way(it) for it in rivals):
                 for ticket in backlog:
-                    self._queue[ticket.id] = self._queue.pop(ticket.id)  # to the back
+                    # This moves it to the back.
+                    self._queue[ticket.id] = self._queue.pop(ticket.id)
 
     def _serve_queue(self) -> dict[str, str]:
         """Grants and starts what it can, in order. Returns the models to yield, and why."""
         yielding: dict[str, str] = {}
-        ahead: set[str] = set()  # wanted by an earlier ticket that still waits
-        unavailable: dict[str, None] = {}  # those that wait for a load, not a slot, in order
-        full: set[str] = set()  # so that a long backlog is passed over quickly
+        ahead: set[str] = set()  # An earlier ticket still waits for each of these models.
+        unavailable: dict[str, None] = {}  # These wait for a load, not a slot, in order.
+        full: set[str] = set()  # These have no free slot, so their backlog is skipped quickly.
         for ticket in list(self._queue.values()):
             model = ticket.model
             if (ticket.generates and model in full) or model in unavailable:
@@ -282,7 +281,7 @@ class Scheduler:
                     ahead.add(model)
                     full.add(model)
                 continue
-            full.clear()  # what follows may make one of them yield
+            full.clear()  # What follows may make one of them yield.
             if not self._would_delay(model, ahead - {model}, unavailable):
                 if victims and self._may_displace(victims, ticket):
                     yielding |= dict.fromkeys(victims, f"to make room for {model}")
@@ -293,7 +292,7 @@ class Scheduler:
         return yielding
 
     def _in_the_way(self, model: str) -> Set[str]:
-        """Those to evict. If the ones that are already leaving will do, only those."""
+        """Returns the models to evict, or those that are already stopping if they are enough."""
         staying = self._staying()
         if model in staying and not self._rules.loaded_models_evict:
             return set()
@@ -306,7 +305,7 @@ class Scheduler:
         return self._rules.policy(model, resident - {model})
 
     def _would_delay(self, model: str, ahead: Set[str], unavailable: Iterable[str]) -> bool:
-        """Whether room for `model` would come at the cost of a model that was asked for first.
+        """Tells whether loading `model` would come at the cost of one that was asked for first.
 
         The earlier loads are played through, with and without it. It must add no eviction to any.
         """
@@ -378,15 +377,13 @@ class Scheduler:
     def _waiters(self, model: str) -> list[_Ticket]:
         return [ticket for ticket in self._queue.values() if ticket.model == model]
 
-    # Acting
-
     def _start(self, model: str) -> None:
         launch = _LaunchState(next(self._launch_ids), model)
         self._launches[model] = launch
         self._move(launch, State.STARTING)
         self._effects.append(Start(launch.id, model))
 
-    def _rest(self, launch: _LaunchState, why: str) -> None:
+    def _stop_cleanly(self, launch: _LaunchState, why: str) -> None:
         """Stops a launch that did its work, which ends any crash loop."""
         self._backoff.forget(launch.model)
         self._stop(launch, why)
@@ -412,6 +409,6 @@ class Scheduler:
         if state == launch.state:
             return
         if state not in TRANSITIONS[launch.state]:
-            raise AssertionError(f"{launch.model}: no way from {launch.state} to {state}")
+            raise AssertionError(f"{launch.model}: cannot go from {launch.state} to {state}")
         launch.state = state
         self._effects.append(Announce(launch.model, state))

@@ -1,4 +1,4 @@
-"""All that the scheduler knows of the config."""
+"""Holds all that the scheduler knows of the config."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -8,9 +8,9 @@ from launcher.scheduler.eviction import Policy, one_at_a_time
 
 @dataclass(frozen=True)
 class ModelRules:
-    revision: Hashable = None  # a launch of any other revision is out of date
-    ttl: float = 0  # 0: never unload
-    concurrency_limit: int = 0  # 0: none
+    revision: Hashable = None  # A launch of any other revision is out of date.
+    ttl: float = 0  # With 0, the model is never unloaded.
+    concurrency_limit: int = 0  # With 0, there is no limit.
     serialize: bool = False
     priority: int = 0
 
@@ -21,5 +21,5 @@ class Rules:
     max_wait: float = 60
     max_queue: int = 1024
     policy: Policy = one_at_a_time
-    linger: float = 0  # how long a model that was busy is kept for its next request
-    loaded_models_evict: bool = True  # as under groups, where each request asks the policy
+    linger: float = 0  # A model that was busy is kept this long for its next request.
+    loaded_models_evict: bool = True  # If so, as under groups, every request asks the policy.

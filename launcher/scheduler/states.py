@@ -1,14 +1,14 @@
-"""The life of one launch. docs/architecture.md draws this table, and a test keeps it in step."""
+"""Defines a launch's states. A test keeps the drawing in docs/architecture.md in step."""
 
 from enum import StrEnum
 
 
 class State(StrEnum):
-    STARTING = "starting"  # spawned; not yet answering its health check
-    WARMING = "warming"  # answering; being identified and probed
+    STARTING = "starting"  # It has been spawned, and has not passed its health check.
+    WARMING = "warming"  # It answers, and is being identified and probed.
     READY = "ready"
-    DRAINING = "draining"  # finishing its requests and taking no more
-    STOPPING = "stopping"  # told to end; its memory still counts as taken
+    DRAINING = "draining"  # It finishes its requests, and takes no more.
+    STOPPING = "stopping"  # It has been told to end, but its memory still counts as taken.
     STOPPED = "stopped"
 
 
@@ -17,7 +17,7 @@ TRANSITIONS: dict[State, tuple[State, ...]] = {
     State.STARTING: (State.WARMING, State.STOPPING),
     State.WARMING: (State.READY, State.STOPPING),
     State.READY: (State.DRAINING, State.STOPPING),
-    # Back to ready when the request that it was yielding to is withdrawn.
+    # It is ready again if the request that it was yielding to is withdrawn.
     State.DRAINING: (State.READY, State.STOPPING),
     State.STOPPING: (State.STOPPED,),
 }

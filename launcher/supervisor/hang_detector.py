@@ -1,7 +1,12 @@
 """Tells a server that has hung from one that is only slow.
 
-A long prefill sends nothing, so silence alone proves nothing. A server is hung if it also leaves a
-question unanswered while its processes do no work. Where that may be innocent, it gets longer.
+A long prefill sends nothing, so silence alone proves nothing. When a server falls silent, the
+detector polls its health endpoint and watches its processes' CPU time and disk reads. The server
+is hung if the poll stays unanswered for the whole timeout, while it sends nothing and does no work.
+
+The timeout is multiplied where a healthy server could look the same. Another kind of server may
+answer nothing while it waits on its GPU. llama-server answers /health from a thread of its own, so
+its main loop is polled through /slots, which may have to wait for a whole batch.
 """
 
 import asyncio
@@ -19,11 +24,11 @@ from launcher.process import ports
 from launcher.system import process_tree
 from launcher.system.http_client import ServerClient
 
-ONE_THING_AT_A_TIME = 10  # times the time-out, for a server that may be waiting on its GPU
-ONE_BATCH = 60  # times the time-out, for llama-server's main loop however hard it works
+BUSY_TIMEOUT_FACTOR = 10
+BATCH_TIMEOUT_FACTOR = 60
 _SLOTS = "/slots"
-_LOOKS = 4  # in each time-out
-_AT_WORK = 0.005  # of one core
+_CHECKS_PER_TIMEOUT = 4
+_WORKING_CPU_SHARE = 0.005
 _NO_TIMEOUT = aiohttp.ClientTimeout()
 
 
@@ -40,18 +45,17 @@ class HangDetector:
     client: ServerClient
     llama: LlamaClient | None
     root_pid: int
-    timeout: Callable[[], float]  # seconds, or 0 for never. A reload may change it
-    _overdue: set[str] = field(default_factory=set)  # the paths that have kept us waiting
+    timeout: Callable[[], float]  # It gives seconds, or 0 for never, and a reload may change it.
+    _overdue: set[str] = field(default_factory=set)  # Polls of these paths are unanswered.
 
     async def until_hung(self) -> str:
-        """Returns how that showed."""
+        """Waits until the server hangs, and returns a description of the symptom."""
         is_visible = await asyncio.to_thread(self._is_its_work_visible)
-        # A restart would not reach the one, and the other cannot be told from a slow server.
+        # A restart would not reach an external server, and a hidden one may only be slow.
         if self.spec.external_server or not (is_visible or self.llama):
             await asyncio.Event().wait()
-        # /health is answered by a thread of its own; only /slots tells of the main loop.
-        questions = [self.spec.check_endpoint or "/", *([_SLOTS] if self.llama else [])]
-        watchers = [asyncio.create_task(self._keep_asking(it, is_visible)) for it in questions]
+        paths = [self.spec.check_endpoint or "/", *([_SLOTS] if self.llama else [])]
+        watchers = [asyncio.create_task(self._keep_polling(it, is_visible)) for it in paths]
         try:
             return await next(asyncio.as_completed(watchers))
         finally:
@@ -66,55 +70,55 @@ class HangDetector:
 
     @property
     def _step(self) -> float:
-        return self.timeout() / _LOOKS or 10
+        return self.timeout() / _CHECKS_PER_TIMEOUT or 10
 
-    async def _keep_asking(self, path: str, is_visible: bool) -> str:
-        # Any other question to an idle server might wake it, or fill its log.
-        is_free = self.llama and path != _SLOTS
+    async def _keep_polling(self, path: str, is_visible: bool) -> str:
+        # Any other request to an idle server might wake it, or fill its log.
+        polls_when_idle = self.llama and path != _SLOTS
         while True:
-            heard = self.client.heard
+            received = self.client.received
             await asyncio.sleep(self._step)
-            is_due = self.client.heard == heard and (is_free or self.client.running)
+            is_due = self.client.received == received and (polls_when_idle or self.client.running)
             if not (is_due and self.timeout()):
                 continue
             if seconds := await self._unanswered_for(path, is_visible):
                 return f"its server stopped answering: {path} had no reply for {seconds:g} s"
 
     async def _unanswered_for(self, path: str, is_visible: bool) -> float:
-        """0 once it has answered. One question at a time, as each holds one of its threads."""
-        asking, quiet = asyncio.create_task(self._ask(path)), 0.0
+        """Returns 0 if the server answers. Only one poll is open, as each holds a thread."""
+        poll, quiet = asyncio.create_task(self._poll(path)), 0.0
         try:
             work = await asyncio.to_thread(_work_under, self.root_pid)
             while timeout := self.timeout():
-                heard, before, step = self.client.heard, work, self._step
-                if (await asyncio.wait([asking], timeout=step))[0]:
+                received, before, step = self.client.received, work, self._step
+                if (await asyncio.wait([poll], timeout=step))[0]:
                     break
                 self._overdue.add(path)
                 work = await asyncio.to_thread(_work_under, self.root_pid)
                 has_worked = (
-                    work.cpu_seconds - before.cpu_seconds > _AT_WORK * step
+                    work.cpu_seconds - before.cpu_seconds > _WORKING_CPU_SHARE * step
                     or work.bytes_read > before.bytes_read
                 )
                 if path == _SLOTS:
-                    # Work excuses it only if older builds' few threads may all be taken.
+                    # Work counts only if /health is late too, as all threads may be taken.
                     has_worked &= self._overdue != {_SLOTS}
-                    timeout *= ONE_BATCH
+                    timeout *= BATCH_TIMEOUT_FACTOR
                 elif not work.is_suspended and self._may_be_busy(is_visible):
-                    timeout *= ONE_THING_AT_A_TIME
+                    timeout *= BUSY_TIMEOUT_FACTOR
                 is_excused = has_worked or self.client.waits_for_a_client
-                quiet = 0 if is_excused or self.client.heard != heard else quiet + step
+                quiet = 0 if is_excused or self.client.received != received else quiet + step
                 if quiet >= timeout:
                     return quiet
             return 0
         finally:
             self._overdue.discard(path)
-            asking.cancel()
+            poll.cancel()
 
     def _may_be_busy(self, is_visible: bool) -> bool:
-        """With no work to show for it."""
+        """Tells whether the server could be working although its processes look idle."""
         return not self.llama or (not is_visible and self.client.running > 0)
 
-    async def _ask(self, path: str) -> None:
+    async def _poll(self, path: str) -> None:
         """Any status is an answer. So is a refused connection, which requests deal with."""
         with contextlib.suppress(aiohttp.ClientError, OSError):
             first = await self._get(path)
@@ -135,7 +139,7 @@ class HangDetector:
 def _work_under(root_pid: int) -> _ResourceUse:
     cpu_seconds, bytes_read, is_suspended = 0.0, 0, False
     for process in process_tree.descendants(root_pid):
-        with contextlib.suppress(psutil.Error, AttributeError):  # macOS counts no I/O
+        with contextlib.suppress(psutil.Error, AttributeError):  # macOS counts no I/O.
             is_suspended |= process.status() == psutil.STATUS_STOPPED
             cpu_seconds += sum(process.cpu_times()[:4])
             bytes_read += process.io_counters().read_bytes

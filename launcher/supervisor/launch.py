@@ -99,7 +99,7 @@ class Launch:
         self._stop_asked.set()
         self._services.memory.stopping(self.entry.id)
 
-    def last_words(self) -> list[str]:
+    def recent_output(self) -> list[str]:
         return list(self._child.output.lines)[-50:] if self._child else []
 
     def hurry(self) -> None:
@@ -242,7 +242,7 @@ class Launch:
         except TimeoutError:
             raise LauncherError(
                 f"health check timed out after {seconds:g} s at {self.spec.proxy}"
-                f"{self.spec.check_endpoint or ''}; {check.mend()}"
+                f"{self.spec.check_endpoint or ''}; {check.hint()}"
                 f"{child.output.quoted(services.mask)}"
             ) from None
         finally:

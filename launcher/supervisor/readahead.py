@@ -11,8 +11,8 @@ import psutil
 from launcher.catalog.entries import Entry
 from launcher.llama import arguments
 
-_PIECE = 4 << 20
-_SPARED = 0.1  # of all RAM
+_READ_SIZE = 4 << 20
+_SPARED = 0.1  # This share of all RAM is left alone.
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +40,7 @@ def _read(entry: Entry, loaded: list[Entry], stop: threading.Event) -> None:
         memory = psutil.virtual_memory()
         if _size({*wanted, *mapped}) > memory.available - _SPARED * memory.total:
             return
-        piece = bytearray(_PIECE)
+        piece = bytearray(_READ_SIZE)
         for path in (it for it in wanted if it not in mapped):
             with path.open("rb", buffering=0) as file:
                 while not stop.is_set() and file.readinto(piece):

@@ -32,26 +32,28 @@ async def require_vacant_port(spec: LaunchSpec) -> None:
 
 
 async def unreachable(servers: Iterable[str]) -> list[str]:
-    """Those of these HOST:PORT addresses that take no connection."""
+    """Returns those of the HOST:PORT addresses that accept no connection."""
+    addresses = list(servers)
+    accepted = await asyncio.gather(*map(_accepts, addresses))
+    return [it for it, is_up in zip(addresses, accepted, strict=True) if not is_up]
 
-    async def complaint(server: str) -> str:
-        host, _, port = server.rpartition(":")
-        try:
-            async with asyncio.timeout(_RPC_TIMEOUT):
-                _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
-        except (OSError, ValueError, OverflowError):
-            return server
-        writer.close()
-        return ""
 
-    return [*filter(None, await asyncio.gather(*map(complaint, servers)))]
+async def _accepts(server: str) -> bool:
+    host, _, port = server.rpartition(":")
+    try:
+        async with asyncio.timeout(_RPC_TIMEOUT):
+            _, writer = await asyncio.open_connection(host.strip("[]"), int(port))
+    except (OSError, ValueError, OverflowError):
+        return False
+    writer.close()
+    return True
 
 
 async def wait_until_healthy(check: HealthCheck, spec: LaunchSpec, root_pid: int) -> str:
     """Returns the server's URL."""
     address = _own_address(spec)
     if spec.check_endpoint is None:
-        # Long enough to recognise a llama-server behind a script, which listens before it loads.
+        # The wait lets us recognise a llama-server behind a script, as it listens before it loads.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_UNCHECKED_WAIT):
                 while address is not None and not await _is_answering(*address):
@@ -61,14 +63,15 @@ async def wait_until_healthy(check: HealthCheck, spec: LaunchSpec, root_pid: int
     if address is None:
         return spec.proxy
 
-    # The port was vacant a moment ago, but a stranger may have been quicker than our server.
+    # The port was vacant a moment ago, but another program may have taken it before our server.
     listener = await asyncio.to_thread(ports.find_listener, root_pid, address[1])
     if listener.address is None:
         if listener.may_be_elsewhere or ports.delegates(spec.command):
             return spec.proxy
         raise PortTakenError(address[1])
     url = spec.proxy
-    if url.startswith("http://localhost"):  # two addresses, and a stranger may hold the other
+    # It has two addresses, and another program may hold one.
+    if url.startswith("http://localhost"):
         url = str(URL(url).with_host(listener.address)).rstrip("/")
     await check.until_it_passes(url + spec.check_endpoint)
     return url
@@ -79,7 +82,7 @@ async def _is_answering(host: str, port: int) -> bool:
 
 
 def _own_address(spec: LaunchSpec) -> tuple[str, int] | None:
-    """Where on this host the command is expected to listen, if it is."""
+    """Returns where on this machine the command is expected to listen, if it is."""
     parts = urlsplit(spec.proxy)
     if spec.external_server or not parts.hostname or not ports.is_local(parts.hostname):
         return None

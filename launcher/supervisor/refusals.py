@@ -1,4 +1,4 @@
-"""What a client is told when the scheduler turns its request away."""
+"""Words the error that a client gets when the scheduler refuses its request."""
 
 from launcher.catalog.entries import unknown_model
 from launcher.errors import ApiError, StoppedError, too_many_requests

@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import math
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import assert_never
@@ -38,12 +37,12 @@ class Supervisor:
         self._ticket_ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Launch | ApiError]] = {}
         self._launches: dict[int, Launch] = {}
-        self._seen: dict[LaunchSpec, LlamaServer | None] = {}  # what each last turned out to be
+        # This remembers what each command turned out to be.
+        self._seen: dict[LaunchSpec, LlamaServer | None] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._timer_due = math.inf
         self._readahead = Readahead()
         self.timeline = Timeline(services.metrics)
-        self.changes: Publisher[str] = Publisher()  # a model whose state has changed
+        self.changes: Publisher[str] = Publisher()  # It publishes a model whose state changed.
         self.configure(catalog)
 
     def configure(self, catalog: Catalog) -> None:
@@ -79,7 +78,7 @@ class Supervisor:
             self._handle(events.Released(ticket))
             del self._waiting[ticket]
             if self._scheduler.next_to_load():
-                self._reconsider()  # a model that has fallen idle is the better one to evict
+                self._reconsider()  # A model that has fallen idle is the better one to evict.
 
     async def load(self, model: str, keep_alive: float | None = None) -> None:
         async with self.lease(model, generates=False, keep_alive=keep_alive):
@@ -95,18 +94,18 @@ class Supervisor:
                     log.error("%s: was not preloaded: %s", entry.id, error.message.split("\n")[0])
 
     def states(self) -> dict[str, State]:
-        """Of each model that is not stopped."""
+        """Returns the state of each model that is not stopped."""
         return self._scheduler.states()
 
     def busy_models(self) -> set[str]:
-        """Those that are not stopped, or are awaited."""
+        """Returns the models that are not stopped, or that a request waits for."""
         return {*self._scheduler.states(), *self._scheduler.awaited_models()}
 
     def requests_for(self, model: str) -> tuple[int, int]:
         return self._scheduler.requests_for(model)
 
     def measured(self, model: str) -> Mapping[str, int]:
-        """By pool, under the memory router."""
+        """Returns the model's size in each pool, as the memory router has measured it."""
         return self._services.memory.size_of(model)
 
     def place_in_line(self, model: str) -> int | None:
@@ -127,7 +126,7 @@ class Supervisor:
         return self._scheduler.states().get(model) == State.READY
 
     def current_entry(self, launch: Launch) -> Entry:
-        """A reload may have changed settings that need no restart."""
+        """Returns the launch's latest settings, which a reload may change without a restart."""
         return self.catalog.entries.get(launch.entry.id, launch.entry)
 
     def is_llama(self, entry: Entry) -> bool | None:
@@ -147,9 +146,9 @@ class Supervisor:
         return None if expiry is None else expiry - self._loop.time()
 
     async def unload(self, models: Iterable[str] | None = None) -> None:
-        """Cuts their requests, and returns once they are gone. None is every model."""
+        """Stops the models, or all if None, cuts their requests, and waits until they are gone."""
         chosen = self.busy_models() if models is None else set(models)
-        # Waiters first, or stopping one model could start the next.
+        # Waiting models go first, or stopping one model could start the next.
         for model in sorted(chosen, key=lambda model: model in self._scheduler.states()):
             self._handle(events.UnloadAsked(model))
         await _gone(launch for launch in self._launches.values() if launch.entry.id in chosen)
@@ -162,11 +161,11 @@ class Supervisor:
         await _gone(self._launches.values())
 
     async def _fits_beside_the_others(self, model: str) -> bool:
-        await self._size_up(model)  # during which a reload may remove it
+        await self._size_up(model)  # A reload may remove the model meanwhile.
         return model in self.catalog.entries and not self.would_evict(model)
 
     def _irreplaceable(self, catalog: Catalog) -> Iterator[Entry]:
-        """The running models whose new command could not start."""
+        """Yields the running models whose new command could not start."""
         for launch in self._launches.values():
             old, new = launch.entry, catalog.entries.get(launch.entry.id)
             changed = new and not launch.ending and new.spec != old.spec
@@ -222,56 +221,42 @@ class Supervisor:
         if self._goes_by_memory:
             self._handle(events.Measured(self._memory_policy()))
 
-    def _hear(self, event: events.Event) -> None:
-        """From a launch."""
-        self._record(event)
-        if isinstance(event, events.Failed) and self._deserves_more_room(event):
-            event = replace(event, tries_again=True)
+    def _on_launch_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Stopped):
+            del self._launches[event.launch]
+        elif isinstance(event, events.Warmed):
+            launch = self._launches[event.launch]
+            self._seen[launch.entry.spec] = launch.llama
+            self.timeline.loaded(launch.entry.id, launch.ready_at - launch.began)
+        elif isinstance(event, events.Failed) and (failed := self._launches.get(event.launch)):
+            if failed.crashed:
+                self.timeline.failed(failed.entry.id, event.cause)
+            event = replace(event, tries_again=self._may_retry_alone(failed, event.cause))
         if isinstance(event, events.Warmed | events.Failed):
-            self._reconsider()  # its size has changed
+            self._reconsider()  # The model's size has changed.
         self._handle(event)
         if not self.busy_models():
             self._services.spare.drop()
         elif isinstance(event, events.Warmed) and len(self.catalog.entries) > 1:
             self._services.spare.want()
 
-    def _record(self, event: events.Event) -> None:
-        match event:
-            case events.Warmed(launch_id):
-                launch = self._launches[launch_id]
-                self.timeline.loaded(launch.entry.id, launch.ready_at - launch.began)
-            case events.Failed(launch_id, cause) if launch_id in self._launches:
-                if (launch := self._launches[launch_id]).crashed:
-                    self.timeline.failed(launch.entry.id, cause)
-
-    def _deserves_more_room(self, failure: events.Failed) -> bool:
-        launch = self._launches.get(failure.launch)
-        if not (launch and self._goes_by_memory and self.states()[launch.entry.id] in LOADING):
+    def _may_retry_alone(self, launch: Launch, cause: str) -> bool:
+        if not (self._goes_by_memory and self.states()[launch.entry.id] in LOADING):
             return False
-        words = failure.cause, *launch.last_words()
-        return self._services.memory.may_retry_alone(launch.entry.id, words, self.catalog)
+        output = cause, *launch.recent_output()
+        return self._services.memory.may_retry_alone(launch.entry.id, output, self.catalog)
 
     def _handle(self, event: events.Event) -> None:
-        if isinstance(event, events.Released | events.Tick):  # these lead to evictions
+        if isinstance(event, events.Released | events.Tick):  # These lead to evictions.
             self._refuse_hopeless_waiters()
-        elif isinstance(event, events.Stopped):
-            del self._launches[event.launch]
-        elif isinstance(event, events.Warmed):
-            launch = self._launches[event.launch]
-            self._seen[launch.entry.spec] = launch.llama
         for effect in self._scheduler.step(event, self._loop.time()):
             self._perform(effect)
         next_up = self.catalog.entries.get(self._scheduler.next_to_load() or "")
         self._readahead.aim_at(next_up, (launch.entry for launch in self._launches.values()))
-        deadline = self._scheduler.next_deadline()
-        if deadline is not None and deadline < self._timer_due:  # a tick too early does no harm
-            if self._timer:
-                self._timer.cancel()
-            self._timer, self._timer_due = self._loop.call_at(deadline, self._tick), deadline
-
-    def _tick(self) -> None:
-        self._timer_due = math.inf
-        self._handle(events.Tick())
+        if self._timer:
+            self._timer.cancel()
+        if (deadline := self._scheduler.next_deadline()) is not None:
+            self._timer = self._loop.call_at(deadline, self._handle, events.Tick())
 
     def _perform(self, effect: effects.Effect) -> None:
         match effect:
@@ -279,7 +264,7 @@ class Supervisor:
                 log.info("%s: starting", model)
                 entry = self.catalog.entries[model]
                 self._launches[launch_id] = Launch(
-                    launch_id, entry, self._services, self._hear, self._goes_by_memory
+                    launch_id, entry, self._services, self._on_launch_event, self._goes_by_memory
                 )
             case effects.Stop(launch_id, why):
                 launch = self._launches[launch_id]

@@ -1,4 +1,4 @@
-"""What has become of each model lately: its states, its last load, and its last failure."""
+"""Remembers each model's recent states, its last load and its last failure."""
 
 import time
 from collections import deque
@@ -8,27 +8,26 @@ from launcher.activity.metrics import Metrics
 from launcher.scheduler.states import State
 
 KEPT_CHANGES = 5000
+Change = tuple[float, str, State]
 
 
 @dataclass
 class Timeline:
     metrics: Metrics
     started: float = field(default_factory=time.time)
-    changes: deque[tuple[float, str, State]] = field(
-        default_factory=lambda: deque(maxlen=KEPT_CHANGES)
-    )
-    before: dict[str, tuple[float, str, State]] = field(default_factory=dict)  # the last let go of
-    failures: dict[str, str] = field(default_factory=dict)  # by model, until it next loads
+    changes: deque[Change] = field(default_factory=lambda: deque(maxlen=KEPT_CHANGES))
+    last_dropped: dict[str, Change] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)  # A model's next load clears its entry.
     load_seconds: dict[str, float] = field(default_factory=dict)
 
     def moved(self, model: str, state: State) -> None:
         if len(self.changes) == KEPT_CHANGES:
-            self.before[self.changes[0][1]] = self.changes[0]
+            self.last_dropped[self.changes[0][1]] = self.changes[0]
         self.changes.append((time.time(), model, state))
 
-    def all_changes(self) -> list[tuple[float, str, State]]:
-        """With the change by which a model that has stayed for long came to its state."""
-        return [*sorted(self.before.values()), *self.changes]
+    def all_changes(self) -> list[Change]:
+        """Includes each model's last dropped change, which gives its state before the others."""
+        return [*sorted(self.last_dropped.values()), *self.changes]
 
     def loaded(self, model: str, seconds: float) -> None:
         self.failures.pop(model, None)

@@ -20,26 +20,28 @@ from launcher.process.command import Command
 from launcher.prompt_cache.identity import Loaded
 from launcher.system import paths
 
-PARALLEL_RENDERS = 4  # llama-server has at least this many HTTP threads
+PARALLEL_RENDERS = 4  # llama-server has at least this many HTTP threads.
 _FOREIGN = "%s: is not llama-server, so its requests go through untouched"
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class LlamaServer:
-    """A recognised llama-server."""
+    """Holds what is known of a server that has been recognised as llama-server."""
 
     client: LlamaClient
     traits: ModelTraits
-    slots: int  # how many requests it may be sent at once
+    slots: int  # It may be sent this many requests at once.
     total_slots: int
-    context: int  # tokens, for one request
-    keeps_raw_reasoning: bool  # the user has asked for it to stay in the answer
+    context: int  # One request may have this many tokens.
+    keeps_raw_reasoning: bool  # The user has asked for reasoning to stay in the answer.
     loaded: Loaded
     verdict: probe.Verdict = field(default_factory=probe.Verdict)
     probed: bool = False
-    learned: set[str] = field(default_factory=set)  # fixups that no render could show the need of
-    crowded_out: asyncio.Lock = field(default_factory=asyncio.Lock)  # of those that crowded it
+    # The probe could not show the need for these fixups.
+    learned: set[str] = field(default_factory=set)
+    # Requests that overfilled the shared context take turns on this lock.
+    crowded_out: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 async def recognise(
@@ -52,8 +54,8 @@ async def recognise(
     try:
         props = await _loaded_props(client)
     except KeyRefusedError:
-        mend = "give it as the model's apiKey"
-        log.warning("%s: /props wants a key, so no request can be repaired; %s", name, mend)
+        hint = "give it as the model's apiKey"
+        log.warning("%s: /props wants a key, so no request can be repaired; %s", name, hint)
         return None
     if props is None:
         log.info(_FOREIGN, name)
@@ -77,7 +79,7 @@ async def recognise(
         try:
             verdict = await run_probe(client, traits)
         except (aiohttp.ClientError, TimeoutError) as error:
-            if "build_info" not in props:  # TabbyAPI, for one, imitates /props and no more
+            if "build_info" not in props:  # TabbyAPI, for one, imitates /props and no more.
                 log.info(_FOREIGN, name)
                 return None
             log.warning("%s: cannot probe its template: %r", name, error)

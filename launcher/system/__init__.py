@@ -1,1 +1,1 @@
-"""What the launcher needs of the operating system: files, logs, processes, HTTP and systemd."""
+"""Wraps what the launcher needs of the system: files, logs, processes, HTTP and systemd."""

@@ -78,7 +78,7 @@ class ServerClient:
         self.proxy = proxy
         self.sent = 0
         self.running = 0
-        self.heard = 0  # It grows whenever the server sends more than a ping.
+        self.received = 0  # It grows whenever the server sends more than a ping.
         self._prefix = f"{base.origin()}{base.raw_path.rstrip('/')}"
         self._is_unread: dict[aiohttp.ClientResponse, bool] = {}
 
@@ -99,7 +99,7 @@ class ServerClient:
         self.running += 1
         try:
             async with await self._send(method, target, headers, body, connect) as response:
-                self.heard += 1
+                self.received += 1
                 self._is_unread[response] = True
                 try:
                     yield response
@@ -118,7 +118,7 @@ class ServerClient:
             if not (data := response.content._read_nowait(-1)):
                 raise
         self._is_unread[response] = True
-        self.heard += bool(data.lstrip(_PING))
+        self.received += bool(data.lstrip(_PING))
         return data
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The log: one line for each record, with every known secret masked.
+"""Writes the log, with one line for each record and every known secret masked.
 
 Lines go to stdout, to a bounded history, and to whoever follows them over HTTP.
 """
@@ -14,8 +14,8 @@ from launcher.system import systemd
 from launcher.system.publisher import Publisher
 from launcher.system.stdout import Printer
 
-UPSTREAM = "launcher.upstream"  # the logger of the servers' output; its records have a `model`
-HISTORY = 100 << 10  # characters, for each source and each model
+UPSTREAM = "launcher.upstream"  # This logs the servers' output, and its records have a `model`.
+HISTORY = 100 << 10  # This many characters are kept for each source and each model.
 LONGEST_LINE = 4096
 MASK = "[REDACTED]"
 LAUNCH_KEY_PREFIX = "llama-launch-"  # A launch's own key is masked by its shape.
@@ -23,7 +23,7 @@ _LEVELS = {"debug": logging.DEBUG, "warn": logging.WARNING, "error": logging.ERR
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARN": 4}
 _SHORT_SECRET = 8
-_TIME_FORMATS = {  # Go's names
+_TIME_FORMATS = {  # The names are those of Go's layouts.
     "ansic": "%a %b %e %T %Y",
     "unixdate": "%a %b %e %T %Z %Y",
     "rubydate": "%a %b %d %T %z %Y",
@@ -66,8 +66,8 @@ class Masker:
 
 
 class Line(NamedTuple):
-    text: str  # masked, and with its line break
-    model: str | None  # whose server wrote it; None for the launcher's own
+    text: str  # It is masked, and ends with a line break.
+    model: str | None  # It is None for the launcher's own lines.
 
     @property
     def source(self) -> str:
@@ -96,69 +96,62 @@ class LogHandler(logging.Handler):
         super().__init__()
         self.mask = Masker()
         self.lines: Publisher[Line] = Publisher()
-        self.shown: Collection[str] = ()  # the sources that logToStdout selects
+        self.shown: Collection[str] = ()  # logToStdout selects these sources.
         self._prints = False
-        self._marks = systemd.stdout_is_the_journal()
+        self._is_journal = systemd.stdout_is_the_journal()
         self._printer = Printer()
         self._time_format = ""
-        self._of_sources = {name: _RecentLines() for name in ("proxy", "upstream", "shown")}
-        self._of_models: defaultdict[str, _RecentLines] = defaultdict(_RecentLines)
+        self._by_source = {name: _RecentLines() for name in ("proxy", "upstream", "shown")}
+        self._by_model: defaultdict[str, _RecentLines] = defaultdict(_RecentLines)
 
     def configure(self, level: str, sources: str, time_format: str, prints: bool = True) -> None:
-        """The first three are the config's logLevel, logToStdout and logTimeFormat."""
+        """Applies the config's logLevel, logToStdout and logTimeFormat."""
         self.shown = ("proxy", "upstream") if sources == "both" else (sources,)
         self._prints = prints
         self._time_format = _TIME_FORMATS.get(time_format.lower(), "")
         logging.basicConfig(level=logging.WARNING, handlers=[self], force=True)
         logging.getLogger("launcher").setLevel(_LEVELS.get(level.lower(), logging.INFO))
-        logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)  # it would quote a key
+        logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)  # Its warnings quote keys.
         logging.getLogger(UPSTREAM).setLevel(logging.INFO)
 
     def history(self, source: str) -> str:
-        """Of `proxy`, `upstream`, or `shown`."""
-        return str(self._of_sources[source])
+        """Returns the recent lines of `proxy`, `upstream` or `shown`."""
+        return str(self._by_source[source])
 
     def history_of(self, model: str) -> str:
-        return str(self._of_models.get(model, ""))
+        return str(self._by_model.get(model, ""))
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = self._harmless(record.getMessage())
+        text = self._sanitized(record.getMessage())
         if record.exc_info:
             text += "\n" + self.mask(logging.Formatter().formatException(record.exc_info))
         level = "WARN" if record.levelno == logging.WARNING else record.levelname
-        self._add(level, text, getattr(record, "model", None))
-        self.flush()
-
-    def flush(self) -> None:
-        self._printer.flush()
-
-    def _add(self, level: str, text: str, model: str | None) -> None:
+        model: str | None = getattr(record, "model", None)
         stamp = _stamp(self._time_format) if self._time_format else ""
         if model is None:
             printed = f"{stamp}[{level}] {text}\n"
             line = Line(printed, None)
         else:
-            printed = f"{stamp}[{level}] {self._harmless(model)}: {text}\n"
+            printed = f"{stamp}[{level}] {self._sanitized(model)}: {text}\n"
             line = Line(f"{text}\n", model)
-            self._of_models[model].add(line.text)
-        source = line.source
-        self._of_sources[source].add(line.text)
-        if source in self.shown:
-            self._of_sources["shown"].add(line.text)
+            self._by_model[model].add(line.text)
+        self._by_source[line.source].add(line.text)
+        if line.source in self.shown:
+            self._by_source["shown"].add(line.text)
             if self._prints:
-                self._printer.add(_with_priority(printed, level) if self._marks else printed)
+                self._printer.write(_with_priority(printed, level) if self._is_journal else printed)
         self.lines.publish(line)
 
-    def _harmless(self, text: str) -> str:
-        # Escaped, so that a client's text cannot pass for a line of its own.
+    def _sanitized(self, text: str) -> str:
+        """Masks, shortens and escapes text, so that a client cannot forge a line of the log."""
         text = self.mask(text)
         if len(text) > LONGEST_LINE:
             text = f"{text[:LONGEST_LINE]}…"
-        return text if text.isprintable() else _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
+        return _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
 
 
 def _with_priority(lines: str, level: str) -> str:
-    """As journald reads it. Each line of a traceback needs its own."""
+    """Prefixes the priority that journald reads. Each line of a traceback needs its own."""
     return "".join(f"<{_PRIORITIES.get(level, 3)}>{line}\n" for line in lines.split("\n")[:-1])
 
 

@@ -1,4 +1,4 @@
-"""Where the launcher keeps its files: systemd's directories if it has them, else XDG's."""
+"""Finds the launcher's folders, which are systemd's if it provides them, and else XDG's."""
 
 import os
 import tempfile
@@ -18,14 +18,14 @@ def data_dir() -> Path:
 
 
 def usual_configs() -> list[Path]:
-    """In the order in which they are looked for."""
+    """Returns the places where a config is looked for, in order."""
     shared = filter(None, (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"))
     folders = (Path(base, "llama-launcher") for base in (*shared, "/etc"))
     return [folder / "config.yaml" for folder in (_xdg("XDG_CONFIG_HOME", ".config"), *folders)]
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Replace `path` in one step with a file that only this user can read."""
+    """Replaces `path` in one step with a file that only this user can read."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor, name = tempfile.mkstemp(dir=path.parent, suffix=".part")
     try:
@@ -37,7 +37,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def stamp(path: Path) -> str:
-    """Misses a replacement with the same size and mtime, which `version` does not."""
+    """Identifies a file by size and mtime. Unlike `version`, it misses a copy that keeps both."""
     try:
         stat = path.stat()
     except OSError:

@@ -4,7 +4,7 @@ import psutil
 
 
 def descendants(root_pid: int) -> list[psutil.Process]:
-    """None once the root has gone. Any of them may go at any moment too."""
+    """Returns no processes once the root has gone. Any of them may exit at any moment."""
     try:
         return psutil.Process(root_pid).children(recursive=True)
     except psutil.Error:

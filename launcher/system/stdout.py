@@ -10,11 +10,11 @@ import time
 
 LARGEST_BACKLOG = 1 << 20
 _RETRY_AFTER = 0.05
-_PATIENCE_AT_EXIT = 1
+_TIMEOUT_AT_EXIT = 1
 
 
 class Printer:
-    """For any thread."""
+    """Buffers what stdout has no room for, and counts what it must drop. Any thread may use it."""
 
     def __init__(self) -> None:
         self._descriptor = _descriptor()
@@ -22,29 +22,26 @@ class Printer:
         self._lost = 0
         self._lock = threading.RLock()
         self._retry: threading.Timer | None = None
-        atexit.register(self._write_within, _PATIENCE_AT_EXIT)
+        atexit.register(self._write_within, _TIMEOUT_AT_EXIT)
 
-    def add(self, line: str) -> None:
+    def write(self, line: str) -> None:
         with self._lock:
             if self._lost or len(self._backlog) > LARGEST_BACKLOG:
                 self._lost += 1
             else:
                 self._backlog += line.encode(errors="replace")
+            self._flush()
 
-    def flush(self) -> None:
-        """What stdout has no room for now is written when it has."""
+    def _flush(self, is_retry: bool = False) -> None:
         with self._lock:
             self._write_within(0)
+            if is_retry:
+                self._retry = None
             if self._backlog and not self._retry:
-                self._retry = threading.Timer(_RETRY_AFTER, self._try_again)
+                self._retry = threading.Timer(_RETRY_AFTER, self._flush, [True])
                 self._retry.daemon = True
-                with contextlib.suppress(RuntimeError):  # the interpreter is ending
+                with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
                     self._retry.start()
-
-    def _try_again(self) -> None:
-        with self._lock:
-            self._retry = None
-            self.flush()
 
     def _write_within(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -54,23 +51,23 @@ class Printer:
                     written = os.write(self._descriptor, self._backlog[: select.PIPE_BUF])
                     del self._backlog[:written]
                     if self._lost and not self._backlog:
-                        lost, self._lost = self._lost, 0
-                        self.add(f"[WARN] {lost:,} lines were lost while nothing read them\n")
+                        warning = f"[WARN] {self._lost:,} lines were lost while nothing read them\n"
+                        self._backlog, self._lost = bytearray(warning.encode()), 0
             except BlockingIOError:
                 pass
-            except OSError:  # it is closed, or its disk is full
+            except OSError:  # Stdout is closed, or its disk is full.
                 self._backlog.clear()
                 self._lost = 0
 
     def _has_room(self, deadline: float) -> bool:
-        """For PIPE_BUF bytes, unless it is a terminal."""
-        patience = max(deadline - time.monotonic(), 0)
-        return bool(select.select([], [self._descriptor], [], patience)[1])
+        """Waits until stdout can take PIPE_BUF bytes, or any at all if it is a terminal."""
+        timeout = max(deadline - time.monotonic(), 0)
+        return bool(select.select([], [self._descriptor], [], timeout)[1])
 
 
 def _descriptor() -> int:
     """Other programs share stdout, so only one that is opened anew may be made non-blocking."""
-    if sys.stdout is None:  # it was closed at the start
+    if sys.stdout is None:  # It was closed before the launcher started.
         return os.open(os.devnull, os.O_WRONLY)
     try:
         return os.open(os.ttyname(1), os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)

@@ -1,4 +1,4 @@
-"""The launcher's side of systemd's protocols. None of it does anything when it is run by hand."""
+"""Speaks systemd's protocols. None of this does anything when the launcher is run by hand."""
 
 import logging
 import os
@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 
-# Meant for the launcher alone: a child that inherited them could speak for the service.
+# No child may inherit these variables, or it could speak for the service.
 OWN_VARIABLES = (
     *("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"),
     *("LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"),
@@ -37,14 +37,14 @@ def feed_watchdog() -> None:
 
 
 def watchdog_seconds() -> float | None:
-    """After which systemd kills a service that has not fed it."""
+    """Returns the time after which systemd kills a service that has not fed the watchdog."""
     given = os.environ.get("WATCHDOG_USEC", "")
     is_ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
     return int(given) / 1e6 if is_ours and given.isdecimal() and int(given) else None
 
 
 def activated_sockets() -> list[tuple[str, socket.socket]]:
-    """Those that a socket unit has opened for us, each with its name. Raises OSError."""
+    """Returns the sockets that a socket unit has opened, with their names. Raises OSError."""
     count = os.environ.get("LISTEN_FDS", "")
     if os.environ.get("LISTEN_PID") != str(os.getpid()) or not count.isdecimal():
         return []
@@ -75,7 +75,7 @@ def _notify(*lines: str) -> None:
         address = "\0" + address[1:]
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-            channel.setblocking(False)  # this is the event loop
+            channel.setblocking(False)  # This runs on the event loop.
             channel.sendto("\n".join(lines).encode(errors="replace"), address)
     except OSError as error:
         log.warning("cannot notify systemd: %s", error)

@@ -139,7 +139,7 @@ def verdict(handler, command, timeout, within, **attributes):
 
 @pytest.fixture
 def hard_at_work(monkeypatch):
-    monkeypatch.setattr(hang_detector, "ONE_BATCH", 2)
+    monkeypatch.setattr(hang_detector, "BATCH_TIMEOUT_FACTOR", 2)
     monkeypatch.setattr(
         hang_detector, "_work_under", lambda _: hang_detector._ResourceUse(time.monotonic())
     )

@@ -154,7 +154,7 @@ async def test_closing_cuts_a_request_that_is_waiting(aiohttp_raw_server, has_he
     client = http_client.ServerClient(http_client.new_session(), server.make_url("/"))
     waiting = asyncio.create_task(fetch(client))
     await has_arrived.wait()
-    while has_head and not client.heard:
+    while has_head and not client.received:
         await asyncio.sleep(0)
     await client.close()
     for request in (waiting, fetch(client)):

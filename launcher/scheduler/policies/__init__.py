@@ -1,1 +1,1 @@
-"""The eviction policies that a config can choose. Each answers `eviction.Policy`'s one question."""
+"""Holds the eviction policies that a config can choose. Each is an `eviction.Policy`."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 # The problem is NP-hard. This is exact for 12 models that could go, and for most cases with more.
 MAX_CHOICES = 4096
-Gaps = tuple[int, ...]  # what is still missing, by pool
-Victims = tuple[float, int, tuple[str, ...]]  # its cost, its count and its models
+Gaps = tuple[int, ...]  # This holds the amount that each pool still lacks.
+Victims = tuple[float, int, tuple[str, ...]]  # This holds a choice's cost, size and models.
 
 
 @dataclass(frozen=True)
 class Tenant:
-    amounts: Mapping[str, int] = field(default_factory=dict)  # by pool
+    amounts: Mapping[str, int] = field(default_factory=dict)  # The key is the pool.
     evict_cost: float = 0
 
 
@@ -23,18 +23,18 @@ class CapacityPolicy:
 
     def __call__(self, wanted: str, resident: Set[str]) -> Set[str]:
         # A reload has removed these, so their size is no longer known.
-        strangers = {model for model in resident if model not in self.tenants}
-        others = {model: self.tenants[model] for model in resident - strangers}
+        removed = {model for model in resident if model not in self.tenants}
+        others = {model: self.tenants[model] for model in resident - removed}
         everyone = [self.tenants[wanted], *others.values()]
         shortfall = {
             pool: sum(tenant.amounts.get(pool, 0) for tenant in everyone) - size
             for pool, size in self.pools.items()
         }
-        return strangers | cheapest_relief(shortfall, others)
+        return removed | cheapest_relief(shortfall, others)
 
 
 def cheapest_relief(shortfall: Mapping[str, int], tenants: Mapping[str, Tenant]) -> set[str]:
-    """Those to evict: by lowest cost, then fewest, then id. Failing that, all who would help."""
+    """Picks victims by lowest cost, then count, then id. If none suffice, picks all that help."""
     pools = [pool for pool, missing in shortfall.items() if missing > 0]
     useful = [it for it in sorted(tenants) if any(tenants[it].amounts.get(pool) for pool in pools)]
     # Of all the choices that leave the same amounts missing, only the best can lead to the answer.
@@ -53,6 +53,6 @@ def cheapest_relief(shortfall: Mapping[str, int], tenants: Mapping[str, Tenant])
 
 
 def _most_promising(choices: Mapping[Gaps, Victims], enough: Victims | None) -> dict[Gaps, Victims]:
-    """Of those that could still beat `enough`, the ones that lack the least."""
+    """Keeps the choices that lack the least, among those that could still beat `enough`."""
     hopeful = (gaps for gaps, choice in choices.items() if enough is None or choice <= enough)
     return {gaps: choices[gaps] for gaps in heapq.nsmallest(MAX_CHOICES, hopeful, key=sum)}

@@ -1,4 +1,4 @@
-"""The language of the matrix's sets: `a & (b | c) & +other`."""
+"""Parses the language of the matrix's sets, such as `a & (b | c) & +other`."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +10,7 @@ _TOKEN = re.compile(r"(?P<name>[\w.-]+)|\S")
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    name: str  # of another set
+    name: str  # This names another set.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Either:
     parts: "tuple[Expression, ...]"
 
 
-Expression = str | Reference | Together | Either  # a string is a model's id
+Expression = str | Reference | Together | Either  # A string is a model's id.
 
 
 class ExpressionError(ValueError):
@@ -53,7 +53,7 @@ def references(expression: Expression) -> Iterator[str]:
 
 
 def in_solving_order(sets: Mapping[str, Expression]) -> dict[str, Expression]:
-    """Natural order of their names, but each after those that it refers to. Raises CycleError."""
+    """Sorts the sets by name, but each after those that it refers to. Raises CycleError."""
     ordered: dict[str, Expression] = {}
     for first in sorted(sets, key=_natural):
         trail = {first: references(sets[first])}
@@ -62,7 +62,7 @@ def in_solving_order(sets: Mapping[str, Expression]) -> dict[str, Expression]:
             needed = next((it for it in trail[name] if it not in ordered), None)
             if needed is None:
                 ordered[name] = sets[name]
-                trail.popitem()  # `del` would leave gaps for `reversed` to step over
+                trail.popitem()  # `del` would leave gaps for `reversed` to step over.
             elif needed in trail:
                 raise CycleError(name)
             else:
@@ -71,7 +71,7 @@ def in_solving_order(sets: Mapping[str, Expression]) -> dict[str, Expression]:
 
 
 def _natural(name: str) -> list[tuple[int, str]]:
-    """set2 comes before set10."""
+    """Returns a sort key by which set2 comes before set10."""
     pieces = re.split(r"([0-9]+)", name)
     return [
         (len(piece.lstrip("0")), piece.lstrip("0")) if index % 2 else (0, piece)

@@ -1,4 +1,4 @@
-"""llama-swap's groups. A model in no group is in a default one, which runs one model at a time."""
+"""Evicts by llama-swap's groups. Models in no group share one that runs one at a time."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class GroupRules:
-    swap: bool = True  # its members evict each other
-    exclusive: bool = True  # its members evict other groups
-    persistent: bool = False  # other groups cannot evict it
+    swap: bool = True  # Its members evict each other.
+    exclusive: bool = True  # Its members evict other groups.
+    persistent: bool = False  # Other groups cannot evict it.
 
 
 _DEFAULT = GroupRules()
@@ -16,12 +16,12 @@ _DEFAULT = GroupRules()
 
 @dataclass(frozen=True)
 class GroupPolicy:
-    homes: Mapping[str, GroupRules]  # by model
+    groups: Mapping[str, GroupRules]  # The key is the model.
 
     def __call__(self, wanted: str, resident: Set[str]) -> Set[str]:
-        own = self.homes.get(wanted, _DEFAULT)
+        own = self.groups.get(wanted, _DEFAULT)
 
-        def must_go(home: GroupRules) -> bool:
-            return own.swap if home is own else own.exclusive and not home.persistent
+        def must_go(group: GroupRules) -> bool:
+            return own.swap if group is own else own.exclusive and not group.persistent
 
-        return {model for model in resident if must_go(self.homes.get(model, _DEFAULT))}
+        return {model for model in resident if must_go(self.groups.get(model, _DEFAULT))}

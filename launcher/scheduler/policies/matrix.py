@@ -21,9 +21,9 @@ class MatrixPolicy:
     def __init__(self, sets: Mapping[str, Expression], costs: Mapping[str, int]) -> None:
         """`sets` are in solving order."""
         self.sets = sets
-        # As bits, one to a model: a chain of sets would hold each model over and over.
+        # Each model is one bit, since a chain of sets would otherwise hold it over and over.
         self.members: dict[Expression, int] = {}
-        self.contested = 0  # in more than one factor of some product
+        self.contested = 0  # These models are in more than one factor of some product.
         self._bits = (1 << index for index in itertools.count())
         self.referred_to: set[str] = set()
         self._costs = costs
@@ -36,7 +36,7 @@ class MatrixPolicy:
 
     def _solve(self, wanted: str, resident: Models) -> Models:
         values = {model: self._costs.get(model, 1) for model in resident}
-        values[wanted] = sum(values.values()) + 1  # so that no outcome without it is the best
+        values[wanted] = sum(values.values()) + 1  # Any outcome that holds it then wins.
         best = _Search(self, values).best_outcome()
         return resident - best if wanted in best else resident
 
@@ -73,7 +73,8 @@ class _Search:
         for name, expression in self._matrix.sets.items():
             elsewhere = self._contested if name in self._matrix.referred_to else Models()
             self._of_sets[name] = self._outcomes(expression, elsewhere)
-        return max(itertools.chain(*self._of_sets.values()), key=self._worth)  # the first of a tie
+        # The first wins a tie.
+        return max(itertools.chain(*self._of_sets.values()), key=self._worth)
 
     def _outcomes(self, expression: Expression, elsewhere: Models) -> list[Models]:
         """`elsewhere` are the models that some other factor could keep."""
@@ -105,7 +106,7 @@ class _Search:
         for outcome in dict.fromkeys(outcomes):
             kind = outcome & elsewhere
             if kind not in kept or self._worth(outcome) > self._worth(kept[kind]):
-                kept.pop(kind, None)  # to the end, where this one came
+                kept.pop(kind, None)  # The new outcome goes to the end, to keep the order.
                 kept[kind] = outcome
         if len(kept) <= MAX_OUTCOMES:
             return list(kept.values())

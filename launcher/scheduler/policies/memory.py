@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 from launcher.scheduler.policies.capacity import Tenant, cheapest_relief
 
-HALF_VALUE_AFTER = 60  # seconds of idleness
-_BUSY = 1000  # so that any idle models go before a busy one
+HALF_VALUE_AFTER = 60  # A model that has idled for this many seconds costs half to evict.
+_BUSY = 1000  # This factor has any idle models evicted before a busy one.
 
 
 @dataclass(frozen=True)
 class MemoryPolicy:
-    room: Mapping[str, int]  # for all models together
-    tenants: Mapping[str, Tenant]  # those whose size is known
+    room: Mapping[str, int]  # All models together may take this much.
+    tenants: Mapping[str, Tenant]  # It has only the models whose size is known.
     pinned: Set[str]
 
     def __call__(self, wanted: str, resident: Set[str]) -> Set[str]:
         movable = resident - self.pinned
         if wanted not in self.tenants:
-            return movable  # it runs alone once, and is measured
+            return movable  # It runs alone once, and is measured.
         needs = self.tenants[wanted].amounts
         known = {model: self.tenants[model] for model in resident if model in self.tenants}
         shortfall = {
@@ -31,5 +31,5 @@ class MemoryPolicy:
 
 
 def eviction_cost(load_seconds: float, idle_for: float | None) -> float:
-    """The time that a reload would take, by how likely one is. `idle_for` is None if it is busy."""
+    """Weighs a reload's time by how likely one is. `idle_for` is None if the model is busy."""
     return load_seconds * (_BUSY if idle_for is None else 1 / (1 + idle_for / HALF_VALUE_AFTER))
