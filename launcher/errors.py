@@ -1,4 +1,4 @@
-"""The errors that reach a person: at the terminal, or in a client."""
+"""Defines the errors that reach a person, at the terminal or in a client."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ class LauncherError(Exception):
 
 
 class ApiError(LauncherError):
-    """A failed request. Each dialect words it in its own shape."""
+    """Fails a request. Each dialect puts the error in its own shape."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class ApiError(LauncherError):
         self.details = details or {}
 
     def masked(self, mask: Callable[[str], str]) -> "ApiError":
-        """A server's own error may quote its key."""
+        """Returns a copy without secrets, since a server's own error may quote its key."""
         details = {k: mask(v) if isinstance(v, str) else v for k, v in self.details.items()}
         return ApiError(
             self.status, self.code, mask(self.message), param=self.param, details=details
@@ -40,12 +40,12 @@ class StoppedError(ApiError):
 
 
 def is_the_servers_fault(status: int) -> bool:
-    """If so, another server might do better."""
+    """Tells whether another server might do better with the same request."""
     return status >= 500 or status == 429
 
 
 def internal_error(error: Exception) -> ApiError:
-    """For a bug. Its text is left to the log, which masks what it may quote."""
+    """Reports a bug. Its text may quote a secret, so only the log shows it, masked."""
     message = f"the launcher went wrong ({type(error).__name__}); its log has the details"
     return ApiError(500, "internal_error", message)
 
@@ -70,7 +70,7 @@ CONTEXT_OVERFLOW = "context_length_exceeded"
 
 
 def context_overflow(tokens: int, limit: int) -> ApiError:
-    """In OpenAI's words, by which agents know to compact their conversation."""
+    """Uses OpenAI's words, by which agents know to compact their conversation."""
     message = (
         f"This model's maximum context length is {limit} tokens. However, your messages resulted "
         f"in {tokens} tokens. Please reduce the length of the messages."

@@ -1,4 +1,4 @@
-"""Sizes, durations and moments, as configs and the APIs spell them."""
+"""Spells sizes, durations and times as configs and the APIs do."""
 
 import re
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ _DURATION = re.compile(rf"[+-]?(?:{_NUMBER}|(?:{_NUMBER}(?:{'|'.join(_SECONDS)})
 
 
 def seconds_in(text: str) -> float | None:
-    """Of a duration as Go spells it, such as `1m30s`, or of a bare number. It may be infinite."""
+    """Parses a bare number, or a Go duration such as `1m30s`. The result may be infinite."""
     if not _DURATION.fullmatch(text):
         return None
     seconds = sum(float(amount) * _SECONDS.get(unit, 1) for amount, unit in _TERM.findall(text))
@@ -20,5 +20,5 @@ def seconds_in(text: str) -> float | None:
 
 
 def timestamp(seconds: float) -> str:
-    """RFC 3339, in UTC."""
+    """Formats a time as RFC 3339, in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")

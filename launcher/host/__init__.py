@@ -1,1 +1,1 @@
-"""This machine: what it has, and how busy that is. Every reading blocks."""
+"""Reads this machine's hardware and load. Every reading blocks."""

@@ -3,6 +3,7 @@
 A figure that a card does not report is 0, as in llama-swap.
 """
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -20,15 +21,15 @@ class Gpu:
     name: str
     uuid: str = ""
     id: int = 0
-    memory_used: int = 0  # bytes
+    memory_used: int = 0  # Memory is counted in bytes.
     memory_total: int = 0
     busy_percent: float = 0
     temperature: float = 0
     memory_temperature: float = 0
     fan_percent: float = 0
     watts: float = 0
-    is_unified: bool = False  # it shares the host's RAM
-    vendor_index: int = 0  # as in CUDA_VISIBLE_DEVICES
+    is_unified: bool = False  # A unified GPU shares the host's RAM.
+    vendor_index: int = 0  # CUDA_VISIBLE_DEVICES counts the cards this way.
 
     @property
     def memory_percent(self) -> float:
@@ -36,8 +37,12 @@ class Gpu:
 
 
 def read() -> list[Gpu]:
-    library = _nvml()
-    return numbered(nvidia(library) if library else (), amd(Path("/sys/class/drm")))
+    cards: Iterable[Gpu] = ()
+    if nvml := _import_nvml():
+        with contextlib.suppress(nvml.NVMLError):
+            _start(nvml)
+            cards = nvidia(nvml)
+    return numbered(cards, amd(Path("/sys/class/drm")))
 
 
 def numbered(*by_vendor: Iterable[Gpu]) -> list[Gpu]:
@@ -49,7 +54,7 @@ def nvidia(nvml: Any) -> Iterator[Gpu]:
     def ask(function: Callable[..., Any], *arguments: object) -> Any:
         try:
             return function(*arguments)
-        except nvml.NVMLError:  # a data-centre card has no fan, and a DGX Spark no memory figure
+        except nvml.NVMLError:  # A data-centre card has no fan, and a DGX Spark no memory figure.
             return 0
 
     for index in range(ask(nvml.nvmlDeviceGetCount)):
@@ -103,28 +108,20 @@ def _with_sensors(gpu: Gpu, device: Path) -> Gpu:
 
 
 @functools.cache
-def _has_nvidia_driver() -> bool:
+def _import_nvml() -> Any:
+    """Imports pynvml only where the driver is installed, since the module takes 3 MB."""
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
-        return False
-    return True
-
-
-def _nvml() -> Any:
-    if not _has_nvidia_driver():  # the module is large, and of no use without the driver
         return None
     import pynvml
 
-    try:
-        _start(pynvml)
-    except pynvml.NVMLError:  # it is tried again next time: at boot, the driver may come late
-        return None
     return pynvml
 
 
 @functools.cache
 def _start(nvml: Any) -> None:
+    """A failure is not cached, which matters at boot, when the driver may come late."""
     nvml.nvmlInit()
 
 

@@ -1,4 +1,4 @@
-"""A description of the machine, under the headings of llama-swap's `/api/hardware`."""
+"""Describes the machine under the headings of llama-swap's `/api/hardware`."""
 
 import contextlib
 import platform

@@ -1,7 +1,7 @@
 """Gives the launcher's own freed memory back, since the models have better use for it.
 
 A failed request can leave its body in a cycle, which the collector counts as a few small objects.
-And glibc keeps what is freed for as long as anything lies above it in the heap.
+Also, glibc keeps what is freed for as long as anything lies above it in the heap.
 """
 
 import asyncio
@@ -15,13 +15,13 @@ _libc = ctypes.CDLL(None)
 
 
 def share_among_threads() -> None:
-    """Before any thread starts. Each would get a heap of its own, whose top no trim gives back."""
+    """Makes all threads use one heap, which can be trimmed. Call it before any thread starts."""
     if hasattr(_libc, "malloc_trim"):
         _libc.mallopt(_M_ARENA_MAX, 1)
 
 
 async def keep_tidy(bodies_released: Callable[[], int]) -> None:
-    """An idle launcher is left alone. Modules are frozen, so a collection takes milliseconds."""
+    """Trims the heap after requests. Modules are frozen, so a collection takes milliseconds."""
     tidied_after = bodies_released()
     while True:
         await asyncio.sleep(INTERVAL)

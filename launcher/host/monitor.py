@@ -12,21 +12,21 @@ import psutil
 from launcher.config.schema import Performance
 from launcher.host import gpus
 
-REMEMBERED = 3600
+KEPT_SECONDS = 3600
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class LoadSample:
     time: float
-    cpu_percent: list[float]  # by core
+    cpu_percent: list[float]  # Each core has an entry.
     memory_total: int
     memory_used: int
     memory_free: int
     swap_total: int
     swap_used: int
     load: tuple[float, float, float]
-    network: dict[str, tuple[int, int]]  # by interface: bytes received and sent
+    network: dict[str, tuple[int, int]]  # Each interface has bytes received and sent.
     gpus: list[gpus.Gpu]
 
 
@@ -35,7 +35,7 @@ class Monitor:
         self._samples: deque[LoadSample] = deque()
         self._task: asyncio.Task[None] | None = None
         self._has_tried = asyncio.Event()
-        self._cpu_times: list[tuple[float, float]] = []  # by core: idle, and in all
+        self._cpu_times: list[tuple[float, float]] = []  # Each core has its idle and total time.
 
     def configure(self, settings: Performance) -> None:
         self.close()
@@ -48,7 +48,7 @@ class Monitor:
         self._task = None
 
     async def samples(self) -> list[LoadSample] | None:
-        """From the oldest. None if sampling is off."""
+        """Returns the samples, oldest first, or None if sampling is off."""
         if self._task is None:
             return None
         with contextlib.suppress(TimeoutError):
@@ -62,7 +62,7 @@ class Monitor:
             except (OSError, psutil.Error) as error:
                 log.debug("cannot read the machine's load: %s", error)
             self._has_tried.set()
-            while self._samples and self._samples[0].time < time.time() - REMEMBERED:
+            while self._samples and self._samples[0].time < time.time() - KEPT_SECONDS:
                 self._samples.popleft()
             await asyncio.sleep(every)
 
@@ -80,9 +80,9 @@ class Monitor:
         )
 
     def _cpu_percent(self) -> list[float]:
-        """psutil's own keeps its last reading by thread, and any of the pool's may come here."""
+        """psutil.cpu_percent keeps its last reading per thread, and this runs on any thread."""
         now = [
-            (it.idle + getattr(it, "iowait", 0), sum(it[:8]))  # what follows is counted in `user`
+            (it.idle + getattr(it, "iowait", 0), sum(it[:8]))  # Guest time is already in `user`.
             for it in psutil.cpu_times(percpu=True)
         ]
         before = self._cpu_times if len(self._cpu_times) == len(now) else [(0, 0)] * len(now)

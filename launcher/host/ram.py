@@ -1,4 +1,4 @@
-"""RAM: how much the launcher and its servers may use, and how much a server holds."""
+"""Measures how much RAM the launcher and its servers may use, and how much a server holds."""
 
 import contextlib
 import re
@@ -17,7 +17,7 @@ class Pool(NamedTuple):
 
 class Held(NamedTuple):
     resident: int
-    mapped: int  # the part that is files, which the kernel counts as free
+    mapped: int  # This part maps files, which the kernel counts as free.
 
 
 def read() -> Pool:
@@ -27,14 +27,14 @@ def read() -> Pool:
 
 
 def limits(root: Path) -> list[Pool]:
-    """Those of a container or a unit's MemoryMax, under cgroup v2."""
+    """Returns the cgroup v2 limits, such as a container's or a unit's MemoryMax."""
     found = []
     with contextlib.suppress(OSError, StopIteration):
         lines = (root / "proc/self/cgroup").read_text().splitlines()
         own = Path(next(line[4:] for line in lines if line.startswith("0::/")))
         for group in (own, *own.parents):
             folder = root / "sys/fs/cgroup" / group
-            with contextlib.suppress(OSError, ValueError):  # no limit is "max"
+            with contextlib.suppress(OSError, ValueError):  # A group with no limit says "max".
                 limit = int((folder / "memory.max").read_text())
                 stat = (folder / "memory.stat").read_text()
                 used = sum(map(int, re.findall(r"^(?:anon|shmem) (\d+)", stat, re.MULTILINE)))
@@ -43,7 +43,7 @@ def limits(root: Path) -> list[Pool]:
 
 
 def held_under(root_pid: int) -> Held:
-    """By the descendants of a process."""
+    """Adds up the memory of a process's descendants."""
     resident = mapped = 0
     for process in process_tree.descendants(root_pid):
         with contextlib.suppress(psutil.Error):

@@ -25,7 +25,7 @@ from launcher.prompt_cache.identity import Identity, Loaded
 from launcher.prompt_cache.lookups import PathSnapshot
 
 BRING_BACK_TIMEOUT = 3
-_TIME_ROUNDING = 2  # seconds that a file system may take off a file's time
+_TIME_ROUNDING = 2  # A file system may take this many seconds off a file's time.
 _NOT_REUSED = (
     "it reuses nothing of a restored prompt. A sliding-window model such as gpt-oss needs "
     "--swa-full for that; for a hybrid one there is no flag"
@@ -35,11 +35,11 @@ log = logging.getLogger(__name__)
 
 
 class Archive:
-    """What outlives the launches. One thread does its disk work, so that is done in order."""
+    """Holds what outlives the launches. One thread does the disk work, to keep it in order."""
 
     def __init__(self, settings: PromptCache, root: Path) -> None:
         self.configure(settings, root)
-        self.experience: dict[tuple[str, str], CacheHealth] = {}
+        self.health: dict[tuple[str, str], CacheHealth] = {}
         self._thread = ThreadPoolExecutor(1, "prompts")
 
     def configure(self, settings: PromptCache, root: Path) -> None:
@@ -70,15 +70,15 @@ class LaunchCache:
         self._slots: Slots | None = None
         self._launch = launch
         self._identity: Identity | None = None
-        self._experience = CacheHealth()
+        self._health = CacheHealth()
         self._conversations = Conversations(0)
-        self._unjudged: list[ServedRequest] = []  # what was restored, until the first long request
-        self._suspect: tuple[ServedRequest, ServedRequest] | None = (
-            None  # one of those, and its sequel
-        )
+        # The restored requests wait here until the first long request shows if they are reused.
+        self._unjudged: list[ServedRequest] = []
+        # This is a restored request, and its continuation that reused nothing.
+        self._suspect: tuple[ServedRequest, ServedRequest] | None = None
         self._oldest_saved = math.inf
         self.is_restoring = False
-        # While the weights load. It also brings the files into the page cache.
+        # The check runs while the weights load, and brings the files into the page cache.
         self._intact = archive.do(self._check_files)
 
     async def restore(self, slots: Slots, command: Command, loaded: Loaded) -> None:
@@ -87,10 +87,8 @@ class LaunchCache:
         if (own := self._identity) is None:
             return
         self._slots, self._conversations = slots, Conversations(slots.count)
-        self._experience = self._archive.experience.setdefault(
-            (self._model, own.key), CacheHealth()
-        )
-        if self._experience.is_useless:
+        self._health = self._archive.health.setdefault((self._model, own.key), CacheHealth())
+        if self._health.is_useless:
             return
         began, tokens = time.monotonic(), 0
         async with self._best_effort("restore"):
@@ -114,7 +112,7 @@ class LaunchCache:
             return
         earlier = next(filter(served.continues, self._unjudged), None)
         if earlier and served.cached:
-            self._experience.misses = 0
+            self._health.misses = 0
         elif earlier and served.total:
             self._suspect = earlier, served
         self._unjudged = []
@@ -128,7 +126,7 @@ class LaunchCache:
 
     async def save(self) -> None:
         slots = self._slots
-        if slots is None or self._identity is None or self._experience.is_useless:
+        if slots is None or self._identity is None or self._health.is_useless:
             return
         began, tokens = time.monotonic(), 0
         async with self._best_effort("save"):
@@ -136,12 +134,12 @@ class LaunchCache:
                 return
             await asyncio.to_thread(self._identity.confirm)
             await self._judge(slots)
-            used, are_all_idle = ([], False) if self._experience.is_useless else await slots.used()
+            used, are_all_idle = ([], False) if self._health.is_useless else await slots.used()
             for slot in used:
                 tokens += await self._save_one(slots, slot)
             # For a later request, such as a title, llama-server moves a prompt out of its slot.
             for displaced in self._conversations.unsaved() if are_all_idle else ():
-                if not self._experience.may_bring_back:
+                if not self._health.may_bring_back:
                     break
                 if (holder := await self._bring_back(slots, displaced)) is not None:
                     tokens += await self._save_one(slots, holder, displaced)
@@ -149,7 +147,7 @@ class LaunchCache:
             log.info("%s: saved %d tokens in %.2f s", self._model, tokens, time.monotonic() - began)
 
     def discard(self) -> None:
-        """Every file of this model."""
+        """Removes every saved file of this model."""
         store = self._archive.files
         self._archive.do_later(self._model, lambda: store.forget(self._model))
 
@@ -173,7 +171,7 @@ class LaunchCache:
     async def _restore_one(self, slots: Slots, saved: Saved) -> int:
         try:
             with files.lent(saved, self._exchange) as name:
-                self.is_restoring = True  # and stays so if the server dies of it
+                self.is_restoring = True  # It stays set if the restore kills the server.
                 tokens = await slots.restore(saved.number, name)
         except SlotError as error:
             self.is_restoring = False
@@ -183,13 +181,13 @@ class LaunchCache:
             self._archive.do_later(self._model, saved.remove)
             return 0
         self.is_restoring = False
-        latest = self._experience.saved.get(saved.number)
+        latest = self._health.saved.get(saved.number)
         self._conversations.restored(saved.number, tokens, latest)
         self._unjudged += [latest] if latest else []
         return tokens
 
     async def _save_one(self, slots: Slots, slot: int, served: ServedRequest | None = None) -> int:
-        """Returns its length, or 0 if it is not kept."""
+        """Returns the slot's length in tokens, or 0 if it is not kept."""
         store, written = self._archive.files, files.fresh_name(self._exchange)
         # The size is known only afterwards. The last one is the best guess.
         likely = max((it.size for it in store.of(self._model)), default=0)
@@ -211,7 +209,7 @@ class LaunchCache:
                 return 0
             unless_kept.pop_all()
         number, served = place
-        self._experience.saved[number] = served
+        self._health.saved[number] = served
         used_at = served.at if served else min(self._oldest_saved, time.time())
         self._oldest_saved = min(self._oldest_saved, used_at - _TIME_ROUNDING)
         assert self._identity
@@ -221,13 +219,13 @@ class LaunchCache:
         return tokens
 
     async def _bring_back(self, slots: Slots, served: ServedRequest) -> int | None:
-        """Returns the slot that then holds it."""
+        """Has the server load a displaced prompt again, and returns the slot that holds it."""
         began, is_back = time.monotonic(), False
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(BRING_BACK_TIMEOUT):
                 is_back = await slots.bring_back(served.path, served.body)
         used, _ = await slots.used()
-        self._experience.tried_to_bring_back(is_back, time.monotonic() - began)
+        self._health.tried_to_bring_back(is_back, time.monotonic() - began)
         if not is_back:
             log.info("%s: the server no longer holds one of its earlier prompts", self._model)
         return used[0] if is_back and used else None
@@ -235,13 +233,13 @@ class LaunchCache:
     async def _judge(self, slots: Slots) -> None:
         """Gives up on a server that takes a saved prompt in, and then reuses none of it."""
         if self._suspect and await should_have_reused(slots.client, *self._suspect):
-            self._experience.misses += 1
-            if self._experience.misses >= MISSES_TO_GIVE_UP:
+            self._health.misses += 1
+            if self._health.misses >= MISSES_TO_GIVE_UP:
                 self._give_up(_NOT_REUSED)
 
     def _give_up(self, why: str) -> None:
         log.warning("%s: its prompt cache is no longer saved: %s", self._model, why)
-        self._experience.is_useless = True
+        self._health.is_useless = True
         self.discard()
 
     @contextlib.asynccontextmanager

@@ -1,4 +1,4 @@
-"""The long conversations that a launch knows of: those restored into it, and those it has served.
+"""Tracks the long conversations that were restored into a launch, or that it has served.
 
 The server does not say which slot a request used. A request that only adds turns to an earlier one
 goes on from it; any other is placed by how many tokens the server reused.
@@ -7,21 +7,21 @@ goes on from it; any other is placed by how many tokens the server reused.
 import time
 from dataclasses import dataclass, field
 
-# Of an earlier prompt. A request that reuses this much is taken to have overwritten it.
+# A request that reuses this share of an earlier prompt is taken to have overwritten it.
 _SHARED, _SHARED_IF_ALIKE = 0.8, 0.5
-_ALIKE = 256  # bytes with which two bodies begin
-_SLACK = 16  # tokens between a reply's count and its slot's
+_ALIKE = 256  # Two bodies are alike if they begin with this many equal bytes.
+_SLACK = 16  # A reply's count and its slot's may differ by this many tokens.
 
 
 @dataclass(frozen=True)
 class ServedRequest:
-    """A reply that was cut short gives no counts."""
+    """Holds a request and its token counts, which are 0 if the reply was cut short."""
 
     path: str
     body: bytes
-    cached: int = 0  # tokens, as are the next two
+    cached: int = 0
     prompt: int = 0
-    total: int = 0  # with the reply, whose reasoning the next prompt may leave out
+    total: int = 0  # This includes the reply, whose reasoning the next prompt may leave out.
     at: float = field(default_factory=time.time)
 
     @property
@@ -29,24 +29,25 @@ class ServedRequest:
         return self.path.partition("?")[0].endswith("/chat/completions")
 
     def continues(self, earlier: "ServedRequest") -> bool:
-        """Whether it is the same until a list or a text ends there, and goes on here."""
+        """Tells whether this body is the earlier one with more turns, or a longer prompt."""
         at = _common_length(earlier.body, self.body)
         ended, follows = earlier.body[at : at + 1], self.body[at : at + 1]
         if not self.is_chat and ended == b'"':
-            return at > len(earlier.body) / 2  # so it is the prompt that is longer
+            return at > len(earlier.body) / 2  # Only the prompt would end so late in the body.
         is_longer_or_same = (ended, follows) in ((b"]", b","), (b"", b""))
-        return is_longer_or_same and earlier.body.find(b'"role"', at) < 0  # so no turn has changed
+        # No turn may have changed.
+        return is_longer_or_same and earlier.body.find(b'"role"', at) < 0
 
 
 @dataclass
 class Conversation:
-    length: int = 0  # 0 if it is not known
-    number: int | None = None  # of its file
-    latest: ServedRequest | None = None  # None if it is from before the launcher's start
+    length: int = 0  # It is 0 if it is not known.
+    number: int | None = None  # This numbers its file.
+    latest: ServedRequest | None = None  # It is None if it was saved by an earlier launcher.
     is_saved: bool = False
 
     def distance(self, served: ServedRequest) -> int | None:
-        """Between its ends and what was reused. None if that cannot have come from it."""
+        """Returns how far from its end the reuse stopped, or None if it was not the source."""
         latest = self.latest
         prompt = (latest and latest.prompt) or self.length
         is_alike = latest and served.body.startswith(latest.body[:_ALIKE])
@@ -59,10 +60,10 @@ class Conversation:
 class Conversations:
     def __init__(self, most: int) -> None:
         self._most = most
-        self._known: list[Conversation] = []  # the latest first
+        self._known: list[Conversation] = []  # The latest comes first.
 
     def restored(self, number: int, length: int, latest: ServedRequest | None) -> None:
-        """From the newest file on."""
+        """Adds a restored conversation. Call it for the newest file first."""
         self._known.append(Conversation(length, number, latest, is_saved=True))
 
     def note(self, served: ServedRequest) -> None:
@@ -78,9 +79,9 @@ class Conversations:
     def saved(
         self, length: int, served: ServedRequest | None
     ) -> tuple[int, ServedRequest | None] | None:
-        """For a slot, which holds `served` if that is known: its file's number, and what it holds.
+        """Marks a slot as saved, and returns its file's number and its latest request.
 
-        None if it holds no conversation that is known, and those take up all the numbers.
+        It returns None if the slot holds no known conversation, and those take up all the numbers.
         """
         found = self._in_slot(length, served)
         if found is None:
@@ -111,7 +112,7 @@ class Conversations:
 
 
 def _common_length(one: bytes, other: bytes) -> int:
-    """By halving, since bytes have no quick way to their first difference."""
+    """Bisects, since bytes have no quick way to find their first difference."""
     view, low, high = memoryview(one), 0, len(one)
     while low < high:
         middle = (low + high + 1) // 2

@@ -1,4 +1,4 @@
-"""The saved slots on disk. Every function blocks, and may raise OSError.
+"""Keeps the saved slots on disk. Every function blocks, and may raise OSError.
 
 Format 2 is `v2/MODEL/KEY-NUMBER-CRC.slot`, which holds llama-server's own bytes. MODEL is a hash of
 the id. Its time is that of the conversation's last request. The CRC-32 is there because
@@ -20,7 +20,7 @@ from pathlib import Path
 
 FORMAT = 2
 _READABLE = "v[12]"
-KEPT_FREE = 1 << 30  # of the disk; on a small one, a twentieth
+KEPT_FREE = 1 << 30  # This much of the disk stays free, or a twentieth of a small one.
 _NAME = re.compile(r"([0-9a-f]+)-([0-9]+)-([0-9a-f]{8})\.slot")
 _ABANDONED_AFTER = 3600
 _PIECE = 1 << 20
@@ -47,7 +47,7 @@ class Saved:
 
 
 def exchange_in(root: Path) -> Path:
-    """The one folder that servers see. A client can name files in it, so it keeps nothing."""
+    """Returns the one folder that servers see. Clients can name files in it, so none stays."""
     return root / "exchange"
 
 
@@ -57,7 +57,7 @@ class Files:
     max_size: int
 
     def prepare(self) -> None:
-        """Also clears away what a killed launcher left half written."""
+        """Makes the folders, and clears away what a killed launcher left half written."""
         for folder in (self.root, exchange_in(self.root), self._store):
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         for path in (*exchange_in(self.root).iterdir(), *self.root.glob(f"{_READABLE}/*/*.part")):
@@ -66,15 +66,15 @@ class Files:
                     path.unlink()
 
     def of(self, model: str) -> list[Saved]:
-        """The newest first."""
+        """Returns the model's files, newest first."""
         return _described(self.root.glob(f"{_READABLE}/{self._folder(model).name}/*.slot"))
 
     def room(self) -> int:
-        """For all the files, those that are there included."""
+        """Returns the bytes that all files may take, including those that are already there."""
         return self._spare() + sum(it.size for it in self._all())
 
     def make_room(self, wanted: int, older_than: float = math.inf) -> bool:
-        """Removes the oldest until the disk can spare `wanted`. None, if even all would not do."""
+        """Removes the oldest files until `wanted` bytes are free, or none if that would not do."""
         saved, missing = [it for it in self._all() if it.time < older_than], wanted - self._spare()
         if missing > sum(it.size for it in saved):
             return False
@@ -94,7 +94,8 @@ class Files:
             name = f"{key}-{number}-{_checksum(part):08x}.slot"
             replaced = [it for it in self.of(model) if it.key != key or it.number == number]
             part.replace(folder / name)
-            os.utime(folder / name, (used_at, used_at))  # not before, or it would look abandoned
+            # Set any earlier, the time would make the file look abandoned.
+            os.utime(folder / name, (used_at, used_at))
         finally:
             part.unlink(missing_ok=True)
             written.unlink(missing_ok=True)
@@ -137,7 +138,7 @@ class Files:
 
 @contextlib.contextmanager
 def lent(saved: Saved, exchange: Path) -> Iterator[str]:
-    """Gives the name under which a server can read it."""
+    """Links a saved file into the exchange folder, and gives the name that a server can read."""
     link = fresh_name(exchange)
     link.symlink_to(saved.path)
     try:

@@ -1,4 +1,4 @@
-"""What has been learned of one model's prompt cache, under one key, since the launcher started."""
+"""Tracks whether saving one model's prompts has paid off since the launcher started."""
 
 import time
 from dataclasses import dataclass, field
@@ -10,14 +10,15 @@ from launcher.llama.client import LlamaClient
 from launcher.prompt_cache.conversations import ServedRequest
 
 MISSES_TO_GIVE_UP = 2
-_SLOW_FAILURE = 1  # seconds
+_SLOW_FAILURE_SECONDS = 1
 _PAUSE_AFTER_FAILURES = 600
-_LEAST_SHARED = 0.2  # of a prompt; llama-server passes over a slot that has under a tenth
+_LEAST_SHARED = 0.2  # llama-server passes over a slot that shares under a tenth of a prompt.
 
 
 @dataclass
 class CacheHealth:
-    saved: dict[int, ServedRequest | None] = field(default_factory=dict)  # by the file's number
+    # The key is the file's number.
+    saved: dict[int, ServedRequest | None] = field(default_factory=dict)
     misses: int = 0
     is_useless: bool = False
     _slow_failures: int = 0
@@ -29,7 +30,8 @@ class CacheHealth:
 
     def tried_to_bring_back(self, has_worked: bool, seconds: float) -> None:
         """A failure can cost a batch of prefill. It may be the server's fault, or one prompt's."""
-        self._slow_failures = 0 if has_worked else self._slow_failures + (seconds > _SLOW_FAILURE)
+        is_slow = seconds > _SLOW_FAILURE_SECONDS
+        self._slow_failures = 0 if has_worked else self._slow_failures + is_slow
         if self._slow_failures >= MISSES_TO_GIVE_UP:
             self._slow_failures, self._paused_until = 0, time.monotonic() + _PAUSE_AFTER_FAILURES
 
@@ -37,7 +39,7 @@ class CacheHealth:
 async def should_have_reused(
     client: LlamaClient, earlier: ServedRequest, later: ServedRequest
 ) -> bool:
-    """By their prompts, since a template may move or drop parts of a conversation as it grows."""
+    """Compares the rendered prompts, since a template may move or drop earlier turns."""
     first, second = (codec.loads_object(it.body) or {} for it in (earlier, later))
     if second.get("cache_prompt") is False or "lora" in second:
         return False

@@ -1,4 +1,4 @@
-"""What must be the same for a saved slot to be valid: the weights, the build, and some flags.
+"""Derives a saved slot's key from what must stay the same: the weights, the build and some flags.
 
 All of it comes from the server's own process. Every function blocks, and raises OSError if there
 is no telling what the server has loaded.
@@ -14,7 +14,7 @@ from pathlib import Path
 from launcher.llama import arguments
 from launcher.process.command import Command, script_text
 from launcher.process.server import ServerProcess
-from launcher.prompt_cache.lookups import PathSnapshot, Step, walk
+from launcher.prompt_cache.lookups import PathSnapshot, PathStep, walk
 from launcher.system import paths
 
 # These change the cache's values or layout. Sampling, the context size and offloading do not.
@@ -30,7 +30,7 @@ _SCALE = re.compile(r":[-+.\deE]+$")
 
 @dataclass(frozen=True)
 class Loaded:
-    """What a running server says of itself."""
+    """Holds what a running server says of itself."""
 
     process: ServerProcess | None
     build: str
@@ -57,9 +57,8 @@ def before_launch(command: Command) -> PathSnapshot:
     words = arguments.words([*command.argv, *command.env, script_text(command.argv[0])])
     names = {word.rpartition("=")[2] for word in (*command.argv, *words) if "/" in word}
     weights = map(str, arguments.weights(command.argv))
-    return PathSnapshot.take(
-        {*names, *weights, str(paths.cache_dir().parent)}
-    )  # -hf downloads there.
+    downloads = str(paths.cache_dir().parent)  # -hf puts its files there.
+    return PathSnapshot.take({*names, *weights, downloads})
 
 
 def identify(loaded: Loaded, launch: PathSnapshot) -> Identity:
@@ -74,7 +73,7 @@ def identify(loaded: Loaded, launch: PathSnapshot) -> Identity:
     files = [*map(str, arguments.shards(Path(loaded.model_path))), *presets]
     files += _adapters(process, flags)
     files += _projectors(process, flags, loaded.model_path) if loaded.has_projector else ()
-    walked: list[Step] = []
+    walked: list[PathStep] = []
     versions = [paths.version(it) for it in process.binaries]
     for name in files:
         steps = _steps(process, name)
@@ -83,13 +82,12 @@ def identify(loaded: Loaded, launch: PathSnapshot) -> Identity:
         walked += steps
         versions.append(paths.version(steps[-1].entry))
     key = hashlib.sha256(ascii([loaded.build, flags, files, versions]).encode()).hexdigest()[:24]
-    return Identity(
-        key, process, files, PathSnapshot(launch.time_ns, {it.place: it.entry for it in walked})
-    )
+    snapshot = PathSnapshot(launch.time_ns, {it.place: it.entry for it in walked})
+    return Identity(key, process, files, snapshot)
 
 
 def _flags(process: ServerProcess, presets: Sequence[str]) -> list[list[str]]:
-    """Each comes with its values, in the order in which the server applies them."""
+    """Returns each flag with its values, in the order in which the server applies them."""
     texts = (_reach(process, name).read_text(errors="replace") for name in presets)
     settings = [it for text in texts for it in re.findall(r"(?m)^\s*([\w-]+)\s*=([^;#\n]*)", text)]
     settings += sorted(it for it in process.environment.items() if it[0].startswith("LLAMA_"))
@@ -106,7 +104,7 @@ def _flags(process: ServerProcess, presets: Sequence[str]) -> list[list[str]]:
 
 
 def _adapters(process: ServerProcess, flags: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Older builds take FILE or FILE SCALE, and newer ones a list of FILE or FILE:SCALE."""
+    """Yields the adapters' files. A value is one FILE, or a list of FILE or FILE:SCALE."""
     for value in (it[1] for it in flags if _ADAPTER_FLAG.fullmatch(it[0]) and it[1:]):
         if _reach(process, value).is_file():
             yield value
@@ -124,7 +122,7 @@ def _projectors(process: ServerProcess, flags: Sequence[Sequence[str]], model: s
     raise OSError("its projector's file cannot be found")
 
 
-def _steps(process: ServerProcess, name: str) -> list[Step]:
+def _steps(process: ServerProcess, name: str) -> list[PathStep]:
     # A sandbox builds its folders anew for each launch, so ours say more if they lead there too.
     root = process.root
     with contextlib.suppress(OSError):

@@ -21,8 +21,8 @@ _SECOND = 10**9
 
 
 @dataclass(frozen=True)
-class Step:
-    """One directory entry on the way to a file."""
+class PathStep:
+    """Describes one directory entry on the way to a file."""
 
     parent: os.stat_result
     name: str
@@ -33,7 +33,7 @@ class Step:
         return self.parent.st_dev, self.parent.st_ino, self.name
 
 
-def walk(name: str, root: Path = Path("/"), cwd: Path = Path()) -> Iterator[Step]:
+def walk(name: str, root: Path = Path("/"), cwd: Path = Path()) -> Iterator[PathStep]:
     """Looks a path up as the kernel does for a process with that root and working directory."""
     folder = str(root if name.startswith("/") else cwd)
     parent, parts, links = Path(folder).stat(), name.split("/"), 0
@@ -42,7 +42,7 @@ def walk(name: str, root: Path = Path("/"), cwd: Path = Path()) -> Iterator[Step
             continue
         path = f"{folder}/{part}"
         entry = os.lstat(path)
-        yield Step(parent, part, entry)
+        yield PathStep(parent, part, entry)
         if not stat.S_ISLNK(entry.st_mode):
             folder, parent = path, entry
             continue
@@ -57,7 +57,7 @@ def walk(name: str, root: Path = Path("/"), cwd: Path = Path()) -> Iterator[Step
 
 @dataclass(frozen=True)
 class PathSnapshot:
-    """A moment, with the entries that were seen then. Those can be compared without any clock."""
+    """Holds a time and the entries that were seen then, which can be compared without a clock."""
 
     time_ns: int
     seen: Mapping[tuple[int, int, str], os.stat_result] = field(default_factory=dict)
@@ -75,7 +75,7 @@ class PathSnapshot:
         rounding = 0 if change.st_ctime_ns % _SECOND else 2 * _SECOND  # Some keep whole seconds.
         return change.st_ctime_ns + rounding < self.time_ns
 
-    def still_holds(self, step: Step, trusts_busy_folders: bool = False) -> bool:
+    def still_holds(self, step: PathStep, trusts_busy_folders: bool = False) -> bool:
         now, before = step.entry, self.seen.get(step.place)
         if before and paths.version(before) == paths.version(now):
             return True

@@ -1,4 +1,4 @@
-"""`sendLoadingState`: tells of a load in the reply's reasoning, and keeps that from the model.
+"""Implements `sendLoadingState`, which reports a load's progress in the reply's reasoning.
 
 Clients send a reply's reasoning back with the next turn, so the text is taken out again there.
 """
@@ -16,12 +16,10 @@ from launcher.errors import ApiError
 from launcher.proxy.client_stream import ClientGoneError, ClientStream
 
 INTERVAL = 0.75
-OPENING = "llama-swap loading model: "  # its tools look for these words
+OPENING = "llama-swap loading model: "  # llama-swap's tools look for these words.
 _RULE = "\u2501" * 5
-# At the start of a thought, up to the closing rule. A client that left early has none.
-_TOLD = re.compile(
-    rf"\A(\s*<think>)?(?:\s*{_RULE}\s*{OPENING}[^\u2501]*(?:{_RULE}|\Z))+\s*",
-)
+# This matches from the start of a thought to the closing rule, or to the end if the client left.
+_PROGRESS = re.compile(rf"\A(\s*<think>)?(?:\s*{_RULE}\s*{OPENING}[^\u2501]*(?:{_RULE}|\Z))+\s*")
 _EMPTY_THOUGHT = re.compile(r"\A\s*<think></think>\s*")
 
 
@@ -30,40 +28,37 @@ async def told(
     client: ClientStream, model: str, place: Callable[[], int | None]
 ) -> AsyncIterator[None]:
     """Nothing is sent until the block first waits, so a refusal at once keeps its status."""
-    began, has_spoken = time.monotonic(), False
+    began, has_begun = time.monotonic(), False
 
-    async def keep_telling() -> None:
-        nonlocal has_spoken
-        has_spoken, last_place = True, None
+    async def report_progress() -> None:
+        nonlocal has_begun
+        has_begun, last_place = True, None
         with contextlib.suppress(ClientGoneError):
-            await _say(client, f"{_RULE}\n{OPENING}{model}\n")
+            await _send(client, f"{_RULE}\n{OPENING}{model}\n")
             while True:
                 now = place()
-                await _say(
-                    client, f"\nQueue position: #{now} " if now and now != last_place else "."
-                )
-                last_place = now
+                has_moved, last_place = now and now != last_place, now
+                await _send(client, f"\nQueue position: #{now} " if has_moved else ".")
                 await asyncio.sleep(INTERVAL)
 
-    teller = asyncio.create_task(keep_telling())
+    reporter = asyncio.create_task(report_progress())
     try:
         yield
     except ApiError:
-        teller.cancel()
-        if has_spoken:
-            await _say(client, f"\n{_RULE}\n")
+        reporter.cancel()
+        if has_begun:
+            await _send(client, f"\n{_RULE}\n")
         raise
     finally:
-        teller.cancel()
-    if has_spoken:
-        await _say(client, f"\nDone! ({time.monotonic() - began:.2f}s)\n{_RULE}\n")
+        reporter.cancel()
+    if has_begun:
+        await _send(client, f"\nDone! ({time.monotonic() - began:.2f}s)\n{_RULE}\n")
 
 
-async def _say(client: ClientStream, text: str) -> None:
-    # No id, which would differ from the reply's. OpenAI's SDKs need the index.
-    await client.write_filler(
-        sse.frame({"choices": [{"index": 0, "delta": {turns.REASONING: text}}]})
-    )
+async def _send(client: ClientStream, text: str) -> None:
+    # The chunk has no id, which would differ from the reply's. OpenAI's SDKs need the index.
+    chunk = {"choices": [{"index": 0, "delta": {turns.REASONING: text}}]}
+    await client.write_filler(sse.frame(chunk))
 
 
 def may_be_in(body: bytes) -> bool:
@@ -71,7 +66,7 @@ def may_be_in(body: bytes) -> bool:
 
 
 def removed_from(body: Json) -> Json:
-    """From the model's own turns, in any dialect. What a user has quoted stays."""
+    """Removes the text from the model's own turns, in any dialect. What a user has quoted stays."""
     for key in ("messages", "input"):
         if isinstance(items := body.get(key), list):
             cleaned = [_cleaned(item, depth=4) if _is_the_models(item) else item for item in items]
@@ -87,7 +82,7 @@ def _is_the_models(item: object) -> bool:
 
 def _cleaned(value: Any, depth: int) -> Any:
     if isinstance(value, str):
-        text, count = _TOLD.subn(r"\1", value)
+        text, count = _PROGRESS.subn(r"\1", value)
         return _EMPTY_THOUGHT.sub("", text) if count else value
     if isinstance(value, list) and depth:
         items = [_cleaned(item, depth - 1) for item in value]

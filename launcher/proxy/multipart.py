@@ -13,7 +13,7 @@ _NAME = re.compile(
 
 
 def find_field(body: bytes, content_type: str, name: str) -> slice | None:
-    """Where its value is. Raises ApiError."""
+    """Returns the place of the field's value. Raises ApiError if the form has too many parts."""
     if not (boundary := _BOUNDARY.search(content_type)):
         return None
     delimiter = b"\r\n--" + (boundary[1] or boundary[2]).encode(errors="surrogateescape")

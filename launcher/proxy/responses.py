@@ -1,4 +1,4 @@
-"""The responses that the launcher writes itself."""
+"""Builds the responses that the launcher writes itself."""
 
 import html
 import re
@@ -41,7 +41,7 @@ def redirect(location: str, status: int = 302) -> web.Response:
 
 
 def sub_path(request: web.Request) -> str:
-    """Under which a reverse proxy serves the launcher, if it tells of one."""
+    """Returns the path under which a reverse proxy says that it serves the launcher."""
     prefix = request.headers.get("X-Forwarded-Prefix", "").rstrip("/")
     return prefix if re.fullmatch(r"(/[\w.~-]+)*", prefix, re.ASCII) else ""
 
@@ -55,9 +55,8 @@ def error_response(
     if not is_for_a_program and "text/plain" in accepted:
         response = text_response(f"llama-swap: {error.message}", error.status)
     elif not is_for_a_program and "text/html" in accepted:
-        page = (
-            f"<!doctype html><title>{error.status}</title><pre>{html.escape(error.message)}</pre>"
-        )
+        text = html.escape(error.message)
+        page = f"<!doctype html><title>{error.status}</title><pre>{text}</pre>"
         if offers_a_link:
             page += '<a href="">Continue</a>'
         response = text_response(page, error.status, "text/html")

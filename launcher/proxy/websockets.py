@@ -14,7 +14,8 @@ from launcher.proxy.servers import Server
 from launcher.system import interrupts
 
 LARGEST_MESSAGE = 128 << 20
-QUIET_ENOUGH = 2  # seconds of silence, after which a socket may be closed for a swap
+IDLE_AFTER = 2  # After this many seconds of silence, a socket may be closed for a swap.
+_DATA_TYPES = (WSMsgType.TEXT, WSMsgType.BINARY)
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
@@ -36,36 +37,32 @@ async def bridge(
             protocols=[*filter(None, [theirs.protocol])], max_msg_size=LARGEST_MESSAGE
         )
         await ours.prepare(request)
-        last_heard = time.monotonic()
+        last_message = time.monotonic()
 
         async def pump(source: Socket, sink: Socket) -> tuple[int, str]:
-            nonlocal last_heard
+            nonlocal last_message
             with contextlib.suppress(ConnectionError):
-                while (message := await source.receive()).type in (
-                    WSMsgType.TEXT,
-                    WSMsgType.BINARY,
-                ):
-                    last_heard = time.monotonic()
+                while (message := await source.receive()).type in _DATA_TYPES:
+                    last_message = time.monotonic()
                     is_text = message.type is WSMsgType.TEXT
                     await (sink.send_str if is_text else sink.send_bytes)(message.data)
                 if message.type is WSMsgType.CLOSE:
                     return message.data or WSCloseCode.OK, message.extra or ""
-                if isinstance(message.data, aiohttp.WebSocketError):  # such as one too large
+                if isinstance(message.data, aiohttp.WebSocketError):  # It may have been too large.
                     return message.data.code, ""
             return WSCloseCode.GOING_AWAY, ""
 
         async def yield_when_needed() -> tuple[int, str]:
-            while not (must_yield() and time.monotonic() - last_heard > QUIET_ENOUGH):
-                await asyncio.sleep(QUIET_ENOUGH / 4)
+            while not (must_yield() and time.monotonic() - last_message > IDLE_AFTER):
+                await asyncio.sleep(IDLE_AFTER / 4)
             return WSCloseCode.GOING_AWAY, "the model is being unloaded"
 
-        chores = pump(ours, theirs), pump(theirs, ours), yield_when_needed()
-        tasks = [asyncio.create_task(chore) for chore in chores]
+        work = pump(ours, theirs), pump(theirs, ours), yield_when_needed()
+        tasks = [asyncio.create_task(it) for it in work]
         try:
             code, reason = await _first_ending(tasks)
-            await asyncio.gather(
-                *(it.close(code=code, message=reason.encode()) for it in (ours, theirs))
-            )
+            closing = (it.close(code=code, message=reason.encode()) for it in (ours, theirs))
+            await asyncio.gather(*closing)
         finally:
             for task in tasks:
                 task.cancel()
@@ -86,7 +83,7 @@ async def _connect(
 ) -> aiohttp.ClientWebSocketResponse:
     headers = server.headers(request)
     offered = ",".join(headers.getall("Sec-WebSocket-Protocol", []))
-    for name in ("Key", "Version", "Extensions", "Protocol"):  # each leg has its own handshake
+    for name in ("Key", "Version", "Extensions", "Protocol"):  # Each leg has its own handshake.
         headers.popall(f"Sec-WebSocket-{name}", None)
     try:
         async with asyncio.timeout(server.config.timeouts.response_header or None):
@@ -99,8 +96,7 @@ async def _connect(
             )
     except aiohttp.WSServerHandshakeError as error:
         message = f"{server.name} refused the websocket with HTTP {error.status}"
-        raise ApiError(
-            error.status if error.status >= 400 else 502, "upstream_error", message
-        ) from None
+        status = error.status if error.status >= 400 else 502
+        raise ApiError(status, "upstream_error", message) from None
     except (aiohttp.ClientError, OSError) as error:
         raise await upstream.failure(server, error) from error

@@ -1,4 +1,4 @@
-"""What the sender of a request may do. The rights that it uses are checked again at a reload."""
+"""Checks what the sender of a request may do. A reload checks the rights it has used again."""
 
 import base64
 import contextlib
@@ -20,7 +20,8 @@ class Rights:
 @dataclass(eq=False)
 class Caller:
     rights: Rights
-    presented: bytes = field(repr=False)  # The key as it was sent, even to a launcher with none.
+    # This is the key as it was sent, even if none is required.
+    presented: bytes = field(repr=False)
     _needs_admin: bool = False
     _needs_one_of: list[tuple[str, ...]] = field(default_factory=list)
 

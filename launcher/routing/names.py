@@ -1,7 +1,7 @@
 """Turns the name that a client asked for into the targets to try, in order.
 
-First come llama-swap's rules: the profile's pin, a selector, an id or alias, `PEER/MODEL`, a bare
-name that one peer has. Only then `:latest`, wildcards and `defaultModel`.
+llama-swap's rules come first: the profile's pin, a selector, an id or alias, `PEER/MODEL`, and a
+bare name that one peer has. Only then are `:latest`, wildcards and `defaultModel` tried.
 """
 
 from collections.abc import Iterable, Mapping
@@ -40,7 +40,7 @@ class NameResolver:
         return profile.pins if profile else {}
 
     def resolve(self, asked: object, may_default: bool = True) -> Route:
-        """For a request's `model`. `defaultModel` stands in if it is absent or unknown."""
+        """Resolves a request's `model`. `defaultModel` stands in if it is absent or unknown."""
         name = asked if isinstance(asked, str) else ""
         default = self._supervisor.catalog.settings.default_model
         if route := self._find(name):
@@ -54,7 +54,7 @@ class NameResolver:
         raise self._unknown(name)
 
     def exactly(self, name: str) -> Target | None:
-        """For /upstream, which knows pins but no selectors, wildcards or default."""
+        """Resolves for /upstream, which knows pins but no selectors, wildcards or default."""
         return self._target(self.pins.get(name, name), may_guess=name in self.pins)
 
     def targets_of(self, selector: str) -> list[Target]:

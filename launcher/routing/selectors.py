@@ -16,7 +16,8 @@ _LEAVING = (State.DRAINING, State.STOPPING)
 class Balancer:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        self._held: Counter[tuple[str, str]] = Counter()  # requests, by selector and target
+        # This counts requests by selector and target.
+        self._held: Counter[tuple[str, str]] = Counter()
         self._last_chosen: dict[tuple[str, str], int] = {}
         self._choices = itertools.count(1)
 
@@ -30,7 +31,7 @@ class Balancer:
         def spare_room(target: Target) -> tuple[int, ...]:
             state, held = states.get(target.id), self._held[name, target.id]
             if state is None and not held:
-                return (1,)  # cold, and started only once the active ones are full
+                return (1,)  # It is cold, and starts only once the active ones are full.
             rank = 3 if state in _LEAVING else 0 if held < selector.settings.spillover else 2
             return rank, held, self._last_chosen.get((name, target.id), 0)
 

@@ -1,4 +1,4 @@
-"""Where a request can go: to a model of this box, or to a model of a peer."""
+"""Defines where a request can go: to a local model, or to a model of a peer."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,8 @@ from launcher.routing.peers.peer import Peer
 @dataclass(frozen=True)
 class Local:
     entry: Entry
-    name: str  # the id or alias by which it was reached
-    is_renamed: bool = False  # by a pin or a selector
+    name: str  # It was reached by this id or alias.
+    is_renamed: bool = False  # A pin or a selector led to it.
 
     @property
     def id(self) -> str:
@@ -23,15 +23,15 @@ class Local:
 
     @property
     def sent_as(self) -> str | None:
-        """What replaces the request's `model`, if anything does."""
+        """Returns what replaces the request's `model`, if anything does."""
         return self.config.use_model_name or (self.name if self.is_renamed else None)
 
 
 @dataclass(frozen=True)
 class Remote:
     peer: Peer
-    sent_as: str  # the peer's own name for it
-    name: str  # with or without the peer's id, as it was reached
+    sent_as: str  # This is the peer's own name for the model.
+    name: str  # It was reached by this name, with or without the peer's id.
 
     @property
     def id(self) -> str:

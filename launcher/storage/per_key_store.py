@@ -11,7 +11,7 @@ _ENTRY_OVERHEAD = 200  # These bytes bound the number of tiny entries too.
 
 
 class PerKeyStore:
-    """Forgets what was used longest ago."""
+    """When it is full, it evicts the least recently used values."""
 
     def __init__(self, max_bytes: int) -> None:
         self._room = self._max_bytes = max_bytes

@@ -1,4 +1,4 @@
-"""A folder of small JSON files, each with its format's number. Any of them may be lost."""
+"""Keeps a folder of small JSON files, each with its format's number. Any may be lost."""
 
 import logging
 from collections.abc import Callable
@@ -20,7 +20,7 @@ class Folder:
     format: int
 
     def get(self, key: str, decode: Callable[[Json], T]) -> T | None:
-        """None if it is absent, damaged or of another format."""
+        """Returns None if the file is absent, damaged or of another format."""
         try:
             record = codec.loads((self.path / f"{key}.json").read_bytes())
             return decode(record) if record["format"] == self.format else None

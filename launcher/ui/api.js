@@ -1,6 +1,6 @@
-// Talks to the launcher, and keeps what its event stream has told.
+// Talks to the launcher, and keeps what its event stream has sent.
 
-// Without any user and password in the page's address, which fetch would refuse.
+// This leaves out any user and password in the page's address, which fetch would refuse.
 export const base = new URL("..", location.origin + location.pathname);
 export const live = { models: [], inflight: new Map() };
 const changes = new EventTarget();
@@ -36,7 +36,7 @@ const isRefusal = ({ status }) => status === 401 || status === 403;
 
 export const get = async (path, signal) => (await call(path, { signal })).json();
 
-// For a button: a failure goes to the notice.
+// Runs a button's request, and shows any failure in the notice.
 export function act(path, options) {
   notify("");
   return call(path, options).catch((error) => error.name === "AbortError" || notify(error.message));
@@ -69,7 +69,7 @@ export function keepFresh(work, signal, { on = [], every, gap = 250 } = {}) {
         await work();
         notify("", run);
       } catch (error) {
-        if (signal.aborted || error.status === 403) return; // `stayConnected` tells of a key's limits
+        if (signal.aborted || error.status === 403) return; // `stayConnected` reports a key's limits.
         if (error.status === undefined) reportError(error);
         notify(error.message, run);
         if (isRefusal(error)) return;
@@ -90,7 +90,7 @@ export function keepFresh(work, signal, { on = [], every, gap = 250 } = {}) {
 export const pause = (ms = RECONNECT_AFTER) => new Promise((resolve) => setTimeout(resolve, ms));
 
 // Hands an endless reply to `read`, again whenever it breaks. Returns a refusal, if one ends that.
-// A hidden tab lets go, since a browser has six connections to a host for all its tabs together.
+// A hidden tab disconnects, since a browser has six connections to a host for all its tabs together.
 export async function follow(path, read, signal = new AbortController().signal) {
   for (; !signal.aborted; await pause(document.hidden ? 250 : RECONNECT_AFTER)) {
     if (document.hidden) continue;
@@ -104,7 +104,7 @@ export async function follow(path, read, signal = new AbortController().signal) 
       await read(response);
     } catch (error) {
       if (isRefusal(error)) return notify(error.status === 401 && error.message, path), error;
-      // A break alone is no news: proxies cut a quiet stream.
+      // A break alone is not reported, since proxies cut a quiet stream.
       if (error.status !== undefined) notify(error.message, path);
     } finally {
       end();

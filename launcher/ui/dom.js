@@ -17,7 +17,7 @@ export function fill(element, ...children) {
   return element;
 }
 
-// For what is drawn again and again. Nodes are changed in place, so that a click under way, the
+// Redraws an element. Nodes are changed in place, so that a click under way, the
 // focus, a selection and a scroll position all last. `data-key` tells the items of a list apart.
 export function redraw(element, ...children) {
   adopt(element, fill(document.createDocumentFragment(), children));
@@ -44,8 +44,8 @@ function updated(node, draft) {
   }
   for (const name of new Set([...node.getAttributeNames(), ...draft.getAttributeNames()])) {
     const value = draft.getAttribute(name);
-    if (name === "open" || value === node.getAttribute(name)) continue; // the reader folds and unfolds
-    if (name === "style") node.style.cssText = value; // the CSP refuses the attribute
+    if (name === "open" || value === node.getAttribute(name)) continue; // The user controls this.
+    if (name === "style") node.style.cssText = value; // The CSP refuses the attribute.
     else if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
   }

@@ -1,4 +1,4 @@
-// Markdown as elements. Only marked's lexer is used, so no HTML is ever made or parsed: markup in
+// Turns Markdown into elements. Only marked's lexer is used, so no HTML is ever parsed: markup in
 // a reply stays text, and an image is a link, which fetches nothing.
 
 import { h, table } from "./dom.js";
@@ -11,7 +11,7 @@ export function markdown(text) {
   try {
     return lexer(text).map(element);
   } catch {
-    return h("pre", {}, text); // a model in a loop can nest deeper than the stack
+    return h("pre", {}, text); // A model in a loop can nest deeper than the stack.
   }
 }
 

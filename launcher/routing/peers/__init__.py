@@ -1,1 +1,1 @@
-"""Other boxes: which models each has, and whether it is up."""
+"""Tracks other machines: which models each has, and whether it is up."""

@@ -1,6 +1,6 @@
-"""The configured peers, and the tasks that keep an eye on them.
+"""Holds the configured peers, and polls their health and their models.
 
-A peer is polled only if the answer can change something. Polling would keep a box awake that is
+A peer is polled only if the answer can change something. Polling would wake a machine that is
 meant to sleep until it is needed, and is of no use against a paid API with no alternative.
 """
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class PeerDirectory:
     def __init__(self, session: aiohttp.ClientSession) -> None:
         self.peers: dict[str, Peer] = {}
-        self.changes: Publisher[str] = Publisher()  # a peer whose models have changed
+        self.changes: Publisher[str] = Publisher()  # It publishes a peer whose models changed.
         self._session = session
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -47,13 +47,14 @@ class PeerDirectory:
             self._tasks.pop().cancel()
 
     def find(self, name: str) -> list[tuple[Peer, str]]:
-        """The peer and model that `PEER/MODEL` names, or else each peer that has a bare name."""
+        """Returns the peer and model that `PEER/MODEL` names, or each peer with a bare name."""
         for peer in self.peers.values():
             model = name.removeprefix(f"{peer.id}/")
             if model != name and model in peer.models:
                 return [(peer, model)]
         hosts = [(peer, name) for peer in self.peers.values() if name in peer.models]
-        return [it for it in hosts if name in it[0].config.models] or hosts  # before the discovered
+        # A configured model wins over a discovered one.
+        return [it for it in hosts if name in it[0].config.models] or hosts
 
     def guess(self, name: str) -> list[tuple[Peer, str]]:
         """A peer with `discover` may have gained a model since it was asked, or been down then."""
@@ -73,16 +74,16 @@ class PeerDirectory:
             await asyncio.sleep(max(peer.config.check_interval - (time.monotonic() - began), 0.05))
 
     async def _keep_discovering(self, peer: Peer) -> None:
-        has_complained = False
+        has_warned = False
         while True:
             before, pause = peer.models, float(DISCOVERY_INTERVAL)
             try:
                 await peer.discover()
-                has_complained = False
+                has_warned = False
             except ValueError as error:
-                if not has_complained:
+                if not has_warned:
                     log.warning("peer %s: cannot list its models: %s", peer.id, error)
-                has_complained, pause = True, max(peer.config.check_interval or pause, 0.05)
+                has_warned, pause = True, max(peer.config.check_interval or pause, 0.05)
             if peer.models != before:
                 self.changes.publish(peer.id)
             await asyncio.sleep(pause)

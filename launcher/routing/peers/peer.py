@@ -1,4 +1,4 @@
-"""One peer, and what has been learned of it."""
+"""Checks one peer's health, and discovers its models."""
 
 import base64
 import logging
@@ -13,7 +13,7 @@ from launcher.config import schema
 from launcher.system import http_client
 from launcher.system.http_client import ServerClient
 
-DOUBTED_FOR = 30  # seconds after a failure, unless it answers sooner
+DOWN_FOR = 30  # A failed peer counts as down for this many seconds, unless it answers sooner.
 MOST_DISCOVERED = 2000
 _LONGEST_LIST = 16 << 20
 _CHECK_TIMEOUT = aiohttp.ClientTimeout(total=5)
@@ -28,27 +28,27 @@ class Peer:
         url = URL(config.proxy)
         self.id = peer_id
         self.config = config
-        self.models = dict.fromkeys(config.models)  # a set, in order
+        self.models = dict.fromkeys(config.models)  # The dict serves as an ordered set.
         self.client = ServerClient(session, url, http_client.proxy_for(url))
         self.credentials = _credentials(config.api_key, url)
-        self._trouble = ""
-        self._doubted_until = 0.0
+        self._has_failed = False
+        self._down_until = 0.0
 
     @property
     def is_up(self) -> bool:
-        """Only ever decides who is tried first. A peer that seems down is still tried."""
-        return time.monotonic() >= self._doubted_until
+        """This decides only who is tried first. A peer that seems down is still tried."""
+        return time.monotonic() >= self._down_until
 
     def answered(self) -> None:
-        if self._trouble:
+        if self._has_failed:
             log.info("peer %s: is back", self.id)
-        self._trouble, self._doubted_until = "", 0
+        self._has_failed, self._down_until = False, 0
 
-    def failed(self, trouble: str) -> None:
-        if not self._trouble:
-            log.warning("peer %s: is down: %s", self.id, trouble)
-        self._trouble = trouble
-        self._doubted_until = time.monotonic() + self.config.check_interval + DOUBTED_FOR
+    def failed(self, cause: str) -> None:
+        if not self._has_failed:
+            log.warning("peer %s: is down: %s", self.id, cause)
+        self._has_failed = True
+        self._down_until = time.monotonic() + self.config.check_interval + DOWN_FOR
 
     async def check(self) -> None:
         """A 404 counts as up: many servers have no health route."""
@@ -62,7 +62,7 @@ class Peer:
             self.failed(str(error) or "its health check timed out")
 
     async def discover(self) -> None:
-        """Raises ValueError, and then keeps the models that it had."""
+        """Updates the peer's models, or raises ValueError and keeps those that it had."""
         body = bytearray()
         try:
             async with self._get("/v1/models", _LIST_TIMEOUT) as reply:
@@ -98,7 +98,7 @@ def _credentials(api_key: str, url: URL) -> dict[str, str]:
 
 
 def _is_its_own_model(listed: object) -> bool:
-    """Two boxes that discover each other would otherwise list each other's lists without end."""
+    """Two launchers that discover each other would otherwise grow their lists without end."""
     match listed:
         case {"meta": {"llamaswap": {"type": "peer"}}}:
             return False

@@ -2,8 +2,8 @@ import { act, get, keepFresh, live } from "../api.js";
 import { button, duration, empty, h, labelled, legend, redraw, setOptions, table } from "../dom.js";
 
 const PHASES = { queue_ms: "Queue", load_ms: "Load", prefill_ms: "Prefill", generation_ms: "Generation" };
-const HEADS = ["Request", "Model", "Status", "Took", "Repairs", "Time", "Dialect", "In", "Cached", "Out", "Prefill t/s", "Output t/s"]; // a phone shows the first few
-const view = { page: 1, model: "", failed: false }; // kept while a request is inspected
+const HEADS = ["Request", "Model", "Status", "Took", "Repairs", "Time", "Dialect", "In", "Cached", "Out", "Prefill t/s", "Output t/s"]; // A phone shows only the first few.
+const view = { page: 1, model: "", failed: false }; // This is kept while a request is inspected.
 
 export default function activity(signal) {
   const [flying, history, paging] = [h("div"), h("div"), h("div.bar")];
@@ -13,13 +13,13 @@ export default function activity(signal) {
 
   keepFresh(() => redraw(flying, inFlight()), signal, { on: ["inflight"], every: 1000 });
   keepFresh(() => {
-    const names = new Set([...live.models.map(({ id }) => id), view.model].filter(Boolean)); // a reload may drop the chosen one
+    const names = new Set([...live.models.map(({ id }) => id), view.model].filter(Boolean)); // A reload may drop the chosen one.
     setOptions(model, [["", "All"], ...[...names].map((id) => [id])], view.model);
   }, signal, { on: ["modelStatus"] });
   const refresh = keepFresh(async () => {
     const query = new URLSearchParams({ page: view.page, model: view.model, min_status: view.failed ? 400 : "" });
     const { data, page, total, total_pages: last } = await get(`api/metrics/activity?${query}`, signal);
-    if (page > Math.max(last, 1)) return void change({}); // a restart has emptied the history
+    if (page > Math.max(last, 1)) return void change({}); // A restart has emptied the history.
     const nothing = view.model || view.failed ? "No request matches." : "No request yet. Try the Playground, or point a client here.";
     redraw(history, data.length ? [table(HEADS, data.map(cells), data.map(({ id }) => id)), legend(Object.values(PHASES))] : empty(nothing));
     const turn = (text, to) => button(text, () => change({ page: to }), { disabled: to < 1 || to > last || to === page });

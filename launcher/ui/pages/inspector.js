@@ -2,13 +2,13 @@ import { base, get, keepFresh } from "../api.js";
 import { button, duration, empty, fill, h } from "../dom.js";
 import { phases } from "./activity.js";
 
-const LONGEST_SHOWN = 200_000; // characters
+const LONGEST_SHOWN = 200_000; // This counts characters.
 const MOST_DIFF_LINES = 2000;
 
 export default function inspector(signal, id) {
   const page = h("div");
   keepFresh(async () => {
-    if (page.firstChild) return; // it stays, even once the launcher has forgotten it
+    if (page.firstChild) return; // It stays, even once the launcher has forgotten it.
     const [row] = (await get(`api/metrics/activity?min_id=${id}&max_id=${id}`, signal)).data;
     if (!row) return fill(page, empty("There is no such request."));
     if (!row.has_capture) return fill(page, summary(row), h("h2", {}, "Bodies"), empty("They are no longer in memory. captureBuffer sets how much is kept."));
@@ -50,14 +50,14 @@ function parsed(text, reviver) {
   try {
     return JSON.parse(text, reviver);
   } catch {
-    return null; // a stream or a form
+    return null; // It is a stream or a form.
   }
 }
 
-// What a stream of any dialect says, reasoning and the calls' arguments included.
+// Returns the text of a stream in any dialect, including reasoning and the calls' arguments.
 function streamedText(reply) {
   const pieces = reply.split("\n").map((line) => parsed(line.replace(/^data:/, ""))).filter(Boolean);
-  const isARepeat = ({ type }) => /\.done$/.test(type); // in the Responses API
+  const isARepeat = ({ type }) => /\.done$/.test(type); // The Responses API repeats its text in these.
   const words = pieces.filter((piece) => !isARepeat(piece)).flatMap((piece) => {
     const part = piece.choices?.[0]?.delta ?? piece.choices?.[0] ?? piece.delta ?? piece.message ?? piece;
     const calls = [part.tool_calls].flat().map((it) => it?.function?.arguments);
@@ -83,8 +83,8 @@ function curl({ req_path: path, req_headers: headers, req_body: base64 }, text, 
   const kept = [...named].filter(([name]) => /^(content-type|anthropic-|openai-beta)/.test(name)).map((it) => ` -H ${quoted(it.join(": "))}`);
   const key = named.has("authorization") || named.has("x-api-key") ? ' -H "x-api-key: $LLAMA_LAUNCHER_API_KEY"' : "";
   const url = new URL(`.${path}`, base);
-  if (!parsed(text)?.model) url.searchParams.set("model", model); // it may have been in the address
-  // Through a pipe, since a long conversation is more than one argument may hold. A terminal would
+  if (!parsed(text)?.model) url.searchParams.set("model", model); // It may have been in the address.
+  // The body is piped, since a long conversation does not fit in one argument. A terminal would
   // mangle a file's bytes, and a form's line ends.
   const source = /[\0-\t\v-\x1f\x7f\ufffd]/.test(text) ? `printf %s ${base64} | base64 -d` : `printf %s ${quoted(text)}`;
   return `${source} | curl ${quoted(url.href)}${kept.join("")}${key} --data-binary @-`;

@@ -1,14 +1,14 @@
 import { follow, keepFresh, live, texts } from "../api.js";
 import { h, labelled, setOptions } from "../dom.js";
 
-const KEPT = 300_000; // characters
+const KEPT = 300_000; // This counts characters.
 
 export default function logs(signal) {
   const pane = h("pre.card.log", { tabIndex: 0, role: "log", ariaLive: "off", ariaLabel: "Log" });
   const source = h("select", { onchange: listen });
   const filter = h("input", { type: "search", oninput: () => draw() });
   let text = "";
-  let isHeld = false; // while some of it is selected, to be copied
+  let isHeld = false; // The text is held still while some of it is selected.
   let following = null;
   signal.addEventListener("abort", () => following.abort());
 
@@ -16,7 +16,7 @@ export default function logs(signal) {
     const own = live.models.filter(({ peerID }) => !peerID).map(({ id }) => [id]);
     const chosen = source.value;
     setOptions(source, [["proxy", "The launcher"], ["upstream", "Every model"], ...own]);
-    if (chosen && source.value !== chosen) listen(); // a reload has dropped that model
+    if (chosen && source.value !== chosen) listen(); // A reload has dropped that model.
   }, signal, { on: ["modelStatus"] });
 
   const draw = keepFresh(() => {

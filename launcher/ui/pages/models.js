@@ -3,7 +3,7 @@ import { button, duration, empty, h, labelled, redraw, setOptions, size } from "
 
 // A load holds one of the browser's six connections until it is done, so the others wait here.
 const LOADS_AT_ONCE = 2;
-const loads = new Map(); // an AbortController by model, in the order asked for
+const loads = new Map(); // Each model has an AbortController, in the order asked for.
 
 export default function models(signal) {
   const [cards, peers] = [h("div.cards"), h("div")];

@@ -2,7 +2,7 @@ import { call, events, get, keepFresh } from "../api.js";
 import { button, empty, fill, h, labelled, redraw, setOptions } from "../dom.js";
 import { markdown } from "../markdown.js";
 
-// Made once, so that the conversation and a reply under way outlive a visit to another page.
+// This is made once, so that the conversation and a reply under way outlive a visit to another page.
 const turns = [];
 const composer = h("div.bar");
 const transcript = h("div.stack", { ariaLive: "polite" });
@@ -19,7 +19,7 @@ fill(composer, sender, labelled("Images", images));
 export default function playground(signal) {
   keepFresh(async () => {
     const { data } = await get("v1/models", signal);
-    const loaded = data.find(({ status }) => status.value === "loaded"); // any other may evict it
+    const loaded = data.find(({ status }) => status.value === "loaded"); // Any other model may evict it.
     setOptions(model, data.length ? data.map(({ id }) => [id]) : [["", "None is configured"]], model.value || loaded?.id);
   }, signal, { on: ["modelStatus", "profileChanged"] });
   if (!turns.length) clear();
@@ -45,7 +45,7 @@ function sendOnEnter(event) {
   if (!asking) send();
 }
 
-// The first of the last reply's calls that has no result yet.
+// Returns the first of the last reply's calls that has no result yet.
 function awaitedCall() {
   const at = turns.findLastIndex(({ role }) => role === "assistant");
   return turns[at]?.tool_calls?.[turns.length - 1 - at];
@@ -123,7 +123,7 @@ async function ask(offered) {
     if (isEmpty()) throw new Error("The model said nothing.");
   } finally {
     drawing.abort();
-    if (!ending || ending === "length") delete reply.tool_calls; // half a call would spoil every later request
+    if (!ending || ending === "length") delete reply.tool_calls; // Half a call would spoil every later request.
     element.ariaBusy = false;
     if (isEmpty()) {
       if (turns.at(-1) === reply) turns.pop();
