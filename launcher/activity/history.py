@@ -43,7 +43,7 @@ class History:
         self._is_overrun = False
 
     async def configure(self, settings: Settings) -> None:
-        """Never fails for trouble with the file, which is logged instead."""
+        """Applies the settings. Trouble with the file is logged, and never raised."""
         path = settings.store.file if settings.store else None
         wanted = settings.metrics_max_in_memory
         rows_in_memory = min(wanted, 1 << 62) if wanted > 0 else DEFAULT_ROWS_IN_MEMORY

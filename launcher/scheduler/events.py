@@ -64,7 +64,7 @@ class Stopped:
 
 @dataclass
 class Unstartable:
-    """A launch of this model is known to be hopeless, so nothing should be evicted for it."""
+    """A launch of this model is known to fail, so nothing should be evicted for it."""
 
     model: str
     cause: str

@@ -1,6 +1,6 @@
-"""One run of one model's command, from spawn until its last process is gone.
+"""Runs one model's command, from its spawn until its last process is gone.
 
-It decides nothing: it reports events, and ends only when it is told to stop.
+A launch decides nothing: it reports events, and ends only when it is told to stop.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ from launcher.supervisor.health import HealthCheck
 from launcher.system import http_client, logs
 from launcher.system.http_client import ServerClient
 
-_EXIT_NOTICE = 1.0  # how long after a broken connection an exit may take to show
+_EXIT_DELAY = 1.0  # An exit may show this many seconds after the connection broke.
 log = logging.getLogger(__name__)
 upstream_log = logging.getLogger(logs.UPSTREAM)
 
@@ -69,8 +69,8 @@ class Launch:
         self.key: server_key.ServerKey | None = None
         self.cache: LaunchCache | None = None
         self.began = self.ready_at = time.monotonic()
-        self.downloaded = 0  # bytes
-        self.ending = ""  # why it is no longer serving
+        self.downloaded = 0  # This counts bytes.
+        self.ending = ""  # If set, this says why it is no longer serving.
         self.crashed = False
         self._services = services
         self._report = report
@@ -85,7 +85,7 @@ class Launch:
 
     @property
     def client(self) -> ServerClient:
-        """Once it has answered."""
+        """The client exists once the server has passed its health check."""
         assert self._client
         return self._client
 
@@ -102,8 +102,7 @@ class Launch:
     def recent_output(self) -> list[str]:
         return list(self._child.output.lines)[-50:] if self._child else []
 
-    def hurry(self) -> None:
-        """Gives up saving its prompt cache."""
+    def abandon_cache(self) -> None:
         self.cache = None
         if self._saving:
             self._saving.cancel()
@@ -111,15 +110,15 @@ class Launch:
     async def has_ended(self) -> bool:
         """A connection breaks a moment before the exit behind it is known, hence the wait."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._stop_asked.wait(), _EXIT_NOTICE)
+            await asyncio.wait_for(self._stop_asked.wait(), _EXIT_DELAY)
         return self._stop_asked.is_set()
 
     async def _run(self) -> None:
-        life = asyncio.create_task(self._live())
+        serving = asyncio.create_task(self._serve())
         try:
             await self._stop_asked.wait()
-            life.cancel()
-            await asyncio.wait([life])
+            serving.cancel()
+            await asyncio.wait([serving])
             if self._client and not self.crashed:
                 # A busy slot cannot be saved, and an idle connection delays the exit.
                 await self._client.close()
@@ -136,7 +135,7 @@ class Launch:
             self._services.memory.stopped(self.entry.id)
             self._report(events.Stopped(self.id))
 
-    async def _live(self) -> None:
+    async def _serve(self) -> None:
         try:
             try:
                 await self._attempt()
@@ -158,7 +157,7 @@ class Launch:
             self.cache.discard()
             return True
         if self.cache and not self._is_ready and SLOT_FLAG in str(error):
-            return True  # its folder went after it was prepared, and is looked at again
+            return True  # The slot folder has vanished, and will be prepared again.
         return isinstance(error, readiness.PortTakenError) and self.entry.port is not None
 
     async def _attempt(self) -> None:
@@ -183,7 +182,7 @@ class Launch:
         try:
             await asyncio.wait([exit_, load], return_when=asyncio.FIRST_COMPLETED)
             if exit_.done():
-                await readiness.require_vacant_port(self.spec)  # it may have lost a race for it
+                await readiness.require_vacant_port(self.spec)  # It may have lost a race for it.
                 ending = f"upstream command exited prematurely: it {exit_.result()}"
             else:
                 load.result()
@@ -250,7 +249,7 @@ class Launch:
         if self.cache and (llama := self.llama):
             await self.cache.restore(Slots(llama.client, llama.total_slots), command, llama.loaded)
             if self.cache and self.cache.is_restoring:
-                await asyncio.sleep(_EXIT_NOTICE)  # the connection broke, so it may be dying
+                await asyncio.sleep(_EXIT_DELAY)  # The connection broke, so it may be dying.
         if self._memory:
             await self._memory.loaded(self.entry, child.root_pid)
 
@@ -260,7 +259,7 @@ class Launch:
             return
         try:
             await asyncio.to_thread(archive.files.prepare)
-        except OSError as error:  # llama-server would not start with a folder that is not there
+        except OSError as error:  # llama-server would not start with a missing folder.
             log.warning("%s: runs with no saved prompt cache: %s", self.entry.id, error)
             self.spec = self.spec.without_slot_folder(exchange_in(archive.files.root))
         else:

@@ -21,7 +21,7 @@ class Readahead:
         self._model: str | None = None
         self._stop = threading.Event()
 
-    def aim_at(self, entry: Entry | None, loaded: Iterable[Entry]) -> None:
+    def prefetch(self, entry: Entry | None, loaded: Iterable[Entry]) -> None:
         model = entry.id if entry else None
         if model == self._model:
             return

@@ -56,7 +56,7 @@ class Supervisor:
         if self._goes_by_memory:
             given = replace(given, policy=self._memory_policy())
         self._handle(events.Configured(given))
-        self._refuse_hopeless_waiters()
+        self._reject_unstartable()
 
     @contextlib.asynccontextmanager
     async def lease(
@@ -65,7 +65,7 @@ class Supervisor:
         """Waits for the model, and keeps it from being evicted until the block ends."""
         if cause := self._obstacle(model) or await self._remote_obstacle(model):
             raise self._explain(model, Refusal.START_FAILED, cause)
-        await self._size_up(model)
+        await self._estimate_size(model)
         ticket = next(self._ticket_ids)
         outcome = self._waiting[ticket] = self._loop.create_future()
         try:
@@ -156,12 +156,12 @@ class Supervisor:
     async def shut_down(self, grace: float) -> None:
         """With no grace, no prompt cache is saved either."""
         for launch in self._launches.values() if not grace else ():
-            launch.hurry()
+            launch.abandon_cache()
         self._handle(events.ShutdownAsked(grace))
         await _gone(self._launches.values())
 
     async def _fits_beside_the_others(self, model: str) -> bool:
-        await self._size_up(model)  # A reload may remove the model meanwhile.
+        await self._estimate_size(model)  # A reload may remove the model meanwhile.
         return model in self.catalog.entries and not self.would_evict(model)
 
     def _irreplaceable(self, catalog: Catalog) -> Iterator[Entry]:
@@ -175,7 +175,7 @@ class Supervisor:
                 )
                 yield old
 
-    def _refuse_hopeless_waiters(self) -> None:
+    def _reject_unstartable(self) -> None:
         for model in self._scheduler.awaited_models():
             if cause := self._obstacle(model):
                 self._handle(events.Unstartable(model, cause))
@@ -210,7 +210,7 @@ class Supervisor:
             self.catalog, lambda it: self._scheduler.idle_for(it, now)
         )
 
-    async def _size_up(self, model: str) -> None:
+    async def _estimate_size(self, model: str) -> None:
         entry, launch = self.catalog.entries.get(model), self.launch_of(model)
         is_loaded = entry and launch and not launch.ending and launch.entry.spec == entry.spec
         if entry and self._goes_by_memory and not is_loaded:
@@ -248,11 +248,11 @@ class Supervisor:
 
     def _handle(self, event: events.Event) -> None:
         if isinstance(event, events.Released | events.Tick):  # These lead to evictions.
-            self._refuse_hopeless_waiters()
+            self._reject_unstartable()
         for effect in self._scheduler.step(event, self._loop.time()):
             self._perform(effect)
         next_up = self.catalog.entries.get(self._scheduler.next_to_load() or "")
-        self._readahead.aim_at(next_up, (launch.entry for launch in self._launches.values()))
+        self._readahead.prefetch(next_up, (launch.entry for launch in self._launches.values()))
         if self._timer:
             self._timer.cancel()
         if (deadline := self._scheduler.next_deadline()) is not None:

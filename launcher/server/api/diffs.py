@@ -34,7 +34,7 @@ def _lines(body: Json, mask: Callable[[str], str]) -> list[str]:
 
 
 def _diff(old: list[str], new: list[str]) -> list[str]:
-    """Makes a patience diff. difflib alone takes minutes on a long chat, and holds the GIL."""
+    """Makes a unified diff. difflib alone takes minutes on a long chat, and holds the GIL."""
     marked: list[str] = []
     i = j = 0
     for next_i, next_j in [*_anchors(old, new), (len(old), len(new))]:
