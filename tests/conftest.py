@@ -1,10 +1,12 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.harness import ROOT, Launcher, installed_build
+from tests.support import in_process
+from tests.support.harness import ROOT, Launcher, installed_build, private_environment
 from tests.support.scripted_gguf import write_scripted_gguf
 
 settings.register_profile(
@@ -17,6 +19,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 EXTRA_BUILD = {"extra": path} if (path := os.environ.get("LLAMA_LAUNCHER_TEST_SERVER")) else {}
+
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in ("cli", "limits"):
+            item.add_marker("executed")
 
 
 @pytest.fixture(scope="session")
@@ -52,12 +61,32 @@ def needs():
     return check
 
 
+@pytest.fixture(scope="session")
+def shared_verdicts(tmp_path_factory, worker_id):
+    """One folder for the whole run, whose workers each have a temporary folder inside the run's."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "verdicts"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 @pytest.fixture
-def launch(tmp_path):
-    started = []
+def launcher_home(request, tmp_path, shared_verdicts):
+    """The folder for a test's launchers. A template is probed once in a run, not in each test."""
+    if not request.node.get_closest_marker("own_verdicts"):
+        cache = tmp_path / "CACHE/llama-launcher"
+        cache.mkdir(parents=True, mode=0o700)
+        (cache / "verdicts").symlink_to(shared_verdicts)
+    return tmp_path
+
+
+@pytest.fixture
+def launch(request, launcher_home):
+    """Starts a launcher as a process, which is forked unless the test is marked `executed`."""
+    started, forked = [], not request.node.get_closest_marker("executed")
 
     def start(config, **options):
-        started.append(Launcher(tmp_path, config, **options))
+        started.append(Launcher(launcher_home, config, forked=forked, **options))
         return started[-1]
 
     yield start
@@ -65,6 +94,24 @@ def launch(tmp_path):
         launcher.stop()
         print(launcher.log)
         assert "Traceback" not in launcher.log
+
+
+@pytest.fixture
+async def serve(launcher_home, aiohttp_client, monkeypatch):
+    """Starts a launcher's application in this process. Only the latest one keeps a log."""
+    for name, value in private_environment(launcher_home).items():
+        monkeypatch.setenv(name, value)
+    started = []
+
+    async def start(config):
+        file = launcher_home / f"in-process-{len(started)}.yaml"
+        serving = in_process.serving(file, config, aiohttp_client)
+        started.append(await stack.enter_async_context(serving))
+        return started[-1]
+
+    async with contextlib.AsyncExitStack() as stack:
+        yield start
+    assert not any("Traceback" in launcher.log for launcher in started)
 
 
 @pytest.fixture

@@ -159,6 +159,7 @@ def test_an_adapter_that_only_the_wrapper_names_counts(box, wrap, tmp_path, flag
     assert not ask(box)[1]
 
 
+@pytest.mark.own_verdicts
 def test_the_environment_behind_a_wrapper_counts_for_prompts_and_verdicts(box, wrap, tmp_path):
     (settings := tmp_path / "settings").write_text("")
     wrap(f". {settings}")
@@ -168,6 +169,7 @@ def test_the_environment_behind_a_wrapper_counts_for_prompts_and_verdicts(box, w
     assert (ask(box)[1], launcher.log.count("its template needs")) == (False, 2)
 
 
+@pytest.mark.own_verdicts
 def test_so_does_the_binary_whatever_its_name(box, wrap, tmp_path, server):
     (tmp_path / "bin").mkdir()
     (tmp_path / "lib").symlink_to(Path(server).parents[1] / "lib")

@@ -9,6 +9,7 @@ from tests.support.conversations import CALL_PIECES, PEEK, THOUGHT_PIECES, answe
 from tests.support.harness import CHAT, HELLO, finish, run
 
 
+@pytest.mark.own_verdicts
 def test_a_request_that_needs_nothing_arrives_byte_for_byte_and_a_verdict_is_reused(launch, llama):
     # At this verbosity llama-server logs each request's path and body.
     entry = llama("Hi.", flags="-lv 5")

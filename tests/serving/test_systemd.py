@@ -13,6 +13,7 @@ import pytest
 from launcher.cli.parser import parse
 from tests.support.harness import COMMAND, ROOT, Client, eventually, free_port, run, standin
 
+pytestmark = pytest.mark.executed
 MODELS = {"models": {"a": standin("a")}}
 
 

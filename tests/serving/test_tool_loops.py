@@ -82,6 +82,7 @@ def test_a_server_is_recognised_however_it_was_started(launch, llama, tmp_path, 
     assert launcher.chat("a", messages=HELLO * 2, headers=key).fixups == ["merge-turns"]
 
 
+@pytest.mark.own_verdicts
 def test_a_template_is_probed_once_even_across_launchers(launch, llama, tmp_path):
     config = {"models": {"a": llama(template="alternating")}}
 

@@ -18,6 +18,8 @@ from pathlib import Path
 import psutil
 import yaml
 
+from tests.support.fork_server import ForkedProcess
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "launcher"]
 STANDIN = [sys.executable, "-S", str(Path(__file__).with_name("standin.py"))]
@@ -167,6 +169,16 @@ def finish(response):
     return Answer(response.status, response.headers, response.read().decode())
 
 
+def private_environment(folder):
+    """Keeps a launcher's files in `folder`, and has llama-server show its prompts in /slots."""
+    homes = {f"XDG_{kind}_HOME": str(folder / kind) for kind in ("CACHE", "STATE", "DATA")}
+    return homes | {"LLAMA_SERVER_SLOTS_DEBUG": "1"}
+
+
+def _execute(arguments, **options):
+    return subprocess.Popen([*COMMAND, *arguments], **options)
+
+
 class Launcher(Client):
     def __init__(
         self, folder, config, flags=(), env=None, host="127.0.0.1", port=None, tls=None, **how
@@ -176,11 +188,11 @@ class Launcher(Client):
         self._start_port = free_port()
         self._log_file = folder / f"{self.port}.log"
         self.write_config(config)
-        private = {f"XDG_{kind}_HOME": str(folder / kind) for kind in ("CACHE", "STATE", "DATA")}
+        start = ForkedProcess if how.get("forked") else _execute
         with self._open_log(how.get("piped")) as log:
-            self.process = subprocess.Popen(
-                [*COMMAND, "-config", self.config_file, "-listen", f"{host}:{self.port}", *flags],
-                env=os.environ | private | {"LLAMA_SERVER_SLOTS_DEBUG": "1"} | (env or {}),
+            self.process = start(
+                ["-config", self.config_file, "-listen", f"{host}:{self.port}", *flags],
+                env=os.environ | private_environment(folder) | (env or {}),
                 stdout=log,
                 stderr=log,
             )
