@@ -21,7 +21,6 @@ settings.load_profile("seeded")
 EXTRA_BUILD = {"extra": path} if (path := os.environ.get("LLAMA_LAUNCHER_TEST_SERVER")) else {}
 
 
-
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in ("cli", "limits"):

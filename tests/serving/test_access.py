@@ -23,26 +23,23 @@ def bearer(key):
     return {"Authorization": f"Bearer {key}"}
 
 
-def status_of(launcher, route, headers, model="a"):
+async def status_of(launcher, route, headers, model="a"):
     path = re.sub(r"\{name.*\}", model, route.path).replace("{id}", "1")
     path = re.sub(r"\{rest.*\}", f"{model}/health", path)
     method = route.method.replace("*", "GET")
     body = {"model": model, "messages": HELLO, "input": "x", "prompt": "x", "name": None}
-    link = launcher.send(
-        method, f"{path}?model={model}", None if method == "GET" else body, headers
-    )
-    status = link.getresponse().status
-    link.close()
-    return status
+    body = None if method == "GET" else body
+    async with launcher.send(method, f"{path}?model={model}", body, headers) as response:
+        return response.status
 
 
-def test_the_whole_route_table_with_each_kind_of_key(launch):
-    launcher = launch({"apiKeys": KEYS, "models": MODELS | {"comfyui_auto": standin("comfy")}})
+async def test_the_whole_route_table_with_each_kind_of_key(serve):
+    launcher = await serve({"apiKeys": KEYS, "models": MODELS | {"comfyui_auto": standin("comfy")}})
     table = list(routes.table(as_ollama=False))
     assert len(table) > 70
     for route in table:
         callers = {}, *map(bearer, ("wrong", "limited-key", "admin-key", "plain-key"))
-        seen = [status_of(launcher, route, headers) for headers in callers]
+        seen = [await status_of(launcher, route, headers) for headers in callers]
         refusals = [status if status in (401, 403) else None for status in seen]
         if route.path in OPEN:
             assert refusals == [None] * 5, route
@@ -51,13 +48,13 @@ def test_the_whole_route_table_with_each_kind_of_key(launch):
             assert refusals == [401, 401, 403 if is_withheld else None, None, None], route
 
 
-def test_no_route_lets_a_limited_key_start_another_model(launch):
-    launcher = launch({"apiKeys": KEYS, "models": MODELS, "defaultModel": "b"})
+async def test_no_route_lets_a_limited_key_start_another_model(serve):
+    launcher = await serve({"apiKeys": KEYS, "models": MODELS, "defaultModel": "b"})
     for route in routes.table(as_ollama=False):
         for name in ("b", "unknown"):
-            status_of(launcher, route, bearer("limited-key"), model=name)
+            await status_of(launcher, route, bearer("limited-key"), model=name)
     assert "starting" not in launcher.log
-    refused = launcher.chat("b", headers=bearer("limited-key"))
+    refused = await launcher.chat("b", headers=bearer("limited-key"))
     assert (refused.status, refused.json["error"]["type"]) == (403, "permission_error")
 
 
@@ -83,17 +80,21 @@ def test_a_limited_key_sees_only_its_models_and_has_its_own_limit(launch):
     stream.close()
 
 
-def test_a_limited_key_can_neither_read_slots_nor_unload_by_keep_alive(launch, llama):
-    launcher = launch({"apiKeys": KEYS, "models": {"a": llama("Hi.", aliases=["first"])}})
+async def test_a_limited_key_can_neither_read_slots_nor_unload_by_keep_alive(serve, llama):
+    launcher = await serve({"apiKeys": KEYS, "models": {"a": llama("Hi.", aliases=["first"])}})
     guest = bearer("limited-key")
-    assert [launcher.get(f"/upstream/a/{it}", guest).status for it in ("props", "%73lots")] == [
+    assert [
+        (await launcher.get(f"/upstream/a/{it}", guest)).status for it in ("props", "%73lots")
+    ] == [
         200,
         403,
     ]
-    assert launcher.post("/api/generate", {"model": "a", "keep_alive": 0}, guest).status == 403
-    answer = launcher.chat("a", "/api/chat", guest, keep_alive=0, stream=False)
+    assert (
+        await launcher.post("/api/generate", {"model": "a", "keep_alive": 0}, guest)
+    ).status == 403
+    answer = await launcher.chat("a", "/api/chat", guest, keep_alive=0, stream=False)
     assert answer.headers["X-Llama-Launcher-Dropped"] == "keep_alive"
-    assert launcher.get("/running", guest).json["running"][0]["state"] == "ready"
+    assert (await launcher.get("/running", guest)).json["running"][0]["state"] == "ready"
 
 
 def test_keys_come_from_files_and_from_a_credential(launch, tmp_path):
@@ -139,10 +140,10 @@ def test_a_wrong_key_is_an_error_that_does_not_quote_it(tmp_path, keys, message)
 FIREFOX = {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"}
 
 
-def test_with_no_keys_another_page_can_neither_read_nor_unload(launch):
+async def test_with_no_keys_another_page_can_neither_read_nor_unload(serve):
     security = {"allowedHosts": ["llm.example.com"]}
-    launcher = launch({"models": MODELS, "security": security})
-    launcher.chat("a")
+    launcher = await serve({"models": MODELS, "security": security})
+    await launcher.chat("a")
     for headers in [
         {"Origin": "http://page.example"},
         {"Origin": "null"},
@@ -157,13 +158,13 @@ def test_with_no_keys_another_page_can_neither_read_nor_unload(launch):
         {"Host": "127.0.0.1.rebound.example"},
     ]:
         for path in ("/logs", "/api/captures/1", "/unload", "/api/events", "/upstream/a/slots"):
-            assert launcher.get(path, headers).status == 403, (path, headers)
-        assert launcher.post("/api/models/unload", None, headers).status == 403
+            assert (await launcher.get(path, headers)).status == 403, (path, headers)
+        assert (await launcher.post("/api/models/unload", None, headers)).status == 403
         assert (
-            launcher.post("/api/generate", {"model": "a", "keep_alive": 0}, headers).status == 403
-        )
-    assert launcher.get("/unload", FIREFOX).status == 403
-    assert launcher.running() == {"a": "ready"}
+            await launcher.post("/api/generate", {"model": "a", "keep_alive": 0}, headers)
+        ).status == 403
+    assert (await launcher.get("/unload", FIREFOX)).status == 403
+    assert await launcher.running() == {"a": "ready"}
 
     for headers in [
         FIREFOX | {"Sec-Fetch-Site": "none"},
@@ -171,17 +172,22 @@ def test_with_no_keys_another_page_can_neither_read_nor_unload(launch):
         {"Origin": "https://llm.example.com"},  # a proxy has replaced the Host
         *({"Host": name} for name in ("box:8080", "box.local", "[::1]:1", "LLM.example.com")),
     ]:
-        assert [launcher.get(path, headers).status for path in ("/logs", "/unload")] == [200, 200]
+        assert [(await launcher.get(path, headers)).status for path in ("/logs", "/unload")] == [
+            200,
+            200,
+        ]
 
 
-def test_a_listed_origin_is_trusted_and_so_is_a_key_but_not_a_remembered_password(launch):
+async def test_a_listed_origin_is_trusted_and_so_is_a_key_but_not_a_remembered_password(serve):
     page = {"Origin": "http://page.example"}
     listed = {"security": {"cors": {"allowedOrigins": [page["Origin"]]}}, "models": {}}
-    assert launch(listed).get("/logs", page).status == 200
-    launcher = launch({"apiKeys": KEYS, "models": MODELS})
-    assert launcher.get("/logs", page | bearer("plain-key") | {"Host": "a.example"}).status == 200
+    assert (await (await serve(listed)).get("/logs", page)).status == 200
+    launcher = await serve({"apiKeys": KEYS, "models": MODELS})
+    assert (
+        await launcher.get("/logs", page | bearer("plain-key") | {"Host": "a.example"})
+    ).status == 200
     basic = {"Authorization": "Basic " + base64.b64encode(b":plain-key").decode()}
-    assert [launcher.get("/logs", basic | it).status for it in ({}, page)] == [200, 403]
+    assert [(await launcher.get("/logs", basic | it)).status for it in ({}, page)] == [200, 403]
 
 
 def test_secrets_are_masked_in_running_logs_and_errors(launch):
@@ -213,23 +219,29 @@ def test_a_server_whose_command_we_build_listens_on_loopback_only(launch, script
     assert {it.laddr.ip for it in sockets if it.status == "LISTEN"} == {"127.0.0.1"}
 
 
-def test_a_secret_is_masked_whole_if_it_has_spaces_or_straddles_a_cut(launch):
+async def test_a_secret_is_masked_whole_if_it_has_spaces_or_straddles_a_cut(serve):
     key = "0123456789secret-1abcdefgh"
     models = {
         "cut": {"cmd": f"sh -c 'echo {'x' * 378} {key}' --api-key {key} ${{PORT}}"},
         "spaced": standin("spaced", "--api-key", "my secret-2 words"),
         "inner": {"cmd": """sh -c 'echo --api-key "my secret-3 words"' ${PORT}"""},
     }
-    launcher = launch({"models": models})
-    errors = [launcher.chat(name).error for name in ("cut", "inner")]
-    assert " my " in launcher.chat("is my model").error
-    assert all("[REDACTED]" in it for it in errors) and launcher.chat("spaced").status == 200
-    shown = *errors, launcher.get("/running").text, launcher.get("/logs/history/upstream").text
+    launcher = await serve({"models": models})
+    errors = [(await launcher.chat(name)).error for name in ("cut", "inner")]
+    assert " my " in (await launcher.chat("is my model")).error
+    assert (
+        all("[REDACTED]" in it for it in errors) and (await launcher.chat("spaced")).status == 200
+    )
+    shown = (
+        *errors,
+        (await launcher.get("/running")).text,
+        (await launcher.get("/logs/history/upstream")).text,
+    )
     assert re.findall(r"secret-\d", "".join(shown) + launcher.log) == []
 
 
-def test_with_no_keys_apps_extensions_and_programs_work_but_public_pages_do_not(launch):
-    launcher = launch({"models": MODELS})
+async def test_with_no_keys_apps_extensions_and_programs_work_but_public_pages_do_not(serve):
+    launcher = await serve({"models": MODELS})
     public = {"Host": "llm.example.com"}
     for headers in [
         {"Origin": "https://8.8.8.8"},
@@ -241,14 +253,14 @@ def test_with_no_keys_apps_extensions_and_programs_work_but_public_pages_do_not(
         public | {"Sec-Fetch-Site": "same-origin"},
         public | {"Origin": "http://llm.example.com"},
     ]:
-        answers = launcher.chat("a", headers=headers), launcher.get("/running", headers)
+        answers = await launcher.chat("a", headers=headers), await launcher.get("/running", headers)
         assert [it.status for it in answers] == [403, 403], headers
         assert (
             "Access-Control-Allow-Origin"
-            not in launcher.request("OPTIONS", CHAT, None, headers).headers
+            not in (await launcher.request("OPTIONS", CHAT, None, headers)).headers
         )
     disguised = {"User-Agent": "curl", "Priority": "u=4", "Accept-Encoding": "gzip, deflate"}
-    assert launcher.get("/running", public | disguised).status == 403
+    assert (await launcher.get("/running", public | disguised)).status == 403
     assert "starting" not in launcher.log
 
     origins = [
@@ -264,14 +276,16 @@ def test_with_no_keys_apps_extensions_and_programs_work_but_public_pages_do_not(
         public | {"Sec-Fetch-Mode": "cors", "Accept-Language": "*", "User-Agent": "node"},
         public | {"HTTP-Referer": "https://opencode.ai/"},
     ]:
-        answers = launcher.chat("a", headers=headers), launcher.get("/running", headers)
+        answers = await launcher.chat("a", headers=headers), await launcher.get("/running", headers)
         assert [it.status for it in answers] == [200, 200], headers
-    assert launcher.chat("a", headers={"Referer": "https://some-agent.example"}).status == 200
+    assert (
+        await launcher.chat("a", headers={"Referer": "https://some-agent.example"})
+    ).status == 200
 
 
-def test_a_remembered_password_does_not_serve_a_public_page(launch):
-    launcher = launch({"apiKeys": KEYS, "models": MODELS})
+async def test_a_remembered_password_does_not_serve_a_public_page(serve):
+    launcher = await serve({"apiKeys": KEYS, "models": MODELS})
     basic = {"Authorization": "Basic " + base64.b64encode(b":plain-key").decode()}
     basic |= {"Host": "llm.example.com"}
     for origin, status in (("http://llm.example.com", 200), ("http://page.example", 403)):
-        assert launcher.chat("a", headers=basic | {"Origin": origin}).status == status
+        assert (await launcher.chat("a", headers=basic | {"Origin": origin})).status == status

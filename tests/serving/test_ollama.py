@@ -132,10 +132,10 @@ def test_the_second_listener_passes_for_ollama_where_routes_collide(launch):
     assert second.chat("a").json["pid"] == launcher.chat("a").json["pid"]
 
 
-def test_a_chunk_of_the_wrong_shape_ends_the_stream_with_an_error(launch):
-    launcher = launch({"models": {"a": standin("a")}})
+async def test_a_chunk_of_the_wrong_shape_ends_the_stream_with_an_error(serve):
+    launcher = await serve({"models": {"a": standin("a")}})
     chunks = [{"choices": [{"delta": {"content": it}}]} for it in ("Hi.", 5)]
     script = json.dumps("".join(f"data: {json.dumps(it)}\n\n" for it in chunks))
-    reply = launcher.chat("a", "/api/chat", {"X-Script": script, "X-Piece": "999"})
+    reply = await launcher.chat("a", "/api/chat", {"X-Script": script, "X-Piece": "999"})
     first, last = map(json.loads, reply.text.splitlines())
     assert (first["message"]["content"], "malformed 'content'" in last["error"]) == ("Hi.", True)

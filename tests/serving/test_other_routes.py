@@ -20,32 +20,38 @@ AS_THEY_ARE = (
 )
 
 
-def test_every_post_route_reaches_another_kind_of_server(launch):
-    launcher = launch({"models": {"a": standin("a")}})
+async def test_every_post_route_reaches_another_kind_of_server(serve):
+    launcher = await serve({"models": {"a": standin("a")}})
     paths = {path: path for path in AS_THEY_ARE} | {f"/v/{it}": f"/{it}" for it in VERSIONED}
     paths["/audioapi/v1/tasks/run"] = "/v1/tasks/run"
-    assert {path: launcher.chat("a", path, input="x").json["path"] for path in paths} == paths
-    assert {row["req_path"] for row in launcher.rows("limit=99")} == paths.keys()
-    assert launcher.chat("a").json["headers"]["Host"] == f"127.0.0.1:{launcher.port}"
+    assert {
+        path: (await launcher.chat("a", path, input="x")).json["path"] for path in paths
+    } == paths
+    assert {row["req_path"] for row in await launcher.rows("limit=99")} == paths.keys()
+    assert (await launcher.chat("a")).json["headers"]["Host"] == f"127.0.0.1:{launcher.port}"
 
 
-def test_a_path_keeps_its_escaping(launch):
-    launcher = launch({"models": {"a": standin("a")}})
-    assert launcher.get("/upstream/a/line%0Abreak").json["path"] == "/line%0Abreak"
+async def test_a_path_keeps_its_escaping(serve):
+    launcher = await serve({"models": {"a": standin("a")}})
+    assert (await launcher.get("/upstream/a/line%0Abreak")).json["path"] == "/line%0Abreak"
 
 
-def test_get_routes_and_forms_name_the_model_too(launch):
-    launcher = launch({"models": {"a": standin("a", useModelName="real name")}})
+async def test_get_routes_and_forms_name_the_model_too(serve):
+    launcher = await serve({"models": {"a": standin("a", useModelName="real name")}})
     for path in ("/v1/audio/voices", "/sdapi/v1/loras", "/props"):
-        seen = launcher.get(f"{path}?x=%2F&model=a").json
+        seen = (await launcher.get(f"{path}?x=%2F&model=a")).json
         assert (seen["method"], seen["path"]) == ("GET", f"{path}?x=%2F&model=real+name")
-        assert launcher.get(path).status == 404
+        assert (await launcher.get(path)).status == 404
     form = {"Content-Type": "application/x-www-form-urlencoded"}
-    assert launcher.post("/infill", b"x=1&model=a", form).json["raw"] == "x=1&model=real+name"
-    assert launcher.post("/infill", {"model": "a"}, form).sent == {"model": "real name"}
-    sound = launcher.post("/v1/audio/speech?model=a", b"RIFF", {"Content-Type": "audio/wav"}).json
+    assert (await launcher.post("/infill", b"x=1&model=a", form)).json[
+        "raw"
+    ] == "x=1&model=real+name"
+    assert (await launcher.post("/infill", {"model": "a"}, form)).sent == {"model": "real name"}
+    sound = (
+        await launcher.post("/v1/audio/speech?model=a", b"RIFF", {"Content-Type": "audio/wav"})
+    ).json
     assert (sound["raw"], sound["headers"]["Content-Type"]) == ("RIFF", "audio/wav")
-    assert len(launcher.rows()) == 3
+    assert len(await launcher.rows()) == 3
 
 
 def test_the_sdks_multipart_forms_arrive_whole_with_the_name_rewritten(launch):
@@ -64,54 +70,59 @@ def test_the_sdks_multipart_forms_arrive_whole_with_the_name_rewritten(launch):
     assert launcher.post("/v1/audio/transcriptions", b"--json\r\n", broken).status == 404
 
 
-def test_llama_servers_own_routes(launch, llama):
-    launcher = launch({"models": {"a": llama("Hi.", template="alternating")}})
-    assert launcher.get("/props?model=a").json["total_slots"] == 1
-    tokens = launcher.post("/tokenize", {"model": "a", "content": "Hello"}).json["tokens"]
-    assert "Hello" in launcher.post("/detokenize", {"model": "a", "tokens": tokens}).json["content"]
+async def test_llama_servers_own_routes(serve, llama):
+    launcher = await serve({"models": {"a": llama("Hi.", template="alternating")}})
+    assert (await launcher.get("/props?model=a")).json["total_slots"] == 1
+    tokens = (await launcher.post("/tokenize", {"model": "a", "content": "Hello"})).json["tokens"]
+    assert (
+        "Hello"
+        in (await launcher.post("/detokenize", {"model": "a", "tokens": tokens})).json["content"]
+    )
     for path in ("/completion", "/v/completions"):
-        streamed = launcher.post(path, {"model": "a", "prompt": "x", "stream": True}).events
+        streamed = (await launcher.post(path, {"model": "a", "prompt": "x", "stream": True})).events
         assert "".join(event["content"] for event in streamed) == "Hi."
-    assert launcher.rows()[0]["tokens"]["output_tokens"] > 0
-    assert launcher.chat("a", "/v/chat/completions").said[1] == "Hi."
+    assert (await launcher.rows())[0]["tokens"]["output_tokens"] > 0
+    assert (await launcher.chat("a", "/v/chat/completions")).said[1] == "Hi."
 
     twice = [*HELLO, *HELLO]  # which this template refuses
-    assert launcher.chat("a", "/upstream/a/apply-template", messages=twice).status >= 400
-    prompt = launcher.chat("a", "/apply-template", messages=twice).json["prompt"]
+    assert (await launcher.chat("a", "/upstream/a/apply-template", messages=twice)).status >= 400
+    prompt = (await launcher.chat("a", "/apply-template", messages=twice)).json["prompt"]
     assert prompt.count("Hello") == 2
 
 
-def test_llama_server_under_a_prefix_wants_its_key_for_the_health_check_too(launch, llama):
+async def test_llama_server_under_a_prefix_wants_its_key_for_the_health_check_too(serve, llama):
     entry = llama(
         "Hi.", flags="--api-prefix /x --api-key its-key", proxy="http://localhost:${PORT}/x"
     )
-    answer = launch({"models": {"a": entry}}).chat("a", headers={"Authorization": "Bearer its-key"})
+    answer = await (await serve({"models": {"a": entry}})).chat(
+        "a", headers={"Authorization": "Bearer its-key"}
+    )
     assert answer.said[1] == "Hi."
 
 
-def test_a_long_reply_is_passed_on_and_counted(launch):
-    launcher = launch({"models": {"a": standin("a")}})
+async def test_a_long_reply_is_passed_on_and_counted(serve):
+    launcher = await serve({"models": {"a": standin("a")}})
     reply = {"data": "x" * 2_000_000, "usage": {"prompt_tokens": 7}}
-    assert launcher.chat("a", "/v1/embeddings", reply=reply).json["data"] == reply["data"]
-    assert launcher.rows()[0]["tokens"]["input_tokens"] == 7
+    assert (await launcher.chat("a", "/v1/embeddings", reply=reply)).json["data"] == reply["data"]
+    assert (await launcher.rows())[0]["tokens"]["input_tokens"] == 7
 
 
-def test_ignore_paths_replace_the_default(launch):
-    launcher = launch({"upstream": {"ignorePaths": ["^/poll"]}, "models": {"a": standin("a")}})
-    refused = launcher.get("/upstream/a/polling")
+async def test_ignore_paths_replace_the_default(serve):
+    launcher = await serve({"upstream": {"ignorePaths": ["^/poll"]}, "models": {"a": standin("a")}})
+    refused = await launcher.get("/upstream/a/polling")
     assert (refused.status, refused.json["error"]["code"]) == (409, "conflict")
-    assert launcher.get("/upstream/a/app.js").status == 200
+    assert (await launcher.get("/upstream/a/app.js")).status == 200
 
 
-def test_an_error_takes_the_form_that_the_client_accepts(launch):
-    launcher = launch({"models": {}})
+async def test_an_error_takes_the_form_that_the_client_accepts(serve):
+    launcher = await serve({"models": {}})
 
-    def failure(accepted):
-        return launcher.chat("<b>", headers={"Accept": accepted})
+    async def failure(accepted):
+        return await launcher.chat("<b>", headers={"Accept": accepted})
 
-    assert failure("text/plain").text.startswith("llama-swap: no router for requested model")
-    assert "&lt;b&gt;" in failure("text/html").text
-    body = failure("application/json, text/plain, */*").json
+    assert (await failure("text/plain")).text.startswith("llama-swap: no router for requested model")
+    assert "&lt;b&gt;" in (await failure("text/html")).text
+    body = (await failure("application/json, text/plain, */*")).json
     assert body["src"] == "llama-swap"
     assert body["error"] | {"message": ""} == {
         "message": "",
@@ -119,23 +130,29 @@ def test_an_error_takes_the_form_that_the_client_accepts(launch):
         "param": None,
         "code": "not_found",
     }
-    assert (launcher.get("/nope").status, launcher.get("/nope").text) == (404, "404 page not found")
-    assert (launcher.get(CHAT).status, launcher.get(CHAT).headers["Allow"]) == (405, "POST")
+    assert ((await launcher.get("/nope")).status, (await launcher.get("/nope")).text) == (
+        404,
+        "404 page not found",
+    )
+    assert ((await launcher.get(CHAT)).status, (await launcher.get(CHAT)).headers["Allow"]) == (
+        405,
+        "POST",
+    )
 
 
-def test_the_routes_that_need_no_key(launch):
-    launcher = launch({"apiKeys": ["a-key"], "models": {}})
-    assert [launcher.get(it).headers["Location"] for it in ("/", "/upstream")] == [
+async def test_the_routes_that_need_no_key(serve):
+    launcher = await serve({"apiKeys": ["a-key"], "models": {}})
+    assert [(await launcher.get(it)).headers["Location"] for it in ("/", "/upstream")] == [
         "/ui",
         "/ui/models",
     ]
-    assert [launcher.get(it).status for it in ("/wol-health", "/favicon.ico")] == [200, 200]
-    refused = launcher.get("/api/version")
+    assert [(await launcher.get(it)).status for it in ("/wol-health", "/favicon.ico")] == [200, 200]
+    refused = await launcher.get("/api/version")
     assert (refused.status, refused.headers["WWW-Authenticate"]) == (
         401,
         'Basic realm="llama-swap"',
     )
-    assert list(launcher.get("/api/version", {"x-api-key": "a-key"}).json) == [
+    assert list((await launcher.get("/api/version", {"x-api-key": "a-key"})).json) == [
         *("version", "commit", "build_date")
     ]
 
@@ -145,10 +162,10 @@ def cors_of(answer):
     return sorted(f"{name[15:]}: {value}" for name, value in named)
 
 
-def test_any_origin_is_allowed_by_default(launch):
-    launcher = launch({"apiKeys": ["a-key"], "models": {"a": standin("a")}})
+async def test_any_origin_is_allowed_by_default(serve):
+    launcher = await serve({"apiKeys": ["a-key"], "models": {"a": standin("a")}})
     asked = {"Access-Control-Request-Headers": "x-one, bad name,X-Two"}
-    preflight = launcher.request("OPTIONS", "/anything", headers=asked)
+    preflight = await launcher.request("OPTIONS", "/anything", headers=asked)
     assert preflight.status == 204
     assert cors_of(preflight) == [
         "Allow-Headers: x-one, X-Two",
@@ -156,15 +173,20 @@ def test_any_origin_is_allowed_by_default(launch):
         "Allow-Origin: *",
         "Max-Age: 86400",
     ]
-    assert "Authorization" in cors_of(launcher.request("OPTIONS", CHAT))[0]
+    assert "Authorization" in cors_of(await launcher.request("OPTIONS", CHAT))[0]
     key, origin = {"x-api-key": "a-key"}, {"Origin": "http://page.test"}
-    assert cors_of(launcher.chat("a", headers=key)) == []
-    for answer in (launcher.chat("a", headers=key | origin), launcher.chat("a", headers=origin)):
+    assert cors_of(await launcher.chat("a", headers=key)) == []
+    for answer in (
+        await launcher.chat("a", headers=key | origin),
+        await launcher.chat("a", headers=origin),
+    ):
         assert cors_of(answer) == ["Allow-Origin: *"]
-    assert cors_of(launcher.get("/v1/models", key | origin)) == ["Allow-Origin: http://page.test"]
+    assert cors_of(await launcher.get("/v1/models", key | origin)) == [
+        "Allow-Origin: http://page.test"
+    ]
 
 
-def test_listed_origins_alone_are_allowed(launch):
+async def test_listed_origins_alone_are_allowed(serve):
     cors = {
         "allowedOrigins": ["http://page.test"],
         "allowCredentials": True,
@@ -173,14 +195,14 @@ def test_listed_origins_alone_are_allowed(launch):
         "allowedHeaders": ["X-A"],
         "exposedHeaders": ["X-B"],
     }
-    launcher = launch({"security": {"cors": cors}, "models": {"a": standin("a")}})
+    launcher = await serve({"security": {"cors": cors}, "models": {"a": standin("a")}})
     origin = {"Origin": "http://page.test"}
     granted = ["Allow-Credentials: true", "Allow-Origin: http://page.test", "Expose-Headers: X-B"]
-    answer = launcher.chat("a", headers=origin, stream=True)
+    answer = await launcher.chat("a", headers=origin, stream=True)
     assert (cors_of(answer), answer.headers["Vary"]) == (granted, "Origin")
-    extras = set(cors_of(launcher.request("OPTIONS", CHAT, headers=origin))) - {*granted}
+    extras = set(cors_of(await launcher.request("OPTIONS", CHAT, headers=origin))) - {*granted}
     assert extras == {"Allow-Methods: POST", "Allow-Headers: X-A", "Max-Age: 5"}
-    assert cors_of(launcher.chat("a", headers={"Origin": "http://other.test"})) == []
+    assert cors_of(await launcher.chat("a", headers={"Origin": "http://other.test"})) == []
 
 
 def test_tls_with_a_certificate_that_a_reload_renews(launch, tmp_path):

@@ -5,11 +5,11 @@ import pytest
 from tests.support.harness import CHAT, HELLO, STANDIN, eventually, standin
 
 
-def test_one_that_only_imitates_props_is_left_alone(launch):
-    launcher = launch({"models": {"a": standin("a", "--imitates-props")}})
+async def test_one_that_only_imitates_props_is_left_alone(serve):
+    launcher = await serve({"models": {"a": standin("a", "--imitates-props")}})
     asked = {"model": "a", "messages": HELLO, "max_completion_tokens": 5}
     for path in (CHAT, "/v1/messages"):
-        answer = launcher.post(path, asked)
+        answer = await launcher.post(path, asked)
         assert (answer.json["path"], answer.sent) == (path, asked)
 
 
@@ -21,42 +21,44 @@ def test_one_that_only_imitates_props_is_left_alone(launch):
         (CHAT, {"messages": HELLO, "tool_choice": {"type": "function", "name": "its own"}}),
     ],
 )
-def test_one_that_has_never_run_may_take_what_llama_server_cannot(launch, path, fields):
+async def test_one_that_has_never_run_may_take_what_llama_server_cannot(serve, path, fields):
     asked = {"model": "a", **fields}
-    assert launch({"models": {"a": standin("a")}}).post(path, asked).sent == asked
+    assert (await (await serve({"models": {"a": standin("a")}})).post(path, asked)).sent == asked
 
 
-def test_what_no_server_could_be_sent_loads_none(launch):
-    launcher = launch({"models": {"a": standin("a")}})
-    assert launcher.chat("a", "/api/chat", options={"mirostat": 3}).status == 400
-    assert launcher.chat("a", messages=[]).status == 400
-    assert launcher.running() == {}
+async def test_what_no_server_could_be_sent_loads_none(serve):
+    launcher = await serve({"models": {"a": standin("a")}})
+    assert (await launcher.chat("a", "/api/chat", options={"mirostat": 3})).status == 400
+    assert (await launcher.chat("a", messages=[])).status == 400
+    assert await launcher.running() == {}
 
 
-def test_a_refusal_that_calls_itself_a_stream_arrives(launch):
+async def test_a_refusal_that_calls_itself_a_stream_arrives(serve):
     refuses = standin("a", "--status=400", "--content-type=text/event-stream")
-    launcher = launch({"models": {"a": refuses}})
+    launcher = await serve({"models": {"a": refuses}})
     for path in (CHAT, f"/upstream/a{CHAT}"):
-        answer = launcher.chat("a", path, stream=True)
+        answer = await launcher.chat("a", path, stream=True)
         assert (answer.status, answer.error) == (400, "a says no")
 
 
-def test_a_whole_reply_can_follow_the_loading_text(launch):
+async def test_a_whole_reply_can_follow_the_loading_text(serve):
     slow = standin("a", "--chats", "--never-streams", "--slow-start=0.2")
-    launcher = launch({"sendLoadingState": True, "models": {"a": slow}})
-    thought, said, _, ending = launcher.chat("a", stream=True).said
+    launcher = await serve({"sendLoadingState": True, "models": {"a": slow}})
+    thought, said, _, ending = (await launcher.chat("a", stream=True)).said
     assert ("loading model" in thought, said[:13], ending) == (True, "a heard Hello", "stop")
 
 
-def test_a_health_check_may_be_slow(launch):
-    assert launch({"models": {"a": standin("a", "--health-pause=6.1")}}).chat("a").status == 200
+async def test_a_health_check_may_be_slow(serve):
+    assert (
+        await (await serve({"models": {"a": standin("a", "--health-pause=6.1")}})).chat("a")
+    ).status == 200
 
 
-def test_a_redirect_is_no_sign_of_health(launch):
+async def test_a_redirect_is_no_sign_of_health(serve):
     models = {"a": standin("a", "--redirects=9"), "never": standin("never", "--redirects=99999")}
-    launcher = launch({"healthCheckTimeout": 15, "models": models})
-    assert launcher.get("/upstream/a/counts").json["checks"] > 9
-    assert "it answers 302, so set checkEndpoint" in launcher.chat("never").error
+    launcher = await serve({"healthCheckTimeout": 15, "models": models})
+    assert (await launcher.get("/upstream/a/counts")).json["checks"] > 9
+    assert "it answers 302, so set checkEndpoint" in (await launcher.chat("never")).error
 
 
 def test_a_path_in_env_does_not_hide_the_commands(launch, tmp_path):

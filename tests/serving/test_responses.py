@@ -65,12 +65,12 @@ def test_a_stored_response_is_only_for_its_own_key_and_only_if_wanted(launch, ll
             ask(input="More", previous_response_id=response.id)
 
 
-def test_half_an_emoji_in_a_stored_response_spoils_no_later_request(launch, llama):
-    launcher = launch({"models": {"a": llama("Hi.")}})
-    first = launcher.post("/v1/responses", {"model": "a", "input": "CUT \ud83d"})
+async def test_half_an_emoji_in_a_stored_response_spoils_no_later_request(serve, llama):
+    launcher = await serve({"models": {"a": llama("Hi.")}})
+    first = await launcher.post("/v1/responses", {"model": "a", "input": "CUT \ud83d"})
     later = {"model": "a", "input": "More", "previous_response_id": first.json["id"]}
-    assert launcher.post("/v1/responses", later).status == 200
-    assert "CUT \ufffd" in launcher.prompt("a")
+    assert (await launcher.post("/v1/responses", later)).status == 200
+    assert "CUT \ufffd" in await launcher.prompt("a")
 
 
 def test_a_custom_tool_in_a_namespace_comes_back_as_itself(launch, llama, asker):

@@ -8,7 +8,7 @@ from tests.support.harness import CHAT, HELLO, standin
 REPLY = {"choices": [{"message": {"role": "assistant", "content": "Hi."}, "finish_reason": "stop"}]}
 
 
-def test_filters_apply_in_order_and_other_bytes_stay(launch):
+async def test_filters_apply_in_order_and_other_bytes_stay(serve):
     filters = {
         "stripParams": "temperature, model,nested.gone, stop.0 ,absent.path",
         "setParams": {
@@ -24,13 +24,13 @@ def test_filters_apply_in_order_and_other_bytes_stay(launch):
         },
         "setParamsByID": {"a:think": {"top_p": 0.1, "temperature?": 9}},
     }
-    launcher = launch({"models": {"a": standin("a", useModelName="real", filters=filters)}})
+    launcher = await serve({"models": {"a": standin("a", useModelName="real", filters=filters)}})
     untouched = '"big" : 123456789012345678901234567890,"x":[1.50, "\\u00e9"]'
     raw = (
         f'{{"model": "a:think", {untouched}, "temperature": 2, "seed": null, '
         '"nested": {"gone": 1, "kept": 1}, "whole": {"a": 1}, "stop": ["x", "y"]}'
     )
-    answer = launcher.post("/v1/completions", raw.encode())
+    answer = await launcher.post("/v1/completions", raw.encode())
     assert untouched in answer.json["raw"]
     assert {k: v for k, v in answer.sent.items() if k not in ("big", "x")} == {
         "model": "real",
@@ -42,26 +42,29 @@ def test_filters_apply_in_order_and_other_bytes_stay(launch):
         "whole": {"b": 2},
         "stop": ["y", None, "z"],
     }
-    assert launcher.chat("a").sent["top_p"] == 0.9
-    assert launcher.post("/upstream/a/v1/completions", raw.encode()).json["raw"] == raw
+    assert (await launcher.chat("a")).sent["top_p"] == 0.9
+    assert (await launcher.post("/upstream/a/v1/completions", raw.encode())).json["raw"] == raw
 
 
-def test_the_legacy_spelling_applies_only_if_the_new_one_is_empty(launch):
+async def test_the_legacy_spelling_applies_only_if_the_new_one_is_empty(serve):
     models = {
         "old": standin("old", filters={"strip_params": "x"}),
         "both": standin("both", filters={"strip_params": "x", "stripParams": "y"}),
     }
-    launcher = launch({"models": models})
-    assert [list(launcher.chat(name, x=1, y=1).sent)[2:] for name in models] == [["y"], ["x"]]
+    launcher = await serve({"models": models})
+    assert [list((await launcher.chat(name, x=1, y=1)).sent)[2:] for name in models] == [
+        ["y"],
+        ["x"],
+    ]
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/messages", "/api/chat"])
-def test_filters_reach_llama_server_from_each_dialect(launch, llama, path):
+async def test_filters_reach_llama_server_from_each_dialect(serve, llama, path):
     short = {"setParamsByID": {"${MODEL_ID}-short": {"max_tokens": 1}}}
-    launcher = launch({"models": {"a": llama("One", " two", " three", filters=short)}})
-    assert "three" in launcher.chat("a", path, stream=False, max_tokens=99).text
-    assert "two" not in launcher.chat("a-short", path, stream=False, max_tokens=99).text
-    steps = launcher.post("/api/explain/a-short", {"messages": HELLO}).json["steps"]
+    launcher = await serve({"models": {"a": llama("One", " two", " three", filters=short)}})
+    assert "three" in (await launcher.chat("a", path, stream=False, max_tokens=99)).text
+    assert "two" not in (await launcher.chat("a-short", path, stream=False, max_tokens=99)).text
+    steps = (await launcher.post("/api/explain/a-short", {"messages": HELLO})).json["steps"]
     assert steps[0]["name"] == "filters"
 
 
@@ -91,8 +94,8 @@ def test_the_loading_text_reaches_the_client_and_never_the_model(launch, llama):
     assert "loading model" not in launcher.prompt("a")
 
 
-def test_the_loading_text_is_removed_in_whatever_form_it_comes_back(launch):
-    launcher = launch({"models": {"a": standin("a")}})
+async def test_the_loading_text_is_removed_in_whatever_form_it_comes_back(serve):
+    launcher = await serve({"models": {"a": standin("a")}})
     told = "━━━━━\nllama-swap loading model: a\nA quip...\nDone! (1.23s)\n━━━━━\n \n"
     for sent, arrives in [
         ({"reasoning_content": told, "content": "Hi"}, {"content": "Hi"}),
@@ -103,9 +106,9 @@ def test_the_loading_text_is_removed_in_whatever_form_it_comes_back(launch):
         ({"content": f"It said {told}"}, {"content": f"It said {told}"}),
     ]:
         quoted = {"role": "user", "content": told}
-        messages = launcher.chat("a", messages=[quoted, {"role": "assistant", **sent}]).sent[
-            "messages"
-        ]
+        messages = (
+            await launcher.chat("a", messages=[quoted, {"role": "assistant", **sent}])
+        ).sent["messages"]
         assert messages == [quoted, {"role": "assistant", **arrives}]
 
 
@@ -124,19 +127,19 @@ def test_the_loading_text_tells_the_place_in_line_and_a_failure_ends_the_stream(
     assert launcher.chat("absent", stream=True).status == 500
 
 
-def test_another_server_is_translated_or_repaired_only_if_the_config_asks(launch):
+async def test_another_server_is_translated_or_repaired_only_if_the_config_asks(serve):
     models = {
         "plain": standin("plain"),
         "translated": standin("translated", translate=True),
         "repaired": standin("repaired", fixups=["developer-role"]),
     }
-    launcher = launch({"models": models})
+    launcher = await serve({"models": models})
     messages = [{"role": "developer", "content": "Be brief"}, *HELLO]
     roles = [
-        launcher.chat(name, messages=messages, reply=REPLY).sent["messages"][0]["role"]
+        (await launcher.chat(name, messages=messages, reply=REPLY)).sent["messages"][0]["role"]
         for name in models
     ]
     assert roles == ["developer", "developer", "system"]
-    assert launcher.chat("plain", "/v1/messages").json["path"] == "/v1/messages"
-    answer = launcher.chat("translated", "/v1/messages", reply=REPLY)
+    assert (await launcher.chat("plain", "/v1/messages")).json["path"] == "/v1/messages"
+    answer = await launcher.chat("translated", "/v1/messages", reply=REPLY)
     assert answer.json["content"] == [{"type": "text", "text": "Hi."}]

@@ -48,25 +48,27 @@ def test_errors_reach_each_sdk_in_its_own_shape(launch):
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/messages"])
-def test_another_kind_of_server_gets_the_clients_own_bytes(launch, path):
-    launcher = launch({"models": {"a": standin("a", aliases=["alias"], env=["GREETING=a=b c"])}})
+async def test_another_kind_of_server_gets_the_clients_own_bytes(serve, path):
+    launcher = await serve(
+        {"models": {"a": standin("a", aliases=["alias"], env=["GREETING=a=b c"])}}
+    )
     raw = '{ "model":"alias",  "messages":[{"role":"user","content":"\\u00e9"}], "x":1.50 }'
-    seen = launcher.post(f"{path}?beta=true", raw.encode(), {"X-Custom": "kept"}).json
+    seen = (await launcher.post(f"{path}?beta=true", raw.encode(), {"X-Custom": "kept"})).json
     assert (seen["raw"], seen["path"]) == (raw, f"{path}?beta=true")
     assert seen["headers"]["X-Custom"] == "kept"
     assert seen["headers"]["X-Forwarded-For"] == "127.0.0.1"
     assert seen["env"] == {"GREETING": "a=b c"}
 
 
-def test_large_and_compressed_bodies_arrive(launch):
-    launcher = launch({"models": {"a": standin("a")}})
+async def test_large_and_compressed_bodies_arrive(serve):
+    launcher = await serve({"models": {"a": standin("a")}})
     raw = json.dumps({"model": "a", "messages": HELLO, "padding": "x" * 5_000_000})
-    answer = launcher.post(CHAT, gzip.compress(raw.encode()), {"Content-Encoding": "gzip"})
+    answer = await launcher.post(CHAT, gzip.compress(raw.encode()), {"Content-Encoding": "gzip"})
     assert answer.json["raw"] == raw
 
 
-def test_a_bad_request_names_its_fault_and_loads_nothing(launch):
-    launcher = launch({"models": {"a": standin("a")}})
+async def test_a_bad_request_names_its_fault_and_loads_nothing(serve):
+    launcher = await serve({"models": {"a": standin("a")}})
     wrong_block = [{"role": "user", "content": [{"type": "text", "text": 5}]}]
     for path, body, status, words in [
         (CHAT, b'{"model": "a",', 400, "not valid JSON"),
@@ -78,9 +80,9 @@ def test_a_bad_request_names_its_fault_and_loads_nothing(launch):
         (CHAT, {"model": "a", "messages": ["Hello"]}, 400, "messages[0]: expected an object"),
         ("/v1/messages", {"model": "a", "messages": wrong_block}, 400, "content[0].text: expected"),
     ]:
-        answer = launcher.post(path, body)
+        answer = await launcher.post(path, body)
         assert (answer.status, words in answer.error) == (status, True), answer.text
-    assert launcher.post(CHAT, b"not gzip", {"Content-Encoding": "gzip"}).status == 400
+    assert (await launcher.post(CHAT, b"not gzip", {"Content-Encoding": "gzip"})).status == 400
     assert "starting" not in launcher.log
 
 
@@ -97,22 +99,22 @@ def test_a_slow_reader_slows_the_server(launch):
     assert len(finish(stream).events) == 2001
 
 
-def test_the_model_list_and_running(launch):
+async def test_the_model_list_and_running(serve):
     shown = standin("a", name="A", aliases=["first"], metadata={"size": 1.5, "port": "${PORT}"})
     models = {"a": shown, "hidden": standin("hidden", unlisted=True)}
-    launcher = launch({"startPort": 29000, "includeAliasesInList": True, "models": models})
-    model, alias = launcher.get("/v1/models").json["data"]
+    launcher = await serve({"startPort": 29000, "includeAliasesInList": True, "models": models})
+    model, alias = (await launcher.get("/v1/models")).json["data"]
     assert (model["id"], model["name"], model["status"]) == ("a", "A", {"value": "unloaded"})
     extras = {"size": 1.5, "port": 29000}
     assert model["meta"]["llamaswap"] == {"type": "model", "aliases": ["first"], **extras}
     assert alias["meta"]["llamaswap"] == {"type": "alias", "modelID": "a", **extras}
 
-    launcher.chat("first")
-    assert launcher.get("/models").json["data"][0]["status"] == {"value": "loaded"}
-    (row,) = launcher.get("/running").json["running"]
+    await launcher.chat("first")
+    assert (await launcher.get("/models")).json["data"][0]["status"] == {"value": "loaded"}
+    (row,) = (await launcher.get("/running")).json["running"]
     assert row["cmd"].endswith(f"--port {row['proxy'].rpartition(':')[2]}")
     assert (row["model"], row["state"], row["ttl"]) == ("a", "ready", 0)
-    assert launcher.chat("hidden").status == 200
+    assert (await launcher.chat("hidden")).status == 200
 
 
 @pytest.mark.parametrize(
@@ -133,38 +135,40 @@ def test_unload_cuts_requests_and_returns_once_the_server_is_gone(launch, method
     assert launcher.post("/api/models/unload/nope").status == 404
 
 
-def test_upstream_takes_the_longest_name_and_keeps_the_escaping(launch):
-    launcher = launch({"models": {"org": standin("short"), "org/a b": standin("long")}})
-    assert launcher.get("/upstream/org/a%20b/app.js").status == 409
-    seen = launcher.get("/upstream/org/a%20b/x%2Fy?q=%26").json
+async def test_upstream_takes_the_longest_name_and_keeps_the_escaping(serve):
+    launcher = await serve({"models": {"org": standin("short"), "org/a b": standin("long")}})
+    assert (await launcher.get("/upstream/org/a%20b/app.js")).status == 409
+    seen = (await launcher.get("/upstream/org/a%20b/x%2Fy?q=%26")).json
     assert (seen["name"], seen["path"]) == ("long", "/x%2Fy?q=%26")
-    assert launcher.get("/upstream/org/a%20b/app.js").status == 200
-    assert len(launcher.post("/upstream/org/any", {"stream": True}).events) == 4
+    assert (await launcher.get("/upstream/org/a%20b/app.js")).status == 200
+    assert len((await launcher.post("/upstream/org/any", {"stream": True})).events) == 4
 
-    moved = launcher.post("/upstream/org?q=1")
+    moved = await launcher.post("/upstream/org?q=1")
     assert (moved.status, moved.headers["Location"]) == (308, "/upstream/org/?q=1")
-    assert launcher.get("/upstream/nope/").status == 404
+    assert (await launcher.get("/upstream/nope/")).status == 404
 
 
-def test_a_proxy_path_and_a_check_endpoint_are_used(launch, llama):
+async def test_a_proxy_path_and_a_check_endpoint_are_used(serve, llama):
     entry = llama("Hi.", flags="--api-prefix /inner", checkEndpoint="/v1/models")
-    launcher = launch({"models": {"a": entry | {"proxy": "http://localhost:${PORT}/inner/"}}})
-    assert launcher.chat("a", "/v1/messages", max_tokens=9).json["content"][0]["text"] == "Hi."
+    launcher = await serve({"models": {"a": entry | {"proxy": "http://localhost:${PORT}/inner/"}}})
+    assert (await launcher.chat("a", "/v1/messages", max_tokens=9)).json["content"][0][
+        "text"
+    ] == "Hi."
 
 
-def test_api_keys(launch):
-    launcher = launch({"apiKeys": ["first-key", "second-key"], "models": {"a": standin("a")}})
+async def test_api_keys(serve):
+    launcher = await serve({"apiKeys": ["first-key", "second-key"], "models": {"a": standin("a")}})
     basic = "Basic " + base64.b64encode(b"anyone:first-key").decode()
     for right in [{"Authorization": "Bearer second-key"}, {"Authorization": basic}]:
-        assert launcher.chat("a", headers=right).status == 200
-    assert launcher.chat("a", headers={"x-api-key": "first-key"}).status == 200
+        assert (await launcher.chat("a", headers=right)).status == 200
+    assert (await launcher.chat("a", headers={"x-api-key": "first-key"})).status == 200
 
     shadowed = {"Authorization": "Bearer wrong", "x-api-key": "first-key"}
     for wrong in [{}, shadowed, {"Authorization": "Basic !"}, {"x-api-key": "cl\xe9"}]:
-        assert launcher.chat("a", headers=wrong).status == 401
+        assert (await launcher.chat("a", headers=wrong)).status == 401
     for path in ("/v1/models", "/running", "/unload", "/upstream/a/"):
-        assert launcher.get(path).status == 401
-    assert launcher.get("/health").text == "OK"
+        assert (await launcher.get(path)).status == 401
+    assert (await launcher.get("/health")).text == "OK"
 
 
 def test_no_key_reaches_the_log_or_running_and_no_client_forges_a_line(launch):

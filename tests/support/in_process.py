@@ -30,7 +30,9 @@ class _Server(TestServer):
 
 @contextlib.asynccontextmanager
 async def serving(config_file, config, aiohttp_client):
-    config_file.write_text(yaml.safe_dump({"startPort": free_port(), "logLevel": "debug", **config}))
+    config_file.write_text(
+        yaml.safe_dump({"startPort": free_port(), "logLevel": "debug", **config})
+    )
     with _logging_restored():
         async with started(Source(config_file)) as runtime:
             lines = [runtime.log.history("shown")]
