@@ -27,8 +27,8 @@ def test_it_installs_into_a_clean_venv_and_serves_a_chat(tmp_path, scripted, ser
     if source == "wheel":
         do(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
         (requirement,) = tmp_path.glob("*.whl")
-    do(sys.executable, "-m", "venv", "venv")
-    do("venv/bin/pip", "install", requirement)
+    do(sys.executable, "-m", "venv", "--without-pip", "venv")
+    do(sys.executable, "-m", "pip", "--python", "venv", "install", "--no-compile", requirement)
 
     env |= {f"XDG_{kind}_HOME": str(tmp_path) for kind in ("CONFIG", "CACHE", "DATA", "STATE")}
     env["PATH"] = f"{Path(server).parent}:{env['PATH']}"

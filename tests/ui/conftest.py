@@ -8,11 +8,19 @@ from tests.support.harness import OFFLINE_BROWSER
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture
-def browser(needs):
+@pytest.fixture(scope="module")
+def chromium(needs):
+    """It ends with its module, since no other event loop can run while Playwright's does."""
     needs(program := shutil.which("chromium"), "chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=OFFLINE_BROWSER)
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    for context in chromium.contexts:
+        context.close()
 
 
 @pytest.fixture
