@@ -1,11 +1,15 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 LISTEN ?= 127.0.0.1:8080
-PYTEST_FLAGS ?= -n 2
+# Many tests wait for a time-out, so there are more workers than a small machine has cores.
+PYTEST_FLAGS ?= -n 4 --dist worksteal
 BIN := .venv/bin
 INSTALL_BUILD := XDG_DATA_HOME="$(CURDIR)/.cache/data" XDG_CACHE_HOME="$(CURDIR)/.cache" \
 	$(BIN)/llama-launcher backend install cpu --build
 
-.PHONY: demo soak test test-corpus test-clients lint bench builds schema
+# Without bytecode, every process that a test starts compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo soak sweep test test-corpus test-clients lint bench builds schema
 
 demo: .venv/.demo  ## Serve two small real models
 	$(BIN)/python -m demo -listen $(LISTEN)
@@ -14,11 +18,14 @@ test: builds  ## Run the tests against real llama-server builds
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 test-corpus: builds  ## Run the tests that need other people's files, from CORPUS=DIR
-	LLAMA_LAUNCHER_CORPUS="$(abspath $(CORPUS))" $(BIN)/pytest $(PYTEST_FLAGS) -m corpus
+	LLAMA_LAUNCHER_CORPUS="$(abspath $(CORPUS))" $(BIN)/pytest $(PYTEST_FLAGS) -m 'corpus and not sweep'
+
+sweep: builds  ## Send every request to every template in CORPUS=DIR; test-corpus sends a sample
+	LLAMA_LAUNCHER_CORPUS="$(abspath $(CORPUS))" $(BIN)/pytest $(PYTEST_FLAGS) -m sweep
 
 test-clients: builds .cache/clients/.installed  ## Run real coding agents, with only loopback
 	LLAMA_LAUNCHER_CORPUS="$(abspath $(CORPUS))" unshare --net --map-root-user \
-		sh -c 'ip link set lo up && $(BIN)/pytest $(PYTEST_FLAGS) -m clients'
+		sh -c 'ip link set lo up && $(BIN)/pytest $(PYTEST_FLAGS) -n 2 -m clients'
 
 .cache/clients/.installed: tests/clients/package.json tests/clients/install.py | .venv/.dev
 	$(BIN)/python tests/clients/install.py

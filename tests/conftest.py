@@ -25,6 +25,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in ("cli", "limits"):
             item.add_marker("executed")
+    # The soak is the longest test. Begun last, it would leave the other workers with nothing to do.
+    items.sort(key=lambda item: item.path.parent.name != "soak")
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +44,12 @@ def each_server(request, builds):
     return builds[request.param]
 
 
+@pytest.fixture(scope="session", params=[9222, *EXTRA_BUILD])
+def each_recent_server(request, builds):
+    """For the tests that are not run on 7880."""
+    return builds[request.param]
+
+
 @pytest.fixture(scope="session")
 def corpus():
     folder = Path(os.environ.get("LLAMA_LAUNCHER_CORPUS", ""))
@@ -49,7 +57,7 @@ def corpus():
     return folder
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def needs():
     """Skips for want of a system package, except in CI, which installs them."""
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from random import Random
 
 import pytest
 
@@ -16,6 +17,8 @@ CASES = [
     for name in ("requests", "controls")
     for line in (ROOT / f"tests/cases/{name}.jsonl").read_text().splitlines()
 ]
+SHARES = 8  # The sweep is cut into this many tests, so that every worker has some of it.
+SAMPLE = 10  # This many of the requests go to each template, except under `make sweep`.
 
 
 def test_the_first_cases_do_fail_without_the_launcher(corpus, each_server):
@@ -23,13 +26,18 @@ def test_the_first_cases_do_fail_without_the_launcher(corpus, each_server):
     assert len(run_cases.run(cases, corpus / "templates", each_server, None)) == len(cases) == 3
 
 
-def test_every_case_passes_through_the_launcher(corpus, each_server):
-    assert run_cases.run(CASES, corpus / "templates", each_server, LAUNCHER) == {}
+@pytest.mark.parametrize("template", sorted({case["template"] for case in CASES}))
+def test_every_case_passes_through_the_launcher(corpus, each_server, template):
+    cases = [case for case in CASES if case["template"] == template]
+    assert run_cases.run(cases, corpus / "templates", each_server, LAUNCHER) == {}
 
 
-@pytest.mark.parametrize("half", [0, 1])
-def test_every_request_keeps_its_markers_on_every_template(corpus, server, half):
-    templates = sorted(path.name for path in corpus.glob("templates/*.jinja"))[half::2]
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("extent", ["sample", pytest.param("whole", marks=pytest.mark.sweep)])
+def test_every_request_keeps_its_markers_on_every_template(
+    corpus, each_recent_server, extent, share
+):
+    templates = sorted(path.name for path in corpus.glob("templates/*.jinja"))[share::SHARES]
     # One kind asks for words that only its own template writes.
     portable = (it for it in CASES if it["kind"] != "reasoning-control-ignored")
     # A template that shows one call to a turn gets call, result, call, result.
@@ -37,13 +45,13 @@ def test_every_request_keeps_its_markers_on_every_template(corpus, server, half)
         it | {"ordered": False} if it["kind"] == "tool-results-out-of-order" else it
         for it in portable
     )
-    distinct = {json.dumps(it["body"]): it for it in portable}.values()
+    distinct = [*{json.dumps(it["body"]): it for it in portable}.values()]
     pairs = [
         case | {"id": f"{case['id']} on {name}", "template": name, "must_not_appear": []}
         for name in templates
-        for case in distinct
+        for case in (distinct if extent == "whole" else Random(name).sample(distinct, SAMPLE))
     ]
-    faults = run_cases.run(pairs, corpus / "templates", server, LAUNCHER)
+    faults = run_cases.run(pairs, corpus / "templates", each_recent_server, LAUNCHER)
     print(f"{len(pairs) - len(faults)} of {len(pairs)} pairs")
     assert pairs
     assert faults == {}

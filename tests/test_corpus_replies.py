@@ -51,13 +51,14 @@ RIGHT = {
 
 
 @pytest.fixture
-def replay(launch, llama, corpus):
+def replay(launch, llama, corpus, each_recent_server):
     def start(name, **keys):
         case = CASES[name]
         template = corpus / "templates" / case["template"]
         # Several faults need the grammar to be off, which schema-patterns would prevent.
         keys = {"fixups": {"skip": ["schema-patterns"]}} | keys
-        entry = llama(*as_pieces(case["model_output"]), template=template, **keys)
+        pieces = as_pieces(case["model_output"])
+        entry = llama(*pieces, template=template, binary=each_recent_server, **keys)
         return launch({"models": {"a": entry}}), {"tools": [PEEK], **case["request_overrides"]}
 
     return start

@@ -120,7 +120,9 @@ async def test_an_error_takes_the_form_that_the_client_accepts(serve):
     async def failure(accepted):
         return await launcher.chat("<b>", headers={"Accept": accepted})
 
-    assert (await failure("text/plain")).text.startswith("llama-swap: no router for requested model")
+    assert (await failure("text/plain")).text.startswith(
+        "llama-swap: no router for requested model"
+    )
     assert "&lt;b&gt;" in (await failure("text/html")).text
     body = (await failure("application/json, text/plain, */*")).json
     assert body["src"] == "llama-swap"

@@ -113,6 +113,7 @@ class Answer:
     @property
     def said(self):
         """A chat reply, streamed or not, as (reasoning, content, calls, finish reason)."""
+        assert self.status == 200, self.text
         streamed = self.text.startswith(("data:", ":"))
         chunks = self.events[:-1] if streamed else [self.json]
         choices = [choice for chunk in chunks for choice in chunk["choices"]]
