@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.harness import eventually, finish, standin
+from tests.support.harness import HELLO, eventually, finish, standin
 
 
 def test_a_reload_cuts_no_stream_and_keeps_an_unchanged_model(launch):
@@ -14,6 +14,23 @@ def test_a_reload_cuts_no_stream_and_keeps_an_unchanged_model(launch):
     assert len(finish(stream).events) == 11
     assert launcher.chat("em").json["pid"] == pid
     assert launcher.chat("a").json["name"] == "a"
+
+
+def test_a_real_server_keeps_its_prompt_through_a_reload_until_its_model_changes(
+    launch, llama, each_server
+):
+    old = llama("Old.", binary=each_server)
+    launcher = launch({"models": {"m": old}})
+    first = launcher.chat("m", messages=HELLO * 2)
+    assert (first.said[1], first.fixups, first.json["timings"]["cache_n"]) == ("Old.", [], 0)
+
+    launcher.reload({"models": {"m": old | {"aliases": ["em"]}}})
+    assert launcher.chat("em", messages=HELLO * 2).json["timings"]["cache_n"] > 0
+
+    launcher.reload({"models": {"m": llama("New.", template="alternating", binary=each_server)}})
+    last = launcher.chat("m", messages=HELLO * 2)
+    assert (last.said[1], last.json["timings"]["cache_n"]) == ("New.", 0)
+    assert last.fixups == ["merge-turns"]
 
 
 def test_a_changed_model_finishes_its_stream_and_then_restarts(launch):
