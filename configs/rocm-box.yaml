@@ -1,19 +1,20 @@
-# An AMD box with its own builds of llama.cpp. To see the devices of each:
+# This is for an AMD machine with its own builds of llama.cpp. To see each build's devices, run:
 #   llama-launcher backend list -config configs/rocm-box.yaml
 
-backend: rocm # for every model that names no other; with no ROCm device, they refuse to start
+# Every model that names no other backend uses this one, and refuses to start without a ROCm device.
+backend: rocm
 backends:
   rocm:
     binary: /opt/llama-rocm/bin/llama-server
-    env: [HSA_OVERRIDE_GFX_VERSION=11.5.1] # Strix Halo; remove it for a GPU that ROCm knows
+    env: [HSA_OVERRIDE_GFX_VERSION=11.5.1] # For Strix Halo. Remove it if ROCm supports your GPU.
   vulkan:
     binary: /opt/llama-vulkan/bin/llama-server
 
-maxWait: 60 # seconds before a busy model must yield to a waiting one
+maxWait: 60 # A busy model must give way to a waiting one after this many seconds.
 healthCheckTimeout: 300
 globalTTL: 3600
 
-# Needed before listening on anything but loopback.
+# Set keys before you listen on anything but loopback.
 # apiKeys: ["${env.LLAMA_LAUNCHER_KEY}"]
 
 macros:
@@ -31,7 +32,7 @@ models:
     backend: vulkan
     flags: ${common} -c 65536
 
-  # llama-swap's style works beside the other.
+  # A model can also have its own command, as in llama-swap.
   devstral:
     cmd: |
       /opt/llama-rocm/bin/llama-server --port ${PORT}

@@ -1,5 +1,5 @@
-# About 63 GB of weights. With less GPU memory than that, keep some layers' experts in host RAM
-# by adding `--n-cpu-moe N`.
+# The weights take about 63 GB. If you have less GPU memory than that, add `--n-cpu-moe N` to keep
+# some layers' experts in host RAM.
 hf: ggml-org/gpt-oss-120b-GGUF
 flags: |
   --jinja --reasoning-format auto -fa on
@@ -7,5 +7,5 @@ flags: |
   -c 131072
   # Larger batches speed up the long prompts of coding agents.
   -b 2048 -ub 2048
-healthCheckTimeout: 600 # reading this much from disk takes a while
-unloadTimeout: 30 # and so does freeing it
+healthCheckTimeout: 600 # Reading this much from disk takes a while.
+unloadTimeout: 30 # Freeing the memory is slow too.

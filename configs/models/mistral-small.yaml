@@ -1,5 +1,5 @@
-# Mistral Small 3.2 24B; about 14 GB at this quantisation. Its template insists that turns
-# alternate. The probe finds that out, so nothing here needs to say so.
+# Mistral Small 3.2 24B takes about 14 GB at this quantisation. Its template requires turns to
+# alternate. The launcher finds that out by itself, so nothing here needs to say so.
 hf: unsloth/Mistral-Small-3.2-24B-Instruct-2506-GGUF:Q4_K_M
 flags:
   - --jinja

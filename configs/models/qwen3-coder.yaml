@@ -1,6 +1,6 @@
-# Qwen3-Coder 30B-A3B; about 19 GB at this quantisation.
+# Qwen3-Coder 30B-A3B takes about 19 GB at this quantisation.
 hf: unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF:Q4_K_M
-# As a mapping: `true` gives a bare flag, and `on` stays the word "on".
+# In a mapping of flags, `true` gives a bare flag, and `on` stays the word "on".
 flags:
   jinja: true
   fa: on
