@@ -28,12 +28,12 @@ def small(**fields: object) -> Json:
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "Hi. " * 225},
     ]
-    return {"messages": messages, "max_tokens": CHUNKS, **fields}
+    return {"messages": messages, **fields}
 
 
 def agents_chat(steps: int) -> Json:
     messages: list[Json] = [{"role": "system", "content": "Follow the rules. " * 800}]
-    messages.append({"role": "user", "content": "Mend the bug."})
+    messages.append({"role": "user", "content": "Fix the bug."})
     for step in range(steps):
         function = {"name": "tool1", "arguments": f'{{"a":"file{step}.py"}}'}
         call = {"id": f"call_{step}", "type": "function", "function": function}
@@ -45,7 +45,7 @@ def agents_chat(steps: int) -> Json:
 
 
 def agents_messages(steps: int) -> Json:
-    messages: list[Json] = [{"role": "user", "content": "Mend the bug."}]
+    messages: list[Json] = [{"role": "user", "content": "Fix the bug."}]
     for step in range(steps):
         use = {"type": "tool_use", "id": f"id{step}", "name": "tool1", "input": {"a": f"{step}.py"}}
         result = {"type": "tool_result", "tool_use_id": f"id{step}", "content": RESULT}
@@ -92,7 +92,7 @@ class Load:
         return (program.cpu_seconds() - before) / units * 1e6
 
 
-SMALL, STREAM = Load(small(), 600), Load(small(stream=True), 4)
+SMALL, STREAM = Load(small(), 600), Load(small(stream=True, max_tokens=CHUNKS), 4)
 LARGE = Load(agents_chat(90), 80)
 TRANSLATED = Load(agents_messages(90), 60, MESSAGES)
 ROWS = (

@@ -16,6 +16,7 @@ import uvloop
 from aiohttp import web
 
 PAUSE = 0.002
+SHORT_REPLY = 9  # A reply has this many tokens unless the request says otherwise.
 IDENTITY = {"created": 1, "id": "chatcmpl-1", "model": "m", "system_fingerprint": "b1"}
 COUNTS = {
     "usage": {"completion_tokens": 9, "prompt_tokens": 2000, "total_tokens": 2009},
@@ -37,8 +38,7 @@ def event(delta: dict[str, str | None], finish: str | None = None, **fields: obj
 
 async def chat(request: web.Request) -> web.StreamResponse:
     body = await request.read()
-    wanted = re.search(rb'"max_tokens": ?(\d+)', body) if b'"stream":true' in body[-200:] else None
-    if wanted is None:
+    if b'"stream":true' not in body:
         return web.Response(body=WHOLE, content_type="application/json")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
@@ -46,7 +46,8 @@ async def chat(request: web.Request) -> web.StreamResponse:
     words = [
         event({"content": word}) for word in [" The", " quick", " fox", ".\n", " It", " ran", "."]
     ]
-    for index in range(int(wanted[1])):
+    limit = re.search(rb'"max_tokens": ?(\d+)', body)
+    for index in range(int(limit[1]) if limit else SHORT_REPLY):
         await response.write(words[index % len(words)])
         await asyncio.sleep(PAUSE)
     await response.write(event({}, "stop", **COUNTS) + b"data: [DONE]\n\n")

@@ -143,7 +143,7 @@ def test_json_may_be_nested_up_to_the_limit(capped, leaf):
 
 
 def test_json_that_would_swell_in_memory_is_refused_unparsed(capped):
-    launcher = capped(room=1000 * MIB)  # orjson reserves far more than it touches
+    launcher = capped(room=1000 * MIB)
     assert "2,000,000" in launcher.post(CHAT, nested(2, "{}," * 40_000_000 + "1")).error
     assert launcher.post(CHAT, nested(2, "1," * 1_990_000 + "1")).status == 200
 
