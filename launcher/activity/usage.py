@@ -51,7 +51,7 @@ class UsageCounter:
         return () if _UNKNOWN in counts else tuple(itertools.accumulate(counts))
 
     def counts_cached_as_input(self) -> bool:
-        """OpenAI's `usage` does. llama.cpp's `timings` and Anthropic's `usage` do not."""
+        """Tells whether the input count includes cached tokens, as only OpenAI's `usage` does."""
         usage, timings = (self._found.get(name, {}) for name in ("usage", "timings"))
         return "prompt_n" not in timings and "cache_read_input_tokens" not in usage
 

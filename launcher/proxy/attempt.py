@@ -24,6 +24,8 @@ from launcher.proxy.servers import Server
 
 
 class Attempt:
+    """Runs one generation through the decoder, the reply fixups and the gate."""
+
     def __init__(
         self,
         server: Server,
@@ -32,7 +34,7 @@ class Attempt:
         repeats: "Attempt | None" = None,
         takes_turns: bool = False,
     ) -> None:
-        """`takes_turns` has it wait for the other attempts that were crowded out."""
+        """With `takes_turns`, it waits for the other attempts that were crowded out."""
         assert outgoing.translation
         self.outgoing = outgoing
         self.report = Report()
@@ -154,16 +156,16 @@ class _EchoFilter:
     def filter(self, chunk: list[ReplyEvent]) -> list[ReplyEvent]:
         if not self._expected:
             return chunk
-        news = (self._news(it) if isinstance(it, _TEXTS) else it for it in chunk)
-        return [it for it in news if not isinstance(it, _TEXTS) or it.text]
+        unsent = (self._unsent_part(it) if isinstance(it, _TEXTS) else it for it in chunk)
+        return [it for it in unsent if not isinstance(it, _TEXTS) or it.text]
 
-    def _news(self, event: Text | Reasoning) -> Text | Reasoning:
+    def _unsent_part(self, event: Text | Reasoning) -> Text | Reasoning:
         kind, text = type(event), event.text
         expected, at = self._expected.get(kind), self._repeated[kind]
         if expected is None:
             return event
         if not expected.startswith(text[: len(expected) - at], at):
-            del self._expected[kind]  # It went another way, so all of it is new.
+            del self._expected[kind]  # This generation has diverged, so all of it is sent.
             return replace(event, text=content.PARAGRAPH + expected[:at] + text)
         self._repeated[kind] = min(at + len(text), len(expected))
         return replace(event, text=text[len(expected) - at :])

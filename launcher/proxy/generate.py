@@ -28,7 +28,7 @@ async def generate(
     tried: list[Reason] = []
     added_turns: list[Message] = []
     noted: list[str] = []
-    refusal: ApiError | None = None  # A fixup is on trial for this.
+    refusal: ApiError | None = None  # The attempt tries a fixup that may cure this error.
     wrong_answer: Attempt | None = None
 
     while True:
@@ -58,7 +58,7 @@ async def generate(
                 yield text
             wrong_answer = attempt
         refusal = outcome.error if reason is Reason.REFUSED_RESULT else None
-        fixups = fixups_for(server.config, server.llama, on_trial=refusal is not None)
+        fixups = fixups_for(server.config, server.llama, was_refused=refusal is not None)
         outgoing = repair(outgoing.prepared, server.llama, fixups, store, added_turns)
         client.record.notes |= outgoing.notes()
         attempt = Attempt(server, outgoing, client)

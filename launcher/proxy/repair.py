@@ -91,19 +91,21 @@ def repair(
         path = CHAT_COMPLETIONS.removeprefix("/v1" if is_versionless else "")
         outgoing = Outgoing(prepared, llama, translation, path, steps, fixups, repaired)
     generates = payload.endpoint.wanted is Wanted.ANSWER and payload.fields is not None
-    # Some builds stream a raw thought otherwise than they give it whole.
+    # On some builds, raw reasoning differs between a stream and a whole reply.
     may_stream = llama and not llama.keeps_raw_reasoning and generates
     if may_stream and streaming.may_stream_instead(outgoing.path, outgoing.request):
         return replace(outgoing.changing("streaming", streaming.FIELDS), is_streamed_instead=True)
     return outgoing
 
 
-def fixups_for(config: ServerConfig, llama: LlamaServer | None, on_trial: bool = False) -> set[str]:
+def fixups_for(
+    config: ServerConfig, llama: LlamaServer | None, was_refused: bool = False
+) -> set[str]:
     """Names the fixups that are on. Another kind of server gets only what its config asks for."""
     automatic = {WHOLE_CALLS} if config.retries else set()
     if llama:
         automatic = {*registry.RULES, *reply_registry.RULES, *llama.verdict.fixups, *llama.learned}
-        automatic |= registry.AFTER_REFUSAL if on_trial else set()
+        automatic |= registry.AFTER_REFUSAL if was_refused else set()
         automatic -= reply_registry.SPLIT_REASONING if llama.keeps_raw_reasoning else set()
     choice = config.fixups
     names = {*(automatic if choice.auto else ()), *choice.add} - {*choice.skip}
@@ -116,7 +118,7 @@ def fixups_for(config: ServerConfig, llama: LlamaServer | None, on_trial: bool =
 
 @dataclass(frozen=True)
 class Replay:
-    """Holds all but the body that went into a request's steps, since a capture keeps only bytes."""
+    """Works out a captured request's steps again, since a capture keeps only its bytes."""
 
     target: Target
     rights: Rights

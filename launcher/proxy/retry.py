@@ -68,7 +68,8 @@ def decide(outcome: Outcome, tried: Sequence[Reason]) -> Reason | None:
     """Each reason counts once for each answer, and WRONG_ANSWER starts a new answer."""
     wrong = [at for at, reason in enumerate(tried) if reason is Reason.WRONG_ANSWER]
     spent = set(tried[wrong[-1] + 1 :] if wrong else tried)
-    if not spent.isdisjoint(REGENERATIONS):  # The others would only undo each other.
+    # One regeneration would undo another's change, so only LOST_CALL may follow one.
+    if not spent.isdisjoint(REGENERATIONS):
         spent |= REGENERATIONS.keys() - {Reason.LOST_CALL}
     if len(wrong) >= outcome.retries:
         spent.add(Reason.WRONG_ANSWER)

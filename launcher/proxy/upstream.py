@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 
 import aiohttp
 
@@ -22,8 +22,9 @@ _FINAL_TYPES = ("message_stop", "response.completed", "response.incomplete", "re
 
 
 class Reply:
-    def __init__(self, response: aiohttp.ClientResponse, server: Server, alone_as: int) -> None:
-        """`alone_as` is the request's number at its server, or 0 if another was running."""
+    def __init__(
+        self, response: aiohttp.ClientResponse, server: Server, ran_alone: Callable[[], bool]
+    ) -> None:
         self.status = response.status
         self.size = response.content_length
         self.headers = end_to_end(response.headers)
@@ -36,7 +37,7 @@ class Reply:
         self.framer = sse.Framer()
         self._response = response
         self._server = server
-        self._alone_as = alone_as
+        self._ran_alone = ran_alone
         self.deadline: float | None = None
 
     async def next_bytes(self) -> bytes:
@@ -82,7 +83,7 @@ class Reply:
 
     def error_in(self, body: bytes) -> ApiError:
         server, llama = self._server, self._server.llama
-        ran_alone = llama is None or server.client.sent == self._alone_as
+        ran_alone = llama is None or self._ran_alone()
         error = errors.reported(self.status, body)
         return errors.for_client(error, server.name, llama.context if llama else 0, ran_alone)
 
@@ -104,7 +105,10 @@ async def send(
     request, limits, http = client.request, server.config.timeouts, server.client
     headers = server.headers(request)
     headers.update(own_headers)
-    alone_as = 0 if http.running else http.sent + 1
+    if server.llama:
+        # An idle connection holds one of its few threads, and it closes after a stream anyway.
+        headers["Connection"] = "close"
+    was_idle, number = not http.running, http.sent + 1
     sending = http.request(
         request.method, server.target(request, target), headers, body, limits.connect
     )
@@ -126,7 +130,7 @@ async def send(
             raise await failure(server, error) from error
         if response.status < 500:
             server.answered()
-        yield Reply(response, server, alone_as)
+        yield Reply(response, server, lambda: was_idle and http.sent == number)
 
 
 def send_outgoing(
@@ -138,8 +142,6 @@ def send_outgoing(
     if payload.content_type:
         headers["Content-Type"] = payload.content_type
     generates, streams = payload.endpoint.generates, bool(outgoing.request.get("stream"))
-    if server.llama and streams:
-        headers["Connection"] = "close"  # It closes after a stream, whatever it has promised.
     return send(server, client, outgoing.path, body, headers, generates, streams)
 
 
@@ -180,5 +182,5 @@ async def failure(server: Server, error: Exception) -> ApiError:
 
 
 def _is_final(event: sse.ServerSentEvent) -> bool:
-    """A `finish_reason` is not final, since another choice may be due."""
+    """Tells whether the event ends a stream. After a `finish_reason`, more choices may follow."""
     return event.is_done or (codec.loads_object(event.data) or {}).get("type") in _FINAL_TYPES
