@@ -120,6 +120,10 @@ class NoThreadLeft(taps.Tap):
 def verdict(handler, command, timeout, within, **attributes):
     """On a llama-server with one request running. Empty if there is none `within` seconds."""
 
+    async def read_on(server, response):  # A server whose reply is not being read is excused.
+        while await server.read(response):
+            pass
+
     async def judge(url):
         spec = LaunchSpec(Command((command,)), url, "/health")
         async with aiohttp.ClientSession() as session:
@@ -127,11 +131,14 @@ def verdict(handler, command, timeout, within, **attributes):
             detector = hang_detector.HangDetector(
                 session, spec, server, llama, os.getpid(), lambda: timeout
             )
-            async with server.request("POST", "/", {}, b"{}", 0):
+            async with server.request("POST", "/", {}, b"{}", 0) as response:
+                reading = asyncio.create_task(read_on(server, response))
                 try:
                     return await asyncio.wait_for(detector.until_hung(), within)
                 except TimeoutError:
                     return ""
+                finally:
+                    reading.cancel()
 
     with taps.serving(handler, 0, **attributes) as server:
         return asyncio.run(judge(server.url))

@@ -187,7 +187,7 @@ def test_diffs_show_every_filter_and_a_small_change_but_no_secret(launch, llama)
     launcher.chat("a", "/api/chat", key, messages=[user(long), user("Two")], stream=False)
     changes = launcher.get("/api/captures/1/changes", key).json
     diffs = {step["name"]: "\n".join(step["diff"]) for step in changes["steps"]}
-    assert [*diffs] == ["translation", "filters", "merge-turns"]
+    assert [*diffs] == ["translation", "filters", "merge-turns", "streaming"]
     assert "Two" in diffs["merge-turns"]
     assert len(diffs["merge-turns"]) < 500
     assert "the-secret-key" not in f"{diffs} {base64.b64decode(changes['sent_body'])}"
