@@ -85,7 +85,8 @@ def loads_object(data: bytes | str) -> Json | None:
 
 def dumps(value: Any) -> bytes:
     try:
-        return _FAST_ENCODER.encode(value)
+        # The copy sheds msgspec's spare room, which is up to half as much again and is not counted.
+        return bytes(memoryview(_FAST_ENCODER.encode(value)))
     except (TypeError, UnicodeError):
         return _write(value).encode(errors="backslashreplace")
 
