@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from launcher.backends import builds
 from launcher.backends.selection import BackendChoice, BackendSelector, NoBuildError, NoDeviceError
@@ -52,7 +52,9 @@ class _CatalogBuilder:
         masked |= {
             it.api_key for it in (*self._settings.peers.values(), *self._settings.models.values())
         }
-        masked |= {urlsplit(peer.proxy).password or "" for peer in self._settings.peers.values()}
+        masked |= {
+            it for peer in self._settings.peers.values() for it in secrets.in_url(peer.proxy)
+        }
         if self._settings.store and not preflight.is_writable(self._settings.store.file):
             text = "cannot be written, so activity would be kept only in memory"
             self._warnings.append(self._config.problem(("store", "path"), text))
@@ -119,19 +121,16 @@ class _CatalogBuilder:
         inherits = not model.backend and "backend" in self._settings.model_fields_set
         key: KeyPath = ("backend",) if inherits else ("models", model_id, "backend")
         own_devices = [name for name in model.devices if not specs.is_remote_device(name)]
+        placeholder = BackendChoice(builds.BINARY, tuple(model.env), None, tuple(model.devices))
         try:
             choice = self._selector.choose(backend, own_devices, model.env)
         except NoBuildError as error:
             self._warn_once(key, str(error), is_host_specific=True)
-            return BackendChoice(error.binary, tuple(model.env), None, tuple(model.devices)), str(
-                error
-            )
+            return replace(placeholder, binary=error.binary), str(error)
         except NoDeviceError as error:
             key = ("models", model_id, "devices") if model.devices else key
             self._errors.append(self._config.problem(key, str(error)))
-            return BackendChoice(builds.BINARY, tuple(model.env), None, tuple(model.devices)), str(
-                error
-            )
+            return placeholder, str(error)
 
         declared = self._settings.backends.get(backend)
         is_intended = backend == "cpu" or model.rpc or (declared and declared.kind)

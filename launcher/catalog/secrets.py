@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
 
 from launcher.catalog.keys import Keyring
 from launcher.llama import arguments
@@ -15,13 +16,22 @@ _LOCATION_ENDINGS = ("FILE", "PATH", "DIR", "URL")
 _PLACEHOLDERS = ("ollama", "disabled", "enabled", "required", "not-needed")
 _WELL_KNOWN = re.compile(r"\b(?:hf_|sk-|ghp_|github_pat_)[\w-]{20,}")
 _IN_TEXT = re.compile(r"""(?:\bbearer |api[-_]?key: ?)([^\s"']+)|://[^\s/:@]+:([^\s/@]+)@""", re.I)
+_URL_PASSWORD = re.compile(r"(?:\w+://)?+[^:@]*:(.+)@")
 
 
 def in_variables(variables: Iterable[tuple[str, str]]) -> Iterator[str]:
     for name, value in variables:
         yield from _WELL_KNOWN.findall(value)
+        if name.lower().endswith("_proxy"):
+            yield from in_url(value)
         if _names_a_secret(name) and value.lower() not in _PLACEHOLDERS:
             yield from (it for it in (value, *value.split(",")) if len(it) >= _SHORTEST)
+
+
+def in_url(url: str) -> tuple[str, ...]:
+    """Returns the password as written and as sent, even from a URL that cannot be parsed."""
+    found = _URL_PASSWORD.match(url)
+    return (found[1], unquote(found[1])) if found else ()
 
 
 def variables_to_withhold(keyring: Keyring, command: Command) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from yarl import URL
 KEEP_ALIVE = 1.0  # An idle connection holds one of llama-server's few threads.
 _STALE_WITHIN = 0.25  # A close that crosses our request on the wire shows within these seconds.
 _PING = b":\r\n"  # An SSE ping is made of these bytes alone.
+_BAD_PROXY = URL("invalid:")  # This stands for a proxy whose URL cannot be parsed.
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -25,6 +26,36 @@ class _Connector(aiohttp.TCPConnector):
             if not (protocol and protocol.is_connected() and protocol.should_close):
                 return connection
             connection.close()
+
+
+async def _with_plain_errors(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Reports a proxy's failure as an OSError. aiohttp's own errors quote its URL and password."""
+    if request.proxy == _BAD_PROXY:
+        raise OSError(f"{request.url.scheme.upper()}_PROXY is not a valid URL")
+    try:
+        return await send(request)
+    except (aiohttp.InvalidURL, UnicodeError):
+        raise OSError("its URL or its proxy's cannot be used") from None
+    except aiohttp.ClientResponseError as error:
+        if error.request_info.method == "CONNECT":
+            raise OSError(f"its proxy refused the connection (HTTP {error.status})") from None
+        raise
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Replaces the errors after which aiohttp repeats a request, even on a fresh connection."""
+    try:
+        return await _with_plain_errors(request, send)
+    except aiohttp.ClientConnectorError:
+        raise
+    except aiohttp.ClientOSError as error:
+        raise aiohttp.ClientConnectionResetError(*error.args) from error
+    except aiohttp.ServerDisconnectedError as error:
+        raise aiohttp.ClientConnectionError(*error.args) from error
 
 
 def new_session(keep_alive: bool = True) -> aiohttp.ClientSession:
@@ -47,6 +78,7 @@ def new_session(keep_alive: bool = True) -> aiohttp.ClientSession:
         skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
         max_field_size=64 << 10,
         trace_configs=[trace],
+        middlewares=[_with_plain_errors],
     )
 
 
@@ -61,18 +93,31 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def proxy_for(url: URL) -> str | None:
+def proxy_for(url: URL) -> URL | None:
     """Reads HTTP_PROXY, HTTPS_PROXY and NO_PROXY. As in Go, loopback is never proxied."""
     proxy = urllib.request.getproxies().get(url.scheme)
-    if not proxy or is_loopback(url.host or "") or urllib.request.proxy_bypass(url.authority):
+    if not proxy or is_loopback(url.host or "") or _is_in_no_proxy(url):
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    try:
+        parsed = URL(proxy if "://" in proxy else f"http://{proxy}")
+        return parsed if parsed.host else _BAD_PROXY
+    except ValueError:
+        return _BAD_PROXY
+
+
+def _is_in_no_proxy(url: URL) -> bool:
+    """urllib matches only names, while Go also takes networks such as 192.168.0.0/16."""
+    for entry in urllib.request.getproxies().get("no", "").split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(url.host or "") in ipaddress.ip_network(entry.strip(), False):
+                return True
+    return bool(urllib.request.proxy_bypass(f"{url.host_subcomponent}:{url.port}"))
 
 
 class ServerClient:
     """Talks to one server. The counts let the hang detector tell a slow server from a dead one."""
 
-    def __init__(self, session: aiohttp.ClientSession, base: URL, proxy: str | None = None) -> None:
+    def __init__(self, session: aiohttp.ClientSession, base: URL, proxy: URL | None = None) -> None:
         """The path of `base` prefixes every request."""
         self.session = session
         self.proxy = proxy
@@ -114,7 +159,7 @@ class ServerClient:
         try:
             data = await response.content.readany()
         except aiohttp.ClientError:
-            # aiohttp reports a broken connection ahead of the bytes that came before the break.
+            # Every public method reports a break ahead of the bytes that came before it.
             if not (data := response.content._read_nowait(-1)):
                 raise
         self._is_unread[response] = True
@@ -130,7 +175,7 @@ class ServerClient:
     async def _send(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes, connect: float
     ) -> aiohttp.ClientResponse:
-        """Sends again if a kept connection was closed, which aiohttp does not do for a POST."""
+        """Sends again only if a kept connection was closed just as it was used again."""
         stale: aiohttp.ClientError = aiohttp.ServerDisconnectedError()
         has_retried = False
         while not self.session.closed:
@@ -145,6 +190,7 @@ class ServerClient:
                     proxy=self.proxy,
                     timeout=aiohttp.ClientTimeout(connect=connect or None),
                     trace_request_ctx=trace,
+                    middlewares=[_only_once],
                 )
             except aiohttp.ClientConnectionError as error:
                 if has_retried and isinstance(error, aiohttp.ClientConnectorError):

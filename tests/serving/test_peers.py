@@ -223,3 +223,28 @@ def test_a_peer_is_reached_through_the_environments_proxy_and_a_local_server_is_
     ((url, headers),) = proxy.asked
     assert url == f"http://far.invalid/api{CHAT}"
     assert base64.b64decode(headers["Authorization"].removeprefix("Basic ")) == b"me:pass@word"
+
+
+@pytest.mark.parametrize(
+    ("password", "cause"),
+    [
+        ("open-sesame", "its proxy refused the connection (HTTP 407)"),
+        ("open#sesame", "HTTPS_PROXY is not a valid URL"),
+    ],
+)
+def test_a_failing_proxy_marks_its_peer_down_and_shows_no_password(launch, password, cause):
+    class Proxy(taps.Tap):
+        def do_CONNECT(self):  # noqa: N802
+            self.begin(407, "text/plain")
+
+    far = {"proxy": "https://far.invalid", "models": ["x"], "discover": True}
+    talker = {"cmd": "sh -c 'echo via $https_proxy; exit 1' ${PORT}"}
+    with taps.serving(Proxy, 0) as proxy:
+        url = proxy.url.replace("//", f"//bob:{password}@")
+        env = {"https_proxy": url, "no_proxy": ""}
+        near = launch({"peers": {"far": far}, "models": {"talker": talker}}, env=env)
+        assert cause in near.chat("far/x").error
+        eventually(lambda: f"cannot list its models: {cause}" in near.log)
+    eventually(lambda: f"peer far: is down: {cause}" in near.log)
+    assert "via http://bob:[REDACTED]@" in near.chat("talker").error
+    assert "sesame" not in near.log

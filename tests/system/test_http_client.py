@@ -160,3 +160,32 @@ async def test_closing_cuts_a_request_that_is_waiting(aiohttp_raw_server, has_he
     for request in (waiting, fetch(client)):
         with pytest.raises(aiohttp.ClientError):
             await asyncio.wait_for(request, 10)
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE", "POST"])
+def test_only_a_kept_connection_earns_a_second_try(monkeypatch, method):
+    monkeypatch.setattr(http_client, "_STALE_WITHIN", 60)
+
+    async def dialogue(client):
+        with pytest.raises(aiohttp.ClientConnectionError):
+            await fetch(client, method)
+        return [await fetch(client, method) for _ in range(2)]
+
+    assert talk([CLOSE, SIZED, CLOSE, SIZED], dialogue)[0] == [(200, b"Hi")] * 2
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "url", "is_direct"),
+    [
+        ("gpu.lan", "http://me:word@gpu.lan:8080", True),
+        ("gpu.lan:80", "http://gpu.lan", True),
+        ("gpu.lan:80", "http://gpu.lan:8080", False),
+        ("x, 192.168.0.0/16", "http://me:word@192.168.1.5:8080", True),
+        ("192.168.0.0/16,fd00::/8", "http://192.169.1.5", False),
+        ("10.0.0.0/8,fd00::5", "http://[fd00::5]:8080", True),
+    ],
+)
+def test_no_proxy_takes_names_and_networks(monkeypatch, no_proxy, url, is_direct):
+    monkeypatch.setenv("http_proxy", "127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert (http_client.proxy_for(URL(url)) is None) == is_direct
