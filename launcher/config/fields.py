@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from yarl import URL
 
 from launcher.chat import nesting
 from launcher.config import flags, scalars
@@ -58,9 +59,11 @@ def _matching(pattern: str, message: str) -> Callable[[str], str]:
 
 
 def _url(value: str) -> str:
+    """Both parsers read the URL later, and each refuses some that the other takes."""
     try:
-        parts = urlsplit(value.replace(PORT, "1"))
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        parts, url = urlsplit(sample := value.replace(PORT, "1")), URL(sample)
+        has_address = parts.scheme in ("http", "https") and url.host and parts.port != 0
+        valid = has_address and ":" not in (url.user or "")  # Basic credentials cannot hold one.
     except ValueError:
         valid = False
     if value and not valid:
@@ -150,7 +153,7 @@ WebOrigin = Annotated[
 ]
 Url = Annotated[String, AfterValidator(_url)]
 # llama-swap ignores a `user:password@` in a model's URL too.
-BareUrl = Annotated[Url, AfterValidator(lambda url: _USER_INFO.sub("", url, count=1))]
+BareUrl = Annotated[String, AfterValidator(lambda url: _url(_USER_INFO.sub("", url, count=1)))]
 Variable = Annotated[String, AfterValidator(_matching(r"[^=]+=.*", "expected NAME=value"))]
 Variables = Annotated[
     list[Variable],  # A macro that is empty on this machine leaves an empty item.

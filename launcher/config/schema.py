@@ -321,7 +321,7 @@ class Settings(Section):
     log_to_stdout: Literal["proxy", "upstream", "both", "none"] = "proxy"
     store: StoreConfig | None = None
     metrics_max_in_memory: Integer = 1000
-    capture_buffer: Annotated[Number, Field(le=1 << 30)] = 5
+    capture_buffer: Annotated[Number, Field(ge=-(1 << 30), le=1 << 30)] = 5
     performance: Performance = Performance()
     ui: Ui = Ui()
 

@@ -97,7 +97,7 @@ class Runtime:
     async def apply(self, catalog: Catalog) -> None:
         """Makes `catalog` the running one. Only the activity file's move takes any time."""
         old, new = self._settings, catalog.settings
-        self._settings = new
+        self._settings = None  # If this fails half way, the next one configures every part.
 
         def changed(*keys: str) -> bool:
             return old is None or any(getattr(old, key) != getattr(new, key) for key in keys)
@@ -120,6 +120,7 @@ class Runtime:
         self.applied.publish(catalog)
         if changed("store", "metrics_max_in_memory", "capture_buffer"):
             await self.history.configure(new if self._is_service else Settings())
+        self._settings = new
 
     async def reload(self) -> str | None:
         """Reads and applies the config's files. Returns the reason if they are refused."""
@@ -133,9 +134,13 @@ class Runtime:
                 for line in ("reload failed, so the old config stays", *failure.splitlines()):
                     log.error("%s", line)
             else:
-                await self.apply(catalog)
-                self.preload(may_evict=False)
-                log.info("config reloaded")
+                try:
+                    await self.apply(catalog)
+                    self.preload(may_evict=False)
+                    log.info("config reloaded")
+                except Exception as error:  # A bug here must not take the running models down.
+                    failure = f"the config was applied only in part: {type(error).__name__}"
+                    log.exception("%s", failure)
             self._reload_has_failed = failure is not None
             systemd.ready(self.status())
             return failure

@@ -1,7 +1,6 @@
 """Notices changes on disk and in the machine, and has the runtime apply them."""
 
 import asyncio
-import contextlib
 import logging
 import os
 
@@ -44,7 +43,7 @@ async def watch_key_files(runtime: Runtime) -> None:
                     await runtime.apply(await runtime.rebuild())
                     log.info("API keys reloaded")
                     refused = None
-                except LauncherError as error:
+                except Exception as error:  # No failure may end the launcher.
                     log.error("the old API keys stay: %s", error)
                     refused = found
             seen = found
@@ -57,12 +56,14 @@ async def retry_backends(runtime: Runtime) -> None:
         async with runtime.lock:
             if not (before := _unavailable(runtime.catalog)):
                 continue
-            with contextlib.suppress(LauncherError):  # A key file may have been spoilt meanwhile.
+            try:
                 catalog = await runtime.rebuild()
                 if found := before - _unavailable(catalog):
                     log.info("found a backend for %s", ", ".join(sorted(found)))
                     await runtime.apply(catalog)
                     runtime.preload(may_evict=False)
+            except Exception as error:  # A key file may have become invalid meanwhile.
+                log.debug("cannot look for backends: %s", error)
 
 
 def _keyring_or_error(catalog: Catalog) -> keys.Keyring | str:

@@ -166,3 +166,29 @@ def test_a_reload_keeps_the_profile_and_captures_and_a_refused_one_changes_nothi
     launcher.request("PUT", "/api/profiles/active", {"name": "night"}, key)
     assert active_after(profiles={"day": profiles["day"]}, captureBuffer=0) is None
     assert launcher.get("/api/captures/1", key).status == 404
+
+
+def test_a_peers_url_that_could_not_be_used_is_refused_before_anything_changes(launch):
+    launcher = launch({"models": {"a": standin("a")}})
+    for url in ("http://u:p\\w@127.0.0.1:9", "http://u%3Av:w@127.0.0.1:9", "http://xn--a.invalid"):
+        launcher.write_config({"peers": {"p": {"proxy": url, "models": ["m"]}}})
+        assert "peers.p.proxy: expected a URL" in launcher.post("/api/reload").error
+    assert launcher.chat("a").status == 200
+
+
+async def test_a_bug_in_a_reload_is_reported_and_the_next_one_does_it_all(serve, monkeypatch):
+    launcher = await serve({"models": {"a": standin("a")}})
+    calls = []
+
+    def configure(*_):
+        calls.append(None)
+        if len(calls) == 1:
+            raise KeyError
+
+    runtime = launcher.runtime
+    monkeypatch.setattr("launcher.runtime.runtime.log.exception", lambda *_: None)
+    monkeypatch.setattr(runtime.peers, "configure", configure)
+    with runtime.source.file.open("a") as file:
+        file.write("peers: {p: {proxy: 'http://127.0.0.1:9', models: [m]}}\n")
+    assert "only in part: KeyError" in await runtime.reload()
+    assert (await runtime.reload(), len(calls)) == (None, 2)

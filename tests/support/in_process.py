@@ -45,7 +45,7 @@ async def serving(config_file, config, aiohttp_client):
                 cookie_jar=DummyCookieJar(),
             )
             async with client:
-                yield InProcessLauncher(client, lines)
+                yield InProcessLauncher(client, lines, runtime)
 
 
 @contextlib.contextmanager
@@ -64,7 +64,8 @@ def _logging_restored():
 class InProcessLauncher:
     """Has the methods of `harness.Launcher` that send requests, as coroutines."""
 
-    def __init__(self, client, lines):
+    def __init__(self, client, lines, runtime):
+        self.runtime = runtime
         self._client, self._lines = client, lines
         self.port = client.port
         self.url = f"http://127.0.0.1:{self.port}"

@@ -1,6 +1,5 @@
 """Checks one peer's health, and discovers its models."""
 
-import base64
 import logging
 import time
 from contextlib import AbstractAsyncContextManager
@@ -92,8 +91,7 @@ def _credentials(api_key: str, url: URL) -> dict[str, str]:
     """If there is both a key and a `user:password@`, the key goes only as `x-api-key`."""
     headers = http_client.key_headers(api_key) if api_key else {}
     if url.user or url.password:
-        login = f"{url.user or ''}:{url.password or ''}".encode()
-        headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        headers["Authorization"] = aiohttp.encode_basic_auth(url.user or "", url.password or "")
     return headers
 
 
