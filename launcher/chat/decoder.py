@@ -37,6 +37,7 @@ class Decoder:
         # This holds the latest call for each choice and index.
         self._calls: dict[tuple[int, int], CallStart] = {}
         self._is_finished: dict[int, bool] = {}
+        self._is_chat = False  # In a chat reply, a choice's `text` is only one more field.
 
     def feed(self, chunk: Json) -> list[ReplyEvent]:
         events: list[ReplyEvent] = [ReplyFields(turns.without(chunk, "choices"))]
@@ -59,11 +60,12 @@ class Decoder:
         is_whole = "message" in choice
         delta = _field(choice, "message" if is_whole else "delta", dict) or {}
         said, thought, unread = self._texts(delta)
-        fields = turns.without(choice, "index", "finish_reason", "delta", "message", "text")
+        self._is_chat |= bool(delta)
+        fields = turns.without(choice, "index", "finish_reason", "delta", "message")
         yield ChoiceFields(fields, unread, index)
         if thought:
             yield Reasoning(thought, index)
-        if said := said or _field(choice, "text", str):
+        if said := said if self._is_chat else _field(choice, "text", str):
             yield Text(said, index)
         for position, call in enumerate(_objects(delta, "tool_calls")):
             number = position if is_whole else _field(call, "index", int) or 0

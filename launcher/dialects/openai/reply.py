@@ -44,13 +44,12 @@ class ChatEncoder(Encoder):
 
     def whole(self, events: list[ReplyEvent]) -> Json:
         reply = self._joined(events)
+        was_streamed = sum(isinstance(event, ReplyFields) for event in events) > 1
         for choice in reply["choices"]:
             delta = choice.pop("delta")
-            choice["message"] = {
-                "role": "assistant",
-                **delta,
-                "content": delta.get("content") or "",
-            }
+            if was_streamed and delta.get("content") is None:  # That null only opens a stream.
+                delta["content"] = ""
+            choice["message"] = {"role": "assistant", "content": ""} | delta
             for call in turns.calls(delta):
                 del call["index"]
         return reply | {"object": "chat.completion"}
@@ -87,6 +86,9 @@ class _ChoiceWriter:
                 case ChoiceFields():
                     choice |= event.fields
                     delta |= event.delta
+                    for key in ("refusal", "reasoning"):  # Other servers stream these texts too.
+                        if isinstance(piece := event.delta.get(key), str):
+                            texts[key].append(piece)
                 case Text(text):
                     texts["content"].append(text)
                 case Reasoning(text):

@@ -5,7 +5,8 @@ finish reason and go out whole. Otherwise the oldest unfinished call streams, an
 it waits its turn, so that a server which interleaves two calls still gives two separate ones.
 
 The ending is held until the caller takes it, so that another attempt can replace it in the same
-stream. For a client that does not stream, everything is held.
+stream. A choice that finishes while another still runs is no ending, and goes out at once. For a
+client that does not stream, everything is held.
 """
 
 import bisect
@@ -21,6 +22,7 @@ from launcher.chat.events import (
     CallEnd,
     CallStart,
     ChoiceEvent,
+    ChoiceFields,
     Finish,
     ParserFailed,
     Reasoning,
@@ -77,18 +79,27 @@ class Gate:
         self._holds_calls = repairs_calls or bool(undoers)
         self._streams = streams
         self._queues: defaultdict[int, _ChoiceQueue] = defaultdict(_ChoiceQueue)
+        self._is_finished: dict[int, bool] = {}
+        self._held_choices: set[int] = set()
 
     def feed(self, chunk: list[ReplyEvent]) -> list[ReplyEvent]:
         """Returns the events that may go to the client now."""
         passed: list[ReplyEvent] = []
         for event in chunk:
             passed += self._take(event) if isinstance(event, ChoiceEvent) else (event,)
-        finishes = any(isinstance(event, Finish) for event in passed)
-        follows_the_finish = self.held and not any(isinstance(it, ChoiceEvent) for it in passed)
-        if finishes or follows_the_finish or not self._streams:
-            self.held.append(passed)
-            return []
-        return passed
+        choices = {choice for event in passed if (choice := _choice_of(event)) is not None}
+        finishing = {event.choice for event in passed if isinstance(event, Finish)}
+        self._is_finished = dict.fromkeys(choices, False) | self._is_finished
+        self._is_finished |= dict.fromkeys(finishing, True)
+        if not self._streams or (finishing and all(self._is_finished.values())):
+            self._held_choices |= choices
+        elif not (self.held and choices <= self._held_choices):
+            # Nothing may overtake a held event of its own choice.
+            if late := [it for it in passed if _choice_of(it) in self._held_choices]:
+                self.held.append(late)
+            return [it for it in passed if _choice_of(it) not in self._held_choices]
+        self.held.append(passed)
+        return []
 
     def has_broken_call(self, choice: int) -> bool:
         return not all(_is_whole(call.whole()) for call in self._queues[choice].calls.values())
@@ -119,7 +130,7 @@ class Gate:
     def _release_whole(self, queue: _ChoiceQueue, finish: Finish) -> Iterator[ChoiceEvent]:
         calls, reason = [call.whole() for call in queue.calls.values()], finish.reason
         if self._repairs_calls:
-            calls, broken = _sorted_out(queue, was_cut_off=reason == "length")
+            calls, broken = _whole_and_broken(queue, was_cut_off=reason == "length")
             if broken:
                 self._report.note(WHOLE_CALLS)
             if broken and reason != "length":  # No finish reason tells of this, so the text must.
@@ -135,6 +146,10 @@ class Gate:
                 call = undo(call)
             yield from call.events(finish.choice)
         yield replace(finish, reason=reason)
+
+
+def _choice_of(event: ReplyEvent) -> int | None:
+    return event.choice if isinstance(event, ChoiceEvent | ChoiceFields) else None
 
 
 def _advance(queue: _ChoiceQueue, is_final: bool) -> Iterator[ChoiceEvent]:
@@ -160,14 +175,14 @@ def _advance(queue: _ChoiceQueue, is_final: bool) -> Iterator[ChoiceEvent]:
         queue.waiting.popleft()
 
 
-def _sorted_out(queue: _ChoiceQueue, was_cut_off: bool) -> tuple[list[Call], list[Call]]:
+def _whole_and_broken(queue: _ChoiceQueue, was_cut_off: bool) -> tuple[list[Call], list[Call]]:
     """Returns the whole calls and the broken ones, less those that were salvaged in full."""
-    salvaged = sorted(_spelling(it.whole()) for it in queue.calls.values() if it.is_salvaged)
+    salvaged = sorted(_compact_text(it.whole()) for it in queue.calls.values() if it.is_salvaged)
     whole: list[Call] = []
     broken: list[Call] = []
     for waiting in queue.calls.values():
         call = waiting.whole()
-        if not waiting.is_salvaged and _begins_one_of(salvaged, _spelling(call)):
+        if not waiting.is_salvaged and _begins_one_of(salvaged, _compact_text(call)):
             continue
         may_be_empty = call.kind == "function" and not (was_cut_off or queue.parser_failed)
         if may_be_empty and not call.arguments.strip():
@@ -181,7 +196,7 @@ def _is_whole(call: Call) -> bool:
     return bool(call.name) and (is_text or codec.loads_object(call.arguments) is not None)
 
 
-def _spelling(call: Call) -> str:
+def _compact_text(call: Call) -> str:
     return f"{call.name} {''.join(call.arguments.split())}"
 
 
