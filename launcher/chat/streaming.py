@@ -11,15 +11,10 @@ from launcher.chat.types import Json
 FIELDS: Json = {"stream": True, "stream_options": {"include_usage": True}}
 _ROUTES = ("/v1/chat/completions", "/v1/completions", "/completions", "/completion", "/infill")
 # A stream leaves out part of what these fields ask for.
-_NEED_A_WHOLE_REPLY: tuple[str, ...] = (
-    "logprobs",
-    "n_probs",
-    "return_tokens",
-    "response_fields",
-    "verbose",
-)
+_CUT_BY_A_STREAM = ("logprobs", "n_probs", "return_tokens", "response_fields", "verbose")
 # A stream holds back what may begin a stop string, and loses it if the token limit comes first.
-_NEED_A_WHOLE_REPLY += ("stop",)
+# With `return_progress`, it has a field that a whole reply lacks.
+_NEED_A_WHOLE_REPLY = (*_CUT_BY_A_STREAM, "stop", "return_progress")
 
 
 def is_single(request: Json) -> bool:

@@ -72,6 +72,7 @@ def test_a_reply_that_is_joined_from_a_stream_is_the_servers_whole_reply(launche
         (CHAT, {"messages": HELLO, "max_tokens": 2}),
         (CHAT, {"messages": HELLO, "max_tokens": 2, "stop": ["Two. Four"]}),
         (CHAT, {"messages": HELLO, "logprobs": True, "top_logprobs": 1}),
+        (CHAT, {"messages": HELLO, "return_progress": True}),
         ("/v1/completions", {"prompt": ["Hello", "Bye"]}),
         ("/completion", {"prompt": ["Hello", "Bye"]}),
         ("/completion", {"prompt": "Hello", "n_predict": 0}),
