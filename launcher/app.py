@@ -6,7 +6,6 @@ import logging
 import resource
 import signal
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
 
 from launcher.config.files import Source
 from launcher.errors import LauncherError
@@ -25,15 +24,9 @@ SHUTDOWN_GRACE = 20  # Running requests get these seconds. Stopping the models c
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Options:
-    source: Source
-    listeners: Sequence[Listener]
-    watch: bool = False
-    certificate: Certificate | None = None
-
-
-async def serve(options: Options) -> None:
+async def serve(
+    source: Source, addresses: Sequence[Listener], watch: bool, certificate: Certificate | None
+) -> None:
     """Serves until a signal says to stop. Raises LauncherError if it cannot start."""
     heap.share_among_threads()
     _raise_open_file_limit()
@@ -42,23 +35,23 @@ async def serve(options: Options) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     watchdog = asyncio.create_task(_feed_watchdog())
-    tls = options.certificate.load() if options.certificate else None
+    tls = certificate.load() if certificate else None
 
-    async with started(options.source) as runtime, contextlib.AsyncExitStack() as stack:
+    async with started(source) as runtime, contextlib.AsyncExitStack() as stack:
         apps = Applications(runtime)
         runners = [
             await listeners.start(listener, apps.new(listener.as_ollama), tls, stack)
-            for listener in options.listeners
+            for listener in addresses
         ]
-        runtime.applied.subscribe(lambda _: _renew(options.certificate))
+        runtime.applied.subscribe(lambda _: _renew(certificate))
         runtime.preload(may_evict=True)
         systemd.ready(runtime.status())
-        chores = [_reload_on(hangup, runtime), watchers.retry_backends(runtime)]
-        chores += watchers.watch_key_files(runtime), heap.keep_tidy(lambda: apps.bodies.released)
-        if options.watch:
-            chores.append(watchers.watch_config(runtime))
+        jobs = [_reload_on(hangup, runtime), heap.keep_trimming(lambda: apps.bodies.released)]
+        jobs += watchers.watch_key_files(runtime), watchers.retry_backends(runtime)
+        if watch:
+            jobs.append(watchers.watch_config(runtime))
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(chore) for chore in chores]
+            tasks = [group.create_task(job) for job in jobs]
             with runtime.supervisor.changes.subscribed(lambda _: systemd.status(runtime.status())):
                 await stop.wait()
             for task in tasks:

@@ -32,13 +32,6 @@ class BackendChoice:
     devices: tuple[str, ...]  # These go to --device. With none, llama-server chooses.
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    binary: str
-    env: tuple[str, ...]
-    listing: Listing
-
-
 class BackendSelector:
     def __init__(
         self, builds: Sequence[Build], backends: Mapping[str, Backend], inspector: Inspector
@@ -60,12 +53,12 @@ class BackendSelector:
         asked: dict[str, Listing] = {}
         for each_kind in kinds:
             for build in sorted(builds, key=lambda build: build.kind != each_kind):
-                candidate = self._ask(build, each_kind, model_env)
-                asked[build.binary] = candidate.listing
+                env = (*self._env_of(build, each_kind), *model_env)
+                listing = asked[build.binary] = self._inspector.listing(build.binary, env)
                 # A fork may lack --list-devices. One that was named for the CPU is trusted.
                 trusted = named is not None or len(builds) == 1
-                if choice := _fit(candidate, each_kind, wanted, trusted):
-                    return choice
+                if (chosen := _devices_for(listing, each_kind, wanted, trusted)) is not None:
+                    return BackendChoice(build.binary, env, each_kind, chosen)
         missing = f"device {', '.join(wanted)}" if wanted else f"{kind or 'usable'} device"
         seen = "; ".join(f"{binary}: {listing}" for binary, listing in asked.items())
         raise NoDeviceError(
@@ -74,26 +67,23 @@ class BackendSelector:
         )
 
     def listing(self, build: Build) -> Listing:
-        return self._ask(build, build.kind, ()).listing
+        return self._inspector.listing(build.binary, self._env_of(build, build.kind))
 
-    def _ask(self, build: Build, kind: BackendKind | None, model_env: Sequence[str]) -> _Candidate:
+    def _env_of(self, build: Build, kind: BackendKind | None) -> tuple[str, ...]:
         # An entry with `env` and no `binary` applies to whichever build serves that kind.
         shared = self._backends.get(kind or "")
         kind_env = shared.env if shared and not shared.binary else []
-        env = (*kind_env, *build.env, *model_env)
-        return _Candidate(build.binary, env, self._inspector.listing(build.binary, env))
+        return (*kind_env, *build.env)
 
 
-def _fit(
-    candidate: _Candidate, kind: BackendKind | None, wanted: Sequence[str], trusted: bool
-) -> BackendChoice | None:
-    listing = candidate.listing
+def _devices_for(
+    listing: Listing, kind: BackendKind | None, wanted: Sequence[str], trusted: bool
+) -> tuple[str, ...] | None:
+    """Returns what goes to --device, or None if this build does not fit."""
     if kind == "cpu":
         if [name for name in wanted if name != "none"] or (listing.failure and not trusted):
             return None
-        return BackendChoice(
-            candidate.binary, candidate.env, kind, ("none",) if listing.gpus else ()
-        )
+        return ("none",) if listing.gpus else ()
 
     names = [device.name for device in listing.of_kind(kind)]
     if wanted:
@@ -107,7 +97,7 @@ def _fit(
     elif 1 < len(names) == len(listing.gpus):
         # The listing does not say which GPU is integrated; llama-server knows, and skips it.
         names = []
-    return BackendChoice(candidate.binary, candidate.env, kind, tuple(names))
+    return tuple(names)
 
 
 def _no_build(backend: str, named: Build | None) -> NoBuildError:

@@ -30,7 +30,7 @@ class Key:
 class Keyring:
     keys: tuple[Key, ...] = ()
     files: frozenset[Path] = frozenset()
-    problems: tuple[Problem, ...] = ()  # These key files have been emptied or spoilt.
+    problems: tuple[Problem, ...] = ()  # These key files have become empty or invalid.
 
     @property
     def is_required(self) -> bool:

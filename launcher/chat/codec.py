@@ -8,8 +8,8 @@ them. The slower standard library therefore takes over when msgspec refuses.
 import decimal
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NoReturn, TypeGuard
+from collections.abc import Callable
+from typing import Any, AnyStr, NoReturn, TypeGuard
 
 import msgspec
 
@@ -18,7 +18,6 @@ from launcher.chat.types import Json
 DEEPEST = 254  # A request body may have this many levels of lists and objects.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LONE_ESCAPE = re.compile(rb"(?<!\\)((?:\\\\)*)(\\ud[89a-f])")
-_COLON = re.compile(r"\s*:\s*")
 _NO_TRAPS = decimal.Context(traps=[])  # An absurd exponent then gives NaN, which equals nothing.
 
 
@@ -57,7 +56,7 @@ def _exact_text(value: Any) -> msgspec.Raw:
 
 _FAST_ENCODER = msgspec.json.Encoder(enc_hook=_exact_text)
 _FAST_DECODER = msgspec.json.Decoder(float_hook=_parse_float)
-_DECODER = json.JSONDecoder()
+_FIELDS_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
@@ -74,10 +73,10 @@ def loads(data: bytes | str, strict: bool = True) -> Any:
         raise ValueError("nested too deeply") from None
 
 
-def loads_object(data: bytes | str) -> Json | None:
+def loads_object(data: AnyStr, parse: Callable[[AnyStr], Any] = loads) -> Json | None:
     """Returns the object that `data` holds, or None if it holds anything else."""
     try:
-        value = loads(data)
+        value = parse(data)
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
@@ -98,6 +97,8 @@ def _write(value: Any) -> str:
         return "{" + ",".join(map("{}:{}".format, keys, map(_write, value.values()))) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(_write, value)) + "]"
+    if isinstance(value, msgspec.Raw):
+        return bytes(value).decode(errors="surrogatepass")
     return repr(value) if is_number(value) else _ENCODER.encode(value)
 
 
@@ -116,26 +117,11 @@ def patch(original: bytes, before: Json, after: Json) -> bytes:
             added = dumps({key: it for key, it in after.items() if key not in before})
             if added != b"{}" and original.rstrip().endswith(b"}"):
                 return original.rstrip()[:-1] + b"," + added[1:]
-        spellings = dict(_fields(original.decode()))
-    except (ValueError, RecursionError):  # It is not UTF-8, or is too deep for this parser.
+        written = _FIELDS_DECODER.decode(original)
+    except (msgspec.DecodeError, UnicodeError):  # It has a lone surrogate, or is not UTF-8.
         return dumps(after)
-    fields = (
-        spellings[key].encode()
-        if key in before and before[key] is value
-        else dumps(key) + b":" + dumps(value)
-        for key, value in after.items()
-    )
-    return b"{" + b",".join(fields) + b"}"
-
-
-def _fields(text: str) -> Iterator[tuple[str, str]]:
-    """Yields the name and the text of each field of an object that is known to be valid."""
-    end = 0
-    while (start := text.find('"', end)) >= 0:
-        name, end = _DECODER.raw_decode(text, start)
-        colon = _COLON.match(text, end)
-        _, end = _DECODER.raw_decode(text, colon.end() if colon else end)
-        yield name, text[start:end]
+    kept = {key: written[key] for key in after if key in before and before[key] is after[key]}
+    return dumps(after | kept)
 
 
 def dumps_text(value: Any) -> str:

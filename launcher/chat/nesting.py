@@ -40,8 +40,4 @@ def loads(text: str) -> Any:
 
 
 def loads_object(text: str) -> Json | None:
-    try:
-        value = loads(text)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
+    return codec.loads_object(text, loads)

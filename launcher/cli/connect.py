@@ -67,7 +67,7 @@ def _other_names(settings: Settings) -> Iterator[str]:
 def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
     launcher = remote.LauncherClient(arguments.url)
     try:
-        listed = launcher.get("/v1/models").get("data", [])
+        listed = launcher.ask("/v1/models").get("data", [])
     except remote.NoLauncherError as error:
         if not arguments.model:
             raise LauncherError(f"{error}, or name a MODEL") from None
@@ -81,7 +81,7 @@ def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
 
 
 def _context_from_flags(launcher: remote.LauncherClient, model_id: str) -> int | None:
-    rows = launcher.get("/api/status?all")["models"]
+    rows = launcher.ask("/api/status?all")["models"]
     return next((row["context"] for row in rows if row["id"] == model_id), None)
 
 

@@ -12,17 +12,14 @@ def ask(arguments: Namespace, route: str, body: bytes | None = None, query: str 
     """Requests `route` followed by the model's name, and returns the reply."""
     target = f"{route}/{quote(arguments.model, safe='')}{query}"
 
-    def call(remote: LauncherClient) -> Json:
-        return remote.get(target) if body is None else remote.post(target, body)
-
     async def own_launcher() -> Json:
         from launcher.app import serve_privately
         from launcher.config.files import Source
 
         source = Source(arguments.config, arguments.config_dir)
         async with serve_privately(source) as (url, key):
-            return await asyncio.to_thread(call, LauncherClient(url, key))
+            return await asyncio.to_thread(LauncherClient(url, key).ask, target, body)
 
     if arguments.config or arguments.config_dir:
         return asyncio.run(own_launcher())
-    return call(LauncherClient(arguments.url))
+    return LauncherClient(arguments.url).ask(target, body)

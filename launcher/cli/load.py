@@ -17,7 +17,7 @@ POLL = 1
 def run(arguments: Namespace) -> int:
     remote, began = LauncherClient(arguments.url), time.monotonic()
     threading.Thread(target=_show_progress, args=[remote], daemon=True).start()
-    remote.post("/models/load", json.dumps({"model": arguments.model}).encode())
+    remote.ask("/models/load", json.dumps({"model": arguments.model}).encode())
     seconds = round(time.monotonic() - began, 1)
     report = {"model": arguments.model, "seconds": seconds}
     print(
@@ -31,7 +31,7 @@ def _show_progress(remote: LauncherClient) -> None:
     with suppress(LauncherError):
         while True:
             time.sleep(POLL)
-            awaited = (it for it in remote.get("/api/status")["models"] if it["waiting"])
+            awaited = (it for it in remote.ask("/api/status")["models"] if it["waiting"])
             line = "; ".join(f"{model['id']}: {state_of(model)}" for model in awaited)
             if line and line != shown:
                 print(shown := line, file=sys.stderr)

@@ -9,9 +9,7 @@ from launcher.cli.remote import LauncherClient
 
 def run(arguments: Namespace) -> int:
     route = "/logs/stream" if arguments.follow else "/logs/history"
-    with LauncherClient(arguments.url).open(
-        "GET", f"{route}/{quote(arguments.source, safe='')}"
-    ) as reply:
+    with LauncherClient(arguments.url).open(f"{route}/{quote(arguments.source, safe='')}") as reply:
         for line in reply:
             text = line.decode(errors="replace").rstrip("\n")
             print(json.dumps({"line": text}) if arguments.json else text, flush=True)

@@ -4,16 +4,15 @@ import gc
 import importlib
 import os
 import sys
-from collections.abc import Sequence
 from types import ModuleType
 
 from launcher.cli import parser
 from launcher.errors import LauncherError
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main() -> int:
     try:
-        arguments = parser.parse(sys.argv[1:] if argv is None else argv)
+        arguments = parser.parse(sys.argv[1:])
         return int(_import(arguments.command).run(arguments))
     except LauncherError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -14,7 +14,7 @@ _COLUMNS = ("Model", "State", "Running", "Waiting", "Devices", "Context", "RAM",
 
 
 def run(arguments: Namespace) -> int:
-    status = LauncherClient(arguments.url).get("/api/status")
+    status = LauncherClient(arguments.url).ask("/api/status")
     if arguments.json:
         print(json.dumps(status, indent=2))
     elif not status["models"]:

@@ -8,7 +8,7 @@ from launcher.cli.remote import LauncherClient
 
 
 def run(arguments: Namespace) -> int:
-    report = LauncherClient(arguments.url).post("/api/reload")
+    report = LauncherClient(arguments.url).ask("/api/reload", b"")
     if arguments.json:
         print(json.dumps(report, indent=2))
         return 0

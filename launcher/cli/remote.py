@@ -26,17 +26,16 @@ class LauncherClient:
     url: str
     key: str = field(default_factory=lambda: os.environ.get(KEY_VARIABLE, ""), repr=False)
 
-    def get(self, target: str) -> dict[str, Any]:
-        return self._ask("GET", target, None)
-
-    def post(self, target: str, body: bytes = b"") -> dict[str, Any]:
-        return self._ask("POST", target, body)
+    def ask(self, target: str, body: bytes | None = None) -> dict[str, Any]:
+        with self.open(target, body) as reply:
+            if (answer := _as_object(reply.read())) is None:
+                raise self._not_a_launcher(reply)
+            return answer
 
     @contextlib.contextmanager
-    def open(
-        self, method: str, target: str, body: bytes | None = None
-    ) -> Iterator[http.client.HTTPResponse]:
-        """Yields a reply of status 200, and raises LauncherError for any other."""
+    def open(self, target: str, body: bytes | None = None) -> Iterator[http.client.HTTPResponse]:
+        """Posts the body if there is one. Raises LauncherError for any status but 200."""
+        method = "GET" if body is None else "POST"
         try:
             parts = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
             address = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
@@ -64,12 +63,6 @@ class LauncherClient:
                 raise
             except (OSError, http.client.HTTPException) as error:
                 raise LauncherError(f"the launcher at {self.url} broke off: {error!r}") from None
-
-    def _ask(self, method: str, target: str, body: bytes | None) -> dict[str, Any]:
-        with self.open(method, target, body) as reply:
-            if (answer := _as_object(reply.read())) is None:
-                raise self._not_a_launcher(reply)
-            return answer
 
     def _refusal(self, reply: http.client.HTTPResponse) -> LauncherError:
         if reply.status == 401:

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import uvloop
 
-from launcher.app import Options, serve
+from launcher.app import serve
 from launcher.cli import check
 from launcher.config.files import Source
 from launcher.server import listeners
@@ -20,10 +20,8 @@ def run(arguments: Namespace) -> int:
     if arguments.ollama_listen:
         host, port = arguments.ollama_listen
         addresses.append(Listener(host, port, as_ollama=True))
+    addresses = listeners.activated_or(addresses)
     files = arguments.tls_cert_file, arguments.tls_key_file
     certificate = Certificate(*files) if all(files) else None
-    options = Options(
-        source, listeners.activated_or(addresses), arguments.watch_config, certificate
-    )
-    uvloop.run(serve(options))
+    uvloop.run(serve(source, addresses, arguments.watch_config, certificate))
     return 0

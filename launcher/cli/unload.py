@@ -10,9 +10,9 @@ def run(arguments: Namespace) -> int:
     remote = LauncherClient(arguments.url)
     before = _loaded(remote)
     for model in arguments.models:
-        remote.post("/models/unload", json.dumps({"model": model}).encode())
+        remote.ask("/models/unload", json.dumps({"model": model}).encode())
     if not arguments.models:
-        remote.post("/api/models/unload")
+        remote.ask("/api/models/unload", b"")
     gone = sorted(before - _loaded(remote))
     if arguments.json:
         print(json.dumps({"unloaded": gone}))
@@ -22,4 +22,4 @@ def run(arguments: Namespace) -> int:
 
 
 def _loaded(remote: LauncherClient) -> set[str]:
-    return {row["model"] for row in remote.get("/running")["running"]}
+    return {row["model"] for row in remote.ask("/running")["running"]}

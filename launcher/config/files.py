@@ -9,8 +9,9 @@ from pathlib import Path
 from launcher.config.limits import MAX_BYTES, MAX_FILES
 from launcher.config.problems import ConfigError, Location, fail
 from launcher.quantities import MIB
+from launcher.system.paths import version
 
-Stamp = tuple[tuple[Path, int, int, int, int], ...]
+Stamp = tuple[tuple[Path, str], ...]
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,10 @@ class Source:
     def stamp(self) -> Stamp | None:
         """Returns a value that any edit changes, or None while a file is missing."""
         try:
-            stats = [(path, path.stat()) for path in self.paths()]
+            # Size and time would not do: a copy can keep both, and Nix gives all files one time.
+            return tuple((path, version(path.stat())) for path in self.paths())
         except (OSError, ConfigError):
             return None
-        # A copy can keep both the size and the time of writing, and Nix gives all files one time.
-        return tuple(
-            (path, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for path, it in stats
-        )
 
 
 def read(path: Path) -> str:

@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails
 from launcher.config import files, macros, missing_keys, parsing, review, unknown_keys
 from launcher.config.environment import parse_with_environment
 from launcher.config.limits import SizeBudget
-from launcher.config.merge import as_whole_config, merge_files
+from launcher.config.merge import as_whole_config, merge
 from launcher.config.problems import Complaint, ConfigError, KeyPath, Problem, fail, first_few
 from launcher.config.schema import Settings
 from launcher.config.tree import Node
@@ -76,7 +76,7 @@ def load(source: files.Source, environ: Mapping[str, str]) -> Config:
     try:
         parsed = (parse_with_environment(it, file, environ, budget) for file, it in texts.items())
         documents = [*map(as_whole_config, parsed)]
-        written = merge_files(documents)
+        written = merge(documents)
         settings, ports = _validated(written, budget)
     except ConfigError as error:
         raise _with_likely_causes(error.problems, spaces, written) from None

@@ -16,10 +16,6 @@ _DEFINED_ONCE: set[KeyPath] = {
 }
 
 
-def merge_files(documents: list[Node]) -> Node:
-    return _merge(documents, ())
-
-
 def as_whole_config(document: Node) -> Node:
     """Turns a file that describes one model into a config that names it after the file."""
     if document.value is not None and not isinstance(document.value, dict):
@@ -31,7 +27,7 @@ def as_whole_config(document: Node) -> Node:
     )
 
 
-def _merge(nodes: list[Node], key: KeyPath) -> Node:
+def merge(nodes: list[Node], key: KeyPath = ()) -> Node:
     first, *others = [node for node in nodes if node.value not in (None, "")] or nodes[-1:]
     if not others:
         return first
@@ -56,4 +52,4 @@ def _merge_entries(mappings: list[Node], key: KeyPath) -> dict[str, Node]:
                 text = f"already defined at {by_name[name][0].location}; rename or remove one"
                 raise fail(node.location, (*key, name), text)
             by_name.setdefault(name, []).append(node)
-    return {name: _merge(nodes, (*key, name)) for name, nodes in by_name.items()}
+    return {name: merge(nodes, (*key, name)) for name, nodes in by_name.items()}

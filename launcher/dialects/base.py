@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from launcher.chat.events import ReplyEvent
 from launcher.chat.types import Json, Request
@@ -23,6 +23,8 @@ class UntranslatableError(ApiError):
 class Encoder(ABC):
     """Turns the events of one reply into the client's dialect."""
 
+    dialect: ClassVar["Dialect"]
+
     @abstractmethod
     def feed(self, chunk: list[ReplyEvent]) -> bytes:
         """Encodes the next part of a stream."""
@@ -31,13 +33,13 @@ class Encoder(ABC):
     def finish(self) -> bytes:
         """Closes a stream that is complete."""
 
-    @abstractmethod
     def fail(self, error: ApiError) -> bytes:
         """Closes a stream that has broken."""
+        return self.dialect.stream_error(error)
 
-    @abstractmethod
     def keep_alive(self) -> bytes:
         """Says nothing, in a way that resets the time-outs of this dialect's clients."""
+        return self.dialect.keep_alive
 
     @abstractmethod
     def whole(self, events: list[ReplyEvent]) -> Json:

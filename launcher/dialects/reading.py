@@ -76,11 +76,11 @@ class Reader:
             yield child
             child.drop_rest()
 
-    def blocks(self, key: str, text_type: str = "text") -> Iterator["Reader"]:
+    def blocks(self, key: str) -> Iterator["Reader"]:
         """Works like `children`, for a field in which a string is short for one text block."""
         value = self.take(key)
         if isinstance(value, str):
-            return iter([Reader({"type": text_type, "text": value}, self._at(key), self._dropped)])
+            return iter([Reader({"type": "text", "text": value}, self._at(key), self._dropped)])
         if value is None or isinstance(value, list):
             return self.each(key, value or [])
         raise self.refuse(key, "expected a string or a list")

@@ -20,13 +20,13 @@ def share_among_threads() -> None:
         _libc.mallopt(_M_ARENA_MAX, 1)
 
 
-async def keep_tidy(bodies_released: Callable[[], int]) -> None:
+async def keep_trimming(bodies_released: Callable[[], int]) -> None:
     """Trims the heap after requests. Modules are frozen, so a collection takes milliseconds."""
-    tidied_after = bodies_released()
+    trimmed_after = bodies_released()
     while True:
         await asyncio.sleep(INTERVAL)
-        if (released := bodies_released()) != tidied_after:
-            tidied_after = released
+        if (released := bodies_released()) != trimmed_after:
+            trimmed_after = released
             gc.collect()
             if hasattr(_libc, "malloc_trim"):
                 _libc.malloc_trim(0)

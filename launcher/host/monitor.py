@@ -35,7 +35,6 @@ class Monitor:
         self._samples: deque[LoadSample] = deque()
         self._task: asyncio.Task[None] | None = None
         self._has_tried = asyncio.Event()
-        self._cpu_times: list[tuple[float, float]] = []  # Each core has its idle and total time.
 
     def configure(self, settings: Performance) -> None:
         self.close()
@@ -58,7 +57,9 @@ class Monitor:
     async def _keep_sampling(self, every: float) -> None:
         while True:
             try:
-                self._samples.append(await asyncio.to_thread(self._sample))
+                # psutil keeps its last reading for each thread, so this one must always ask.
+                busy = psutil.cpu_percent(percpu=True)
+                self._samples.append(await asyncio.to_thread(self._sample, busy))
             except (OSError, psutil.Error) as error:
                 log.debug("cannot read the machine's load: %s", error)
             self._has_tried.set()
@@ -66,28 +67,15 @@ class Monitor:
                 self._samples.popleft()
             await asyncio.sleep(every)
 
-    def _sample(self) -> LoadSample:
+    def _sample(self, cpu_percent: list[float]) -> LoadSample:
         memory, swap = psutil.virtual_memory(), psutil.swap_memory()
         counters = psutil.net_io_counters(pernic=True).items()
         return LoadSample(
             time.time(),
-            self._cpu_percent(),
+            cpu_percent,
             *(memory.total, memory.total - memory.available, memory.available),
             *(swap.total, swap.used),
             psutil.getloadavg(),
             {name: (it.bytes_recv, it.bytes_sent) for name, it in counters},
             gpus.read(),
         )
-
-    def _cpu_percent(self) -> list[float]:
-        """psutil.cpu_percent keeps its last reading per thread, and this runs on any thread."""
-        now = [
-            (it.idle + getattr(it, "iowait", 0), sum(it[:8]))  # Guest time is already in `user`.
-            for it in psutil.cpu_times(percpu=True)
-        ]
-        before = self._cpu_times if len(self._cpu_times) == len(now) else [(0, 0)] * len(now)
-        self._cpu_times = now
-        spans = ((new[0] - old[0], new[1] - old[1]) for new, old in zip(now, before, strict=True))
-        return [
-            round(100 * max(1 - idle / total, 0), 1) if total > 0 else 0 for idle, total in spans
-        ]

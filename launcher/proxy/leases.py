@@ -21,13 +21,13 @@ def for_request(
     is_llama = isinstance(target, Local) and supervisor.is_llama(target.entry)
     translation = prepared.likely_translation(is_llama)
     client.expect(translation, prepared.streams)
-    tells = False
+    sends_loading_state = False
     if isinstance(target, Local) and prepared.streams and payload.path == CHAT_COMPLETIONS:
-        wish = target.config.send_loading_state
-        tells = supervisor.catalog.settings.send_loading_state if wish is None else wish
+        own, settings = target.config.send_loading_state, supervisor.catalog.settings
+        sends_loading_state = settings.send_loading_state if own is None else own
     generates = payload.endpoint.wanted is Wanted.ANSWER
     keep_alive = translation.keep_alive if translation else None
-    return lease(target, client, generates, keep_alive, tells)
+    return lease(target, client, generates, keep_alive, sends_loading_state)
 
 
 @contextlib.asynccontextmanager
@@ -36,7 +36,7 @@ async def lease(
     client: ClientStream,
     generates: bool,
     keep_alive: float | None = None,
-    tells_of_loading: bool = False,
+    sends_loading_state: bool = False,
 ) -> AsyncIterator[Server]:
     if isinstance(target, Remote):
         yield PeerServer(target)
@@ -44,9 +44,10 @@ async def lease(
     supervisor = client.request.app[SUPERVISOR]
     async with contextlib.AsyncExitStack() as until_served:
         async with contextlib.AsyncExitStack() as until_loaded:
-            if tells_of_loading and not supervisor.is_ready(target.id):
+            if sends_loading_state and not supervisor.is_ready(target.id):
                 place = functools.partial(supervisor.place_in_line, target.id)
-                await until_loaded.enter_async_context(loading_state.told(client, target.id, place))
+                reporting = loading_state.reporting(client, target.id, place)
+                await until_loaded.enter_async_context(reporting)
             client.record.is_waiting = True
             leased = supervisor.lease(target.id, generates, keep_alive)
             launch = await until_served.enter_async_context(leased)

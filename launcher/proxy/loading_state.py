@@ -24,7 +24,7 @@ _EMPTY_THOUGHT = re.compile(r"\A\s*<think></think>\s*")
 
 
 @contextlib.asynccontextmanager
-async def told(
+async def reporting(
     client: ClientStream, model: str, place: Callable[[], int | None]
 ) -> AsyncIterator[None]:
     """Nothing is sent until the block first waits, so a refusal at once keeps its status."""

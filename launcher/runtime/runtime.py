@@ -139,8 +139,8 @@ class Runtime:
                     self.preload(may_evict=False)
                     log.info("config reloaded")
                 except Exception as error:  # A bug here must not take the running models down.
-                    failure = f"the config was applied only in part: {type(error).__name__}"
-                    log.exception("%s", failure)
+                    failure = f"a bug ({type(error).__name__}), so only part of the new one applies"
+                    log.exception("reload failed because of %s", failure)
             self._reload_has_failed = failure is not None
             systemd.ready(self.status())
             return failure

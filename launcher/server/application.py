@@ -17,7 +17,7 @@ from launcher.proxy.responses import error_response, text_response
 from launcher.proxy.stores import Stores
 from launcher.runtime.runtime import Runtime
 from launcher.server import access_log, bodies, browsers, cors, routes
-from launcher.server.app_keys import LOG, MONITOR, RUNTIME
+from launcher.server.app_keys import RUNTIME
 from launcher.server.auth import Authenticator
 from launcher.server.bodies import BodyReader
 from launcher.server.routes import Access
@@ -39,7 +39,7 @@ class Applications:
 
     def new(self, as_ollama: bool = False) -> web.Application:
         app, runtime, access = web.Application(), self._runtime, {}
-        app[RUNTIME], app[LOG], app[MONITOR] = runtime, runtime.log, runtime.monitor
+        app[RUNTIME] = runtime
         app[SUPERVISOR] = runtime.supervisor
         app[MASK] = runtime.log.mask
         app[app_keys.NAMES] = runtime.names

@@ -18,7 +18,7 @@ from launcher.system import interrupts
 
 _ANYONE = Key("")  # This is every caller's key when there are none.
 # A GET under these paths can load or unload a model.
-_ACTING = ("/unload", "/upstream/", "/comfyui", "/props", "/api/probe/", "/sdapi/", "/v1/audio/")
+_MAY_LOAD = ("/unload", "/upstream/", "/comfyui", "/props", "/api/probe/", "/sdapi/", "/v1/audio/")
 
 
 class Authenticator:
@@ -54,13 +54,14 @@ def _rights(request: web.Request, catalog: Catalog) -> Rights:
     why_not_admin = None if key.is_admin else "this needs a key with 'admin: true'"
     # A browser sends a password that it remembers along for any page, but only to its own host.
     if key is _ANYONE or request.headers.get("Authorization", "").lower().startswith("basic"):
-        acts = request.path.startswith(_ACTING)
-        stranger = browsers.check_host(request, security) if key is _ANYONE else None
-        stranger = stranger or browsers.check_same_origin(request, security, acts)
+        may_load = request.path.startswith(_MAY_LOAD)
+        why_foreign = browsers.check_host(request, security) if key is _ANYONE else None
+        why_foreign = why_foreign or browsers.check_same_origin(request, security, may_load)
         is_static = request.path.startswith("/ui")  # Any page may link to the dashboard.
-        if stranger and not is_static and (refusal := browsers.check_use(request, security, acts)):
+        is_limited = why_foreign and not is_static
+        if is_limited and (refusal := browsers.check_use(request, security, may_load)):
             raise forbidden(refusal)
-        why_not_admin = why_not_admin or stranger
+        why_not_admin = why_not_admin or why_foreign
     return Rights(key, catalog.keyring, why_not_admin)
 
 

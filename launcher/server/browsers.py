@@ -8,13 +8,13 @@ this machine (DNS rebinding), and is then its own origin.
 Each check returns why the request is refused, or None.
 """
 
-import ipaddress
 import socket
 from urllib.parse import SplitResult, urlsplit
 
 from aiohttp import web
 
 from launcher.config.schema import Security
+from launcher.system.http_client import as_address
 
 # No stranger can serve a page under these.
 _LOCAL_SUFFIXES = (".localhost", ".local", ".localdomain", ".lan", ".home.arpa", ".internal")
@@ -45,7 +45,7 @@ def check_use(request: web.Request, security: Security, may_load: bool) -> str |
 def check_host(request: web.Request, security: Security) -> str | None:
     """Allows only the host names that no stranger can point at this machine."""
     name = _host_name(request)
-    is_safe = _is_local_name(name, security) or name.endswith(_TAILSCALE) or _address(name)
+    is_safe = _is_local_name(name, security) or name.endswith(_TAILSCALE) or as_address(name)
     return None if is_safe else _PUBLIC_HOST
 
 
@@ -94,7 +94,7 @@ def _is_trusted_page(page: str, request: web.Request, security: Security) -> boo
     if url.scheme not in ("http", "https"):  # The other schemes belong to apps and extensions.
         return bool(url.scheme)
     name = (url.hostname or "").rstrip(".")
-    if address := _address(name):
+    if address := as_address(name):
         return name == host or not address.is_global
     is_on_our_tailnet = name.endswith(_TAILSCALE) and name.split(".")[1:] == host.split(".")[1:]
     return is_on_our_tailnet or _is_local_name(name, security)
@@ -120,10 +120,3 @@ def _split(url: str) -> SplitResult:
         return urlsplit(url.lower())
     except ValueError:
         return urlsplit("")
-
-
-def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(name)
-    except ValueError:
-        return None

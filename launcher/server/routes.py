@@ -23,7 +23,7 @@ from launcher.server.api import (
 )
 
 # A GET of these paths loads or unloads a model, which a HEAD must not.
-_ACTING = ("/unload", "/props", "/v1/audio/voices", "/sdapi/v1/loras")
+_WITHOUT_HEAD = ("/unload", "/props", "/v1/audio/voices", "/sdapi/v1/loras")
 
 
 class Access(Enum):
@@ -40,7 +40,7 @@ class RouteSpec(NamedTuple):
 
     @property
     def methods(self) -> list[str]:
-        has_head = self.method == "GET" and self.path not in _ACTING
+        has_head = self.method == "GET" and self.path not in _WITHOUT_HEAD
         return [self.method, "HEAD"] if has_head else [self.method]
 
 
@@ -49,7 +49,7 @@ def table(as_ollama: bool) -> Iterator[RouteSpec]:
     open_to_all: list[tuple[str, str, Handler]] = [
         ("GET", "/", ollama.greeting if as_ollama else service.home),
         ("GET", "/upstream", service.models_page),
-        ("GET", "/favicon.ico", ui.icon),
+        ("GET", "/favicon.ico", ui.file),
         ("GET", "/health", service.health),
         ("GET", "/wol-health", service.health),
     ]

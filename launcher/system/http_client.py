@@ -86,11 +86,15 @@ def key_headers(key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}", "x-api-key": key}
 
 
-def is_loopback(host: str) -> bool:
+def as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(host)
     except ValueError:
-        return host == "localhost"
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    return address.is_loopback if (address := as_address(host)) else host == "localhost"
 
 
 def proxy_for(url: URL) -> URL | None:

@@ -190,5 +190,5 @@ async def test_a_bug_in_a_reload_is_reported_and_the_next_one_does_it_all(serve,
     monkeypatch.setattr(runtime.peers, "configure", configure)
     with runtime.source.file.open("a") as file:
         file.write("peers: {p: {proxy: 'http://127.0.0.1:9', models: [m]}}\n")
-    assert "only in part: KeyError" in await runtime.reload()
+    assert "(KeyError), so only part" in await runtime.reload()
     assert (await runtime.reload(), len(calls)) == (None, 2)

@@ -56,6 +56,8 @@ DIALECT = Dialect(
 
 
 class MessageEncoder(Encoder):
+    dialect = DIALECT
+
     def __init__(self, model: str) -> None:
         self._id = f"msg_{uuid.uuid4().hex}"
         self._model = model
@@ -70,12 +72,6 @@ class MessageEncoder(Encoder):
         delta = {"stop_reason": self._stop_reason(self._blocks.all), "stop_sequence": None}
         closing += _event("message_delta", delta=delta, usage=self._usage())
         return closing + _event("message_stop")
-
-    def fail(self, error: ApiError) -> bytes:
-        return _stream_error(error)
-
-    def keep_alive(self) -> bytes:
-        return DIALECT.keep_alive
 
     def whole(self, events: list[ReplyEvent]) -> Json:
         self._blocks.feed(events)

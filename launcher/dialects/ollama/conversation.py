@@ -52,7 +52,7 @@ def _call(call: Reader) -> ToolCall:
 
 
 class _OpenCalls:
-    """A result answers the first open call with its id, or else to its tool, or else of all."""
+    """Pairs results with calls by id, or else by the tool's name, or else in order."""
 
     def __init__(self, calls: list[ToolCall]) -> None:
         self._open: dict[int, str] = {}

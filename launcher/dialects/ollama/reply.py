@@ -34,6 +34,8 @@ DIALECT = Dialect(
 
 
 class OllamaChatEncoder(Encoder):
+    dialect = DIALECT
+
     def __init__(self, model: str, unloads: bool = False) -> None:
         self._model = model
         self._unloads = unloads
@@ -48,9 +50,6 @@ class OllamaChatEncoder(Encoder):
         calls, notes = self._calls()
         held = _line(self._object(notes, "", calls, done=False)) if calls or notes else b""
         return held + _line(self._last("", "", []))
-
-    def fail(self, error: ApiError) -> bytes:
-        return _stream_error(error)
 
     def keep_alive(self) -> bytes:
         return _line(self._object("", "", [], done=False))

@@ -23,8 +23,36 @@ from launcher.errors import ApiError
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
+def error_body(error: ApiError) -> Json:
+    """Wraps OpenAI's error in llama-swap's envelope, which its users' scripts read."""
+    default_type = "server_error" if error.status >= 500 else "invalid_request_error"
+    detail = {
+        "message": error.message,
+        "type": _ERROR_TYPES.get(error.status, default_type),
+        "param": error.param,
+        "code": error.code,
+    }
+    return {"src": "llama-swap", "error": detail | error.details}
+
+
+def stream_error(error: ApiError) -> bytes:
+    return sse.frame(error_body(error)) + sse.DONE
+
+
+DIALECT = Dialect(
+    "openai",
+    error_body,
+    stream_error,
+    # llama-server's own /completions ends with `stop`.
+    re.compile(rb'data: ?\[DONE\]|"finish_reason" ?: ?"|"stop" ?: ?true|data: ?\{ ?"error"'),
+    b": keep-alive\n\n",
+)
+
+
 class ChatEncoder(Encoder):
     """Writes one chunk for each list of events. Several attempts come out as one reply."""
+
+    dialect = DIALECT
 
     def __init__(self) -> None:
         self._identity: Json = {}
@@ -35,12 +63,6 @@ class ChatEncoder(Encoder):
 
     def finish(self) -> bytes:
         return sse.DONE
-
-    def fail(self, error: ApiError) -> bytes:
-        return stream_error(error)
-
-    def keep_alive(self) -> bytes:
-        return DIALECT.keep_alive
 
     def whole(self, events: list[ReplyEvent]) -> Json:
         reply = self._joined(events)
@@ -129,29 +151,3 @@ def as_message(events: list[ReplyEvent]) -> Message:
     """Returns the first choice as the turn that a chat client would send back."""
     choices = ChatEncoder().whole(events)["choices"]
     return choices[0]["message"] if choices else {}
-
-
-def error_body(error: ApiError) -> Json:
-    """Wraps OpenAI's error in llama-swap's envelope, which its users' scripts read."""
-    default_type = "server_error" if error.status >= 500 else "invalid_request_error"
-    detail = {
-        "message": error.message,
-        "type": _ERROR_TYPES.get(error.status, default_type),
-        "param": error.param,
-        "code": error.code,
-    }
-    return {"src": "llama-swap", "error": detail | error.details}
-
-
-def stream_error(error: ApiError) -> bytes:
-    return sse.frame(error_body(error)) + sse.DONE
-
-
-DIALECT = Dialect(
-    "openai",
-    error_body,
-    stream_error,
-    # llama-server's own /completions ends with `stop`.
-    re.compile(rb'data: ?\[DONE\]|"finish_reason" ?: ?"|"stop" ?: ?true|data: ?\{ ?"error"'),
-    b": keep-alive\n\n",
-)

@@ -60,7 +60,7 @@ class MatrixPolicy:
 
 
 class _Search:
-    """Lists of outcomes are in the order of the leftmost alternatives that give them."""
+    """Solves one request. Outcomes keep their alternatives' order, so the leftmost wins a tie."""
 
     def __init__(self, matrix: MatrixPolicy, values: Mapping[str, int]) -> None:
         self._matrix = matrix
@@ -77,7 +77,7 @@ class _Search:
         return max(itertools.chain(*self._of_sets.values()), key=self._worth)
 
     def _outcomes(self, expression: Expression, elsewhere: Models) -> list[Models]:
-        """`elsewhere` are the models that some other factor could keep."""
+        """Returns the best outcomes. Another factor could keep the models in `elsewhere`."""
         if not self._present & self._matrix.members[expression]:
             return [Models()]
         if isinstance(expression, str):

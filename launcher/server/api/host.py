@@ -13,7 +13,7 @@ from launcher.proxy.app_keys import CALLER, HISTORY
 from launcher.proxy.responses import json_response
 from launcher.quantities import MIB, timestamp
 from launcher.server.api import parameters
-from launcher.server.app_keys import MONITOR
+from launcher.server.app_keys import RUNTIME
 
 
 async def hardware(request: web.Request) -> web.Response:
@@ -21,7 +21,7 @@ async def hardware(request: web.Request) -> web.Response:
 
 
 async def performance(request: web.Request) -> web.Response:
-    samples = await request.app[MONITOR].samples()
+    samples = await request.app[RUNTIME].monitor.samples()
     if samples is None:
         return json_response({"enabled": False}, 503)
     after = parameters.moment(request, "after") or 0
@@ -39,7 +39,7 @@ async def performance(request: web.Request) -> web.Response:
 async def metrics(request: web.Request) -> web.Response:
     from launcher.server.api import prometheus  # Its library is large, and rarely needed.
 
-    samples = await request.app[MONITOR].samples()
+    samples = await request.app[RUNTIME].monitor.samples()
     if samples is None:
         raise ApiError(503, "service_unavailable", "metrics are off (performance.disabled)")
     latest = samples[-1] if samples else None

@@ -30,14 +30,8 @@ async def without_slash(request: web.Request) -> web.Response:
 
 
 async def file(request: web.Request) -> web.Response:
-    return _served(request.match_info["name"] or "index.html")
-
-
-async def icon(request: web.Request) -> web.Response:
-    return _served("icon.svg")
-
-
-def _served(name: str) -> web.Response:
+    """Also serves /favicon.ico, whose route has no name in it."""
+    name = request.match_info.get("name", "icon.svg") or "index.html"
     if name in _PAGES:  # llama-swap has its pages at these addresses.
         return redirect(f"./#/{name}")
     if (path := _files().get(name)) is None:
