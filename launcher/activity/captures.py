@@ -53,6 +53,7 @@ class Captures:
 
     def describe(self, row_id: int, mask: Masker) -> Json:
         record = self._by_row[row_id]
+        difference = {when: mask(text) for when, text in record.first_difference.items()}
         return {
             "id": row_id,
             "req_path": record.path,
@@ -60,6 +61,7 @@ class Captures:
             "req_body": base64.b64encode(mask.in_bytes(record.request_body)).decode(),
             "resp_headers": redacted(record.reply_headers, mask),
             "resp_body": base64.b64encode(mask.in_bytes(record.reply_pieces[0])).decode(),
+            **({"first_difference": difference} if difference else {}),
         }
 
     def _shrink_to(self, size: int) -> None:

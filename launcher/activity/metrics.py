@@ -23,6 +23,8 @@ class Metrics:
         self.requests: Counter[tuple[str, str]] = Counter()  # The key is model and status.
         self.tokens: Counter[tuple[str, str]] = Counter()  # The key is model and kind.
         self.fixups: Counter[tuple[str, str]] = Counter()
+        self.cache_bytes: Counter[tuple[str, str]] = Counter()  # The key is model and direction.
+        self.prefill_saved: defaultdict[str, float] = defaultdict(float)  # These are seconds.
         self.crashes: Counter[str] = Counter()
         self.first_token: defaultdict[str, Histogram] = defaultdict(Histogram)
         self.queue: defaultdict[str, Histogram] = defaultdict(Histogram)

@@ -1,5 +1,6 @@
 """Holds what is known of one request, from its arrival until its reply has gone out."""
 
+import random
 import re
 import time
 from collections.abc import Mapping
@@ -49,6 +50,10 @@ class Record:
     usage: UsageCounter = field(default_factory=UsageCounter)
     # They list fixups and dropped fields.
     notes: dict[str, list[str]] = field(default_factory=dict)
+    # After a change that cost the prompt cache, this quotes the prompt `before` and `now`.
+    first_difference: dict[str, str] = field(default_factory=dict)
+    seed: int = field(default_factory=lambda: random.getrandbits(31))
+    upstream_status: int = 0
     arrived: float = field(default_factory=time.time)
     began: float = field(default_factory=time.monotonic)
 

@@ -103,16 +103,17 @@ class _CatalogBuilder:
 
     def _with_prompt_cache(self, model_id: str, spec: LaunchSpec) -> LaunchSpec:
         model = self._settings.models[model_id]
-        is_built = bool(model.model or model.hf)
-        preferences = model.prompt_cache.enabled, self._settings.prompt_cache.enabled, is_built
+        preferences = model.prompt_cache.enabled, self._settings.prompt_cache.enabled, True
         is_wanted = next(it for it in preferences if it is not None)
         if not is_wanted or arguments.only_embeds(spec.command.argv):
             return spec
-        cached = specs.with_slot_folder(spec, files.exchange_in(self._prompt_folder))
-        if cached is None and model.prompt_cache.enabled:
+        folder = specs.slot_folder(spec, files.exchange_in(self._prompt_folder))
+        if folder is None and model.prompt_cache.enabled:
             text = "has no effect, as the command does not directly run llama-server on this host"
             self._warnings.append(self._config.problem(("models", model_id, "promptCache"), text))
-        return cached or spec
+        # A `cmd` is shown as it was written, and gets the flag at its launch.
+        flagged = folder and not model.cmd and specs.with_slot_flag(spec.command, folder)
+        return replace(spec, command=flagged or spec.command, slot_folder=folder)
 
     def _choose_backend(self, model_id: str) -> tuple[BackendChoice, str]:
         """Returns the backend, or else a placeholder for showing the command and the reason."""

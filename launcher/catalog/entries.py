@@ -45,13 +45,6 @@ class LaunchSpec:
         """Tells whether a refused connection shows that the command needs restarting."""
         return self.check_endpoint is not None and not self.external_server
 
-    def without_slot_folder(self, ours: Path) -> "LaunchSpec":
-        """Removes the `--slot-save-path` flag, if the catalog added it."""
-        argv = self.command.argv
-        if argv[-2:] == (SLOT_FLAG, str(ours)):
-            argv = argv[:-2]
-        return replace(self, command=replace(self.command, argv=argv), slot_folder=None)
-
     def on_port(self, port: int | None) -> "LaunchSpec":
         if port is None:
             return self

@@ -66,18 +66,34 @@ def from_parts(config: Config, model_id: str, choice: BackendChoice) -> LaunchSp
     )
 
 
-def with_slot_folder(spec: LaunchSpec, folder: Path) -> LaunchSpec | None:
-    """Adds a folder for saved prompts. Returns None unless llama-server runs on this host."""
+def slot_folder(spec: LaunchSpec, ours: Path) -> Path | None:
+    """Returns where the server will write its slots, or None unless it runs on this host."""
     command = spec.command
-    if ports.delegates(command) or spec.external_server or not command.argv:
+    if not command.argv or ports.delegates(command) or spec.external_server:
         return None
-    given = [*arguments.values(command.argv, SLOT_FLAG)]
-    if own := given or [*arguments.values(arguments.words(command.argv), SLOT_FLAG)]:
-        return replace(spec, slot_folder=Path(own[-1]).absolute())
-    if spec.detection not in (Detection.DIRECT, Detection.SCRIPT):
-        return None
-    argv = (*command.argv, SLOT_FLAG, str(folder))
-    return replace(spec, command=replace(command, argv=argv), slot_folder=folder)
+    if own := _own_slot_folder(command):
+        return Path(own).absolute()
+    return ours if with_slot_flag(command, ours) else None
+
+
+def with_slot_flag(command: Command, folder: Path) -> Command | None:
+    return command if _own_slot_folder(command) else with_flags(command, SLOT_FLAG, str(folder))
+
+
+def without_slot_flag(command: Command, folder: Path) -> Command:
+    has_ours = command.argv[-2:] == (SLOT_FLAG, str(folder))
+    return replace(command, argv=command.argv[:-2]) if has_ours else command
+
+
+def with_flags(command: Command, *flags: str) -> Command | None:
+    """Gives llama-server more flags. Returns None if there is no telling how to reach it."""
+    argv = detection.with_flags(command.argv, script_text(command.argv[0]), flags)
+    return replace(command, argv=argv) if argv else None
+
+
+def _own_slot_folder(command: Command) -> str:
+    words = arguments.words(command.argv)
+    return arguments.last(command.argv, SLOT_FLAG) or arguments.last(words, SLOT_FLAG)
 
 
 def is_remote_device(name: str) -> bool:

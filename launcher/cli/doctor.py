@@ -19,6 +19,7 @@ from launcher.config.files import Source
 from launcher.config.problems import ConfigError
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.pools import Pools
+from launcher.prompt_cache.tuning import FindingsStore
 from launcher.setup import host_checks, model_checks
 from launcher.setup.diagnosis import Diagnosis
 from launcher.system import paths
@@ -64,6 +65,7 @@ def _examine(arguments: Namespace, mask: Masker) -> Iterator[Diagnosis]:
     pools, measured = Pools(), FootprintStore(paths.cache_dir() / "footprints")
     for entry in catalog.entries.values():
         yield from model_checks.of_model(entry, pools, measured)
+        yield from model_checks.of_prompt_cache(entry, FindingsStore(paths.cache_dir() / "slots"))
     host, port = arguments.listen
     yield from host_checks.of_ports(catalog, host, port, _is_running(host, port))
     yield from host_checks.of_space(catalog)

@@ -112,6 +112,13 @@ def _add_everyday(commands: Any) -> None:
 
     _remote_flags(_command(commands, "reload", "have the launcher read its config again"))
 
+    cache = _command(commands, "cache", "show or clear the saved prompts")
+    actions = cache.add_subparsers(dest="action", metavar="ACTION", required=True)
+    _remote_flags(_command(actions, "list", "show each saved prompt, and the space in use"))
+    clear = _command(actions, "clear", "delete the saved prompts of these models, or of all")
+    clear.add_argument("models", metavar="MODEL", nargs="*")
+    _remote_flags(clear)
+
 
 def _add_inspecting(commands: Any) -> None:
     probe = _command(

@@ -26,16 +26,18 @@ class LauncherClient:
     url: str
     key: str = field(default_factory=lambda: os.environ.get(KEY_VARIABLE, ""), repr=False)
 
-    def ask(self, target: str, body: bytes | None = None) -> dict[str, Any]:
-        with self.open(target, body) as reply:
+    def ask(self, target: str, body: bytes | None = None, method: str = "GET") -> dict[str, Any]:
+        with self.open(target, body, method) as reply:
             if (answer := _as_object(reply.read())) is None:
                 raise self._not_a_launcher(reply)
             return answer
 
     @contextlib.contextmanager
-    def open(self, target: str, body: bytes | None = None) -> Iterator[http.client.HTTPResponse]:
+    def open(
+        self, target: str, body: bytes | None = None, method: str = "GET"
+    ) -> Iterator[http.client.HTTPResponse]:
         """Posts the body if there is one. Raises LauncherError for any status but 200."""
-        method = "GET" if body is None else "POST"
+        method = method if body is None else "POST"
         try:
             parts = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
             address = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)

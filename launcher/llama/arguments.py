@@ -24,6 +24,7 @@ _FILE_FLAGS = (
     *("--chat-template-file", "--grammar-file", "--api-key-file"),
 )
 _LAST_ONE_WINS = (("-m", "--model"), ("-mm", "--mmproj"), _DRAFT_FLAGS)
+_IS_FLAG = re.compile(r"--?[a-z]")
 _LARGEST_KEY_FILE = 1 << 20
 _FIRST_SHARD = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 _TEMPLATE_WORDS = ("jinja", "template", "reasoning", "-rea", "think", "prefill", "chat-parsing")
@@ -45,6 +46,24 @@ def number(argv: Sequence[str], *flags: str) -> int:
     """Returns the last value of these flags as a whole number, or 0."""
     text = last(argv, *flags)
     return int(text) if text.isdecimal() and len(text) < 12 else 0
+
+
+def in_effect(
+    argv: Sequence[str], environment: Mapping[str, str], presets: Sequence[str] = ()
+) -> list[list[str]]:
+    """Returns each flag with its values, in the order in which the server applies them."""
+    lines = (it for text in presets for it in re.findall(r"(?m)^\s*([\w-]+)\s*=([^;#\n]*)", text))
+    settings = [*lines, *sorted(it for it in environment.items() if it[0].startswith("LLAMA_"))]
+    flags = [
+        ["--" + name.removeprefix("LLAMA_ARG_").lower(), value.strip()] for name, value in settings
+    ]
+    flags.append([""])
+    for word in argv:
+        if _IS_FLAG.match(word):
+            flags.append(word.split("=", 1))
+        else:
+            flags[-1].append(word)
+    return [[spelled(flag), *values] for flag, *values in flags]
 
 
 def input_files(argv: Sequence[str]) -> list[str]:

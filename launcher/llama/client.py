@@ -47,12 +47,19 @@ class LlamaClient:
             raise aiohttp.ClientError(f"/apply-template answered {status}")
         return Rendering(refusal=error_message(reply).strip().rpartition("\n")[2] or "refused")
 
-    async def count_tokens(self, prompt: str) -> int:
-        asked = {"content": prompt, "add_special": True, "parse_special": True}
+    async def tokenize(self, text: str, is_start: bool = True) -> list[int]:
+        asked = {"content": text, "add_special": is_start, "parse_special": True}
         status, reply = await self._call("POST", "/tokenize", codec.dumps(asked))
         if status != 200:
             raise aiohttp.ClientError(f"/tokenize answered {status}")
-        return len(reply.get("tokens", []))
+        tokens: list[int] = reply.get("tokens", [])
+        return tokens
+
+    async def detokenize(self, tokens: list[int]) -> str:
+        status, reply = await self._call("POST", "/detokenize", codec.dumps({"tokens": tokens}))
+        if status != 200:
+            raise aiohttp.ClientError(f"/detokenize answered {status}")
+        return str(reply.get("content", ""))
 
     def request(
         self,

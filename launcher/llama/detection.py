@@ -6,6 +6,7 @@ binary. This is only the answer before a launch: a running server is known by it
 
 import enum
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -14,6 +15,8 @@ SERVE_SUBCOMMANDS = ("serve", "server")
 # These run the rest of their command line in the same file system and directory.
 _WRAPPERS = ("env", "nice", "ionice", "taskset", "numactl", "chrt", "stdbuf", "nohup", "prime-run")
 _MENTION = re.compile(r"""llama-server|(?<![\w.-])llama["']?[ \t]+serve\b""")
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_START_IN_A_SHELL = re.compile(rf"""(?:{_MENTION.pattern})["']?(?=\s+-)""")
 
 
 class Detection(enum.Enum):
@@ -61,6 +64,18 @@ def invocation(argv: Sequence[str]) -> Invocation | None:
         if word in ("docker", "podman", "ssh", "-C") or word.startswith("--chdir"):
             break
     return None
+
+
+def with_flags(argv: Sequence[str], script: str, flags: Sequence[str]) -> tuple[str, ...] | None:
+    """Returns a command that gives llama-server these flags too, or None if that cannot be done."""
+    if detect(argv, script) in (Detection.DIRECT, Detection.SCRIPT):
+        return (*argv, *flags)
+    is_shell = PurePath(argv[0]).name in _SHELLS and len(argv) > 2 and argv[-2].endswith("c")
+    starts = [*_START_IN_A_SHELL.finditer(argv[-1])] if is_shell else []
+    if len(starts) != 1:
+        return None
+    at = starts[0].end()
+    return (*argv[:-1], f"{argv[-1][:at]} {shlex.join(flags)}{argv[-1][at:]}")
 
 
 def server_flags(argv: Sequence[str]) -> tuple[str, ...]:

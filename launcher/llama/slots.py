@@ -1,15 +1,18 @@
-"""Calls the `/slots` routes, which write a slot's prompt cache to a file and read it back."""
+"""Calls the routes that fill a slot, write its prompt cache to a file, and read it back.
 
-import asyncio
+No call has a time limit, since the caller knows how large the slot is.
+"""
+
 from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
 
 from launcher.chat import codec, sse
+from launcher.chat.types import Json
 from launcher.llama.client import LlamaClient, error_message
 
-_IDLE_POLL, _IDLE_POLLS = 0.05, 30
-_UNLIMITED = aiohttp.ClientTimeout()  # The caller has one deadline for all of its calls.
+_UNLIMITED = aiohttp.ClientTimeout()
 
 
 class SlotError(Exception):
@@ -19,69 +22,72 @@ class SlotError(Exception):
 
 
 @dataclass(frozen=True)
+class Prefill:
+    reused: int
+    computed: int
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Slots:
     client: LlamaClient
-    count: int
 
     async def are_asleep(self) -> bool:
         """Tells whether the server sleeps. Its slots are then empty, and listing them wakes it."""
         async with self.client.request("GET", "/props") as response:
             return (codec.loads_object(await response.read()) or {}).get("is_sleeping") is True
 
-    async def used(self) -> tuple[list[int], bool]:
-        """Returns the idle slots that have been used, the latest first, and whether all are idle.
+    async def busy(self) -> set[int]:
+        """Returns the slots that are at work. A server with --no-slots does not say."""
+        async with self.client.request("GET", "/slots", timeout=_UNLIMITED) as response:
+            body = await response.read()
+        try:
+            return {it["id"] for it in codec.loads(body) if it["is_processing"]}
+        except (ValueError, TypeError, KeyError):
+            return set()
 
-        A request that has just been cancelled is given a moment to end.
+    async def prefill(self, slot: int, prompt: Any, at_most: float) -> Prefill | None:
+        """Leaves just this prompt in the slot, which steps back if it held more.
+
+        It gives up and returns None if the server would have to compute over `at_most` tokens.
         """
-        for _ in range(_IDLE_POLLS):
-            async with self.client.request("GET", "/slots", timeout=_UNLIMITED) as response:
-                body = await response.read()
-            try:
-                slots = codec.loads(body)
-                tasks = {
-                    int(it["id"]): int(it.get("id_task", -1))
-                    for it in slots
-                    if not it.get("is_processing")
-                }
-            except (ValueError, TypeError, KeyError, AttributeError):
-                return list(range(self.count)), True  # A server with --no-slots does not list them.
-            if len(tasks) == len(slots):
-                break
-            await asyncio.sleep(_IDLE_POLL)
-        used = sorted((it for it in tasks if tasks[it] >= 0), key=tasks.__getitem__, reverse=True)
-        return used, len(tasks) == len(slots)
+        request = {"prompt": prompt, "id_slot": slot, "n_predict": 0}
+        body = codec.dumps(request | {"stream": True, "return_progress": True})
+        framer = sse.Framer()
+        last: Json = {}
+        async with self.client.request("POST", "/completion", body, _UNLIMITED) as response:
+            if response.status != 200:
+                raise await _error_in(response)
+            async for data in response.content.iter_any():
+                for event in sse.parse(framer.feed(data)):
+                    last = codec.loads_object(event.data) or last
+                    progress = last.get("prompt_progress") or {}
+                    if progress.get("total", 0) - progress.get("cache", 0) > at_most:
+                        return None
+        match last.get("timings"):
+            case {"cache_n": int(reused), "prompt_n": int(computed), "prompt_ms": milliseconds}:
+                return Prefill(max(reused, 0), computed, (milliseconds or 0) / 1000)
+        raise SlotError(500, error_message(last))
 
     async def save(self, slot: int, filename: str) -> tuple[int, int]:
         """Returns the tokens and the bytes written."""
-        tokens, size = await self._act(slot, "save", filename, "n_saved", "n_written")
-        return tokens, size
+        reply = await self._act(slot, "save", filename)
+        return reply.get("n_saved") or 0, reply.get("n_written") or 0
 
-    async def restore(self, slot: int, filename: str) -> int:
-        (tokens,) = await self._act(slot, "restore", filename, "n_restored")
-        return tokens
+    async def restore(self, slot: int, filename: str) -> None:
+        await self._act(slot, "restore", filename)
 
-    async def bring_back(self, path: str, body: bytes) -> bool:
-        """Repeats a request, so that the server moves its prompt from RAM back into a slot.
+    async def erase(self, slot: int) -> None:
+        await self._act(slot, "erase", "")
 
-        Returns False as soon as the server shows that it would have to process the prompt again.
-        """
-        brief = dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict", "n"), 1)
-        request = (codec.loads_object(body) or {}) | brief
-        request |= {"stream": True, "return_progress": True}
-        framer = sse.Framer()
-        async with self.client.request("POST", path, codec.dumps(request), _UNLIMITED) as response:
-            async for data in response.content.iter_any():
-                for event in sse.parse(framer.feed(data)):
-                    match codec.loads_object(event.data):
-                        case {"prompt_progress": {"cache": int(cached), "total": int(total)}}:
-                            if cached < total * 0.9:
-                                return False
-            return response.status == 200
-
-    async def _act(self, slot: int, action: str, filename: str, *wanted: str) -> list[int]:
+    async def _act(self, slot: int, action: str, filename: str) -> Json:
         path, body = f"/slots/{slot}?action={action}", codec.dumps({"filename": filename})
         async with self.client.request("POST", path, body, _UNLIMITED) as response:
-            reply = codec.loads_object(await response.read()) or {}
-        if response.status != 200:
-            raise SlotError(response.status, error_message(reply))
-        return [reply[name] if isinstance(reply.get(name), int) else 0 for name in wanted]
+            if response.status != 200:
+                raise await _error_in(response)
+            return codec.loads_object(await response.read()) or {}
+
+
+async def _error_in(response: aiohttp.ClientResponse) -> SlotError:
+    reply = codec.loads_object(await response.read()) or {}
+    return SlotError(response.status, error_message(reply))

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from launcher.backends import tools
+from launcher.host import ram
+from launcher.host.ram import Pool
 from launcher.llama import arguments, detection, gguf
 from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
@@ -18,6 +20,7 @@ from launcher.quantities import MIB
 PROCESS_OVERHEAD = 64 * MIB
 DRIVER_OVERHEAD = 256 * MIB  # The driver takes this on each GPU.
 _COMPUTE_BUFFERS = 256 * MIB
+_FIT_MARGIN = 1024 * MIB  # With less to spare, llama-server moves layers to the CPU.
 # llama-fit-params refuses the server's own flags, so it is given only these.
 _SIZING_FLAGS = (
     *("-m", "--model", "-c", "--ctx-size", "-b", "--batch-size", "-ub", "--ubatch-size"),
@@ -41,8 +44,7 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     if not weights or any(arguments.values(own, "-hf", "-hfr", "--hf-repo")):
         return None
     words, room = own or arguments.words(command.argv), pools.read()
-    used = _pools_in_use(words, pool_of if binary else {it: it for it in room if it != HOST})
-    used = [pool for pool in used if pool in room] or [HOST]
+    used = _pools_used_by(command, pool_of, room)
     amounts: Counter[str] = Counter()
     if server and binary:
         for device, size in _ask_estimator(server.estimator(binary), own, command):
@@ -63,6 +65,26 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
         amounts[HOST] += max(amounts[pool] - room[pool].total, 0)
     amounts[HOST] += PROCESS_OVERHEAD
     return dict(amounts)
+
+
+def free_beside(command: Command, pools: Pools, root_pid: int) -> int:
+    """Returns the bytes that a loaded model could still add, in the memory that it uses."""
+    pool_of = pools_of(command, pools)
+    room = pools.read()
+    used = _pools_used_by(command, pool_of, room)
+    # The kernel counts mapped weights as free.
+    mapped = ram.held_under(root_pid).mapped if HOST in used else 0
+    return sum(room[it].free - _FIT_MARGIN for it in used) - mapped
+
+
+def _pools_used_by(
+    command: Command, pool_of: Mapping[str, str], room: Mapping[str, Pool]
+) -> list[str]:
+    server = detection.invocation(command.argv)
+    if not (server and command.find(server.program)):
+        pool_of = {it: it for it in room if it != HOST}
+    used = _pools_in_use(server.flags if server else arguments.words(command.argv), pool_of)
+    return [pool for pool in used if pool in room] or [HOST]
 
 
 def pools_of(command: Command, pools: Pools) -> dict[str, str]:

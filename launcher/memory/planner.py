@@ -144,6 +144,10 @@ class Planner:
         if not is_unsure and (key := self._keys.get(entry.id)):
             await asyncio.to_thread(self._store.put, key, size)
 
+    async def free_beside(self, entry: Entry, root_pid: int) -> int:
+        command = entry.spec.on_port(entry.port).command
+        return await asyncio.to_thread(estimates.free_beside, command, self._pools, root_pid)
+
     def stopping(self, model: str) -> None:
         if resident := self._residents.get(model):
             resident.in_transition = True

@@ -23,7 +23,6 @@ _MATTERS = re.compile(
     r"|kv-unified|rope|yarn|swa-full|lora|control-vector|override-kv|attention|attn-rot|hadamard"
     r"|mmproj|grp-attn"
 )
-_IS_FLAG = re.compile(r"--?[a-z]")
 _ADAPTER_FLAG = re.compile(r"--(lora|control-vector)(-scaled)?")
 _SCALE = re.compile(r":[-+.\deE]+$")
 
@@ -67,9 +66,8 @@ def identify(loaded: Loaded, launch: PathSnapshot) -> Identity:
         raise OSError("its llama-server process cannot be inspected")
     if not all(map(launch.is_after, process.binaries)):
         raise OSError("its llama-server has changed during the load")
-    presets = [str(it) for it in arguments.preset_files(process.environment)]
-    presets = [name for name in presets if _reach(process, name).exists()]
-    flags = [it for it in _flags(process, presets) if _MATTERS.search(it[0])]
+    presets = _presets(process)
+    flags = [it for it in flags_of(process) if _MATTERS.search(it[0])]
     files = [*map(str, arguments.shards(Path(loaded.model_path))), *presets]
     files += _adapters(process, flags)
     files += _projectors(process, flags, loaded.model_path) if loaded.has_projector else ()
@@ -86,27 +84,20 @@ def identify(loaded: Loaded, launch: PathSnapshot) -> Identity:
     return Identity(key, process, files, snapshot)
 
 
-def _flags(process: ServerProcess, presets: Sequence[str]) -> list[list[str]]:
-    """Returns each flag with its values, in the order in which the server applies them."""
-    texts = (_reach(process, name).read_text(errors="replace") for name in presets)
-    settings = [it for text in texts for it in re.findall(r"(?m)^\s*([\w-]+)\s*=([^;#\n]*)", text)]
-    settings += sorted(it for it in process.environment.items() if it[0].startswith("LLAMA_"))
-    flags = [
-        ["--" + name.removeprefix("LLAMA_ARG_").lower(), value.strip()] for name, value in settings
-    ]
-    flags.append([""])
-    for word in process.argv:
-        if _IS_FLAG.match(word):
-            flags.append(word.split("=", 1))
-        else:
-            flags[-1].append(word)
-    return [[arguments.spelled(flag), *values] for flag, *values in flags]
+def flags_of(process: ServerProcess) -> list[list[str]]:
+    presets = [reach(process, name).read_text(errors="replace") for name in _presets(process)]
+    return arguments.in_effect(process.argv, process.environment, presets)
+
+
+def _presets(process: ServerProcess) -> list[str]:
+    names = map(str, arguments.preset_files(process.environment))
+    return [name for name in names if reach(process, name).exists()]
 
 
 def _adapters(process: ServerProcess, flags: Sequence[Sequence[str]]) -> Iterator[str]:
     """Yields the adapters' files. A value is one FILE, or a list of FILE or FILE:SCALE."""
     for value in (it[1] for it in flags if _ADAPTER_FLAG.fullmatch(it[0]) and it[1:]):
-        if _reach(process, value).is_file():
+        if reach(process, value).is_file():
             yield value
         else:
             yield from (_SCALE.sub("", it.strip('"')) for it in value.split(",") if it)
@@ -117,7 +108,7 @@ def _projectors(process: ServerProcess, flags: Sequence[Sequence[str]], model: s
         return named[-1:]
     # -hf fetches one unasked. It lies beside the weights, or above their quantisation's folder.
     for folder in Path(model).parents[:2]:
-        if found := sorted(_reach(process, str(folder)).glob("*mmproj*.gguf")):
+        if found := sorted(reach(process, str(folder)).glob("*mmproj*.gguf")):
             return [str(folder / it.name) for it in found]
     raise OSError("its projector's file cannot be found")
 
@@ -126,11 +117,12 @@ def _steps(process: ServerProcess, name: str) -> list[PathStep]:
     # A sandbox builds its folders anew for each launch, so ours say more if they lead there too.
     root = process.root
     with contextlib.suppress(OSError):
-        root = Path("/") if _reach(process, name).samefile(name) else root
+        root = Path("/") if reach(process, name).samefile(name) else root
     if steps := list(walk(name, root, process.cwd)):
         return steps
     raise OSError("the server does not say which file it has loaded")
 
 
-def _reach(process: ServerProcess, name: str) -> Path:
+def reach(process: ServerProcess, name: str) -> Path:
+    """Returns the path by which the launcher gets to a file that the server names."""
     return process.root / name.lstrip("/") if name.startswith("/") else process.cwd / name

@@ -1,4 +1,4 @@
-"""Decides which slots of format 1 are still valid. Every function blocks.
+"""Decides which slots of format 1 are still valid, and upgrades them. Every function blocks.
 
 Their key came from the configured command, and knew a file by its size and mtime at best. It must
 stay exactly as it was. What it misses is judged by the time of the slot's last request.
@@ -7,16 +7,19 @@ stay exactly as it was. What it misses is judged by the time of the slot's last 
 import contextlib
 import hashlib
 import re
+import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from launcher.chat import codec
 from launcher.llama import arguments, detection
 from launcher.llama.detection import SERVE_SUBCOMMANDS
 from launcher.process.command import Command, script_text
-from launcher.prompt_cache.files import Saved
+from launcher.prompt_cache.files import Files, Label, SlotFile, checksum
 from launcher.prompt_cache.identity import Identity, Loaded
 from launcher.prompt_cache.lookups import PathSnapshot, walk
+from launcher.prompt_cache.prompts import as_tokens
 from launcher.system import paths
 
 _MATTERS = re.compile(
@@ -26,7 +29,7 @@ _MATTERS = re.compile(
 _IS_FLAG = re.compile(r"--?[a-z]")
 
 
-def is_valid(saved: Saved, command: Command, loaded: Loaded, identity: Identity) -> bool:
+def is_valid(saved: SlotFile, command: Command, loaded: Loaded, identity: Identity) -> bool:
     key, keyed = _key_and_files(command, loaded.build, loaded.model_path)
     if saved.key != key:
         return False
@@ -49,6 +52,25 @@ def is_valid(saved: Saved, command: Command, loaded: Loaded, identity: Identity)
         if not all(used.still_holds(it, trusts_busy_folders=True) for it in walk(str(cwd / path))):
             return False
     return all(map(used.is_after, process.binaries))
+
+
+def upgrade(saved: SlotFile, store: Files, model: str, key: str) -> SlotFile:
+    """Moves a file to the current format. One that is damaged gets no label, and is removed."""
+    new = replace(saved, path=store.new_path(model, key))
+    if saved.path.stem.endswith(f"-{checksum(saved.path):08x}"):
+        tokens = _tokens_in(saved.path)
+        store.keep(saved.path, new, Label(model, None, tokens, len(tokens) // 4, is_exact=True))
+    saved.remove()
+    return new
+
+
+def _tokens_in(path: Path) -> bytes:
+    """Reads the list that follows a magic number, a version and a count."""
+    with path.open("rb") as file:
+        *_, count = struct.unpack("=3I", file.read(12))
+        words = as_tokens(file.read(4 * count))
+    # Later builds wrap the list in -1, a version and a count of its own.
+    return (words[3 : 3 + words[2]] if words[:1] == as_tokens([-1]) else words).tobytes()
 
 
 def _key_and_files(command: Command, build: str, model_path: str) -> tuple[str, set[str]]:

@@ -32,16 +32,15 @@ class Attempt:
         outgoing: Outgoing,
         client: ClientStream,
         repeats: "Attempt | None" = None,
-        takes_turns: bool = False,
+        needs_all_room: bool = False,
     ) -> None:
-        """With `takes_turns`, it waits for the other attempts that were crowded out."""
         assert outgoing.translation
         self.outgoing = outgoing
         self.report = Report()
         self._server = server
         self._client = client
         self._asked = outgoing.translation.request
-        self._takes_turns = takes_turns
+        self._needs_all_room = needs_all_room
         self._echo = _EchoFilter(repeats._passed if repeats else [])
         self._decoder = Decoder(not isinstance(outgoing.translation.encoder, ChatEncoder))
         undoers = outgoing.repair.undoers() if outgoing.repair else []
@@ -56,14 +55,9 @@ class Attempt:
 
     async def run(self) -> AsyncGenerator[list[ReplyEvent], None]:
         """Yields what may go out at once. An error is kept for the outcome."""
-        llama = self._server.llama
+        chunks = upstream.chunks(self._server, self.outgoing, self._client, self._needs_all_room)
         try:
-            async with (
-                llama.crowded_out if llama and self._takes_turns else contextlib.nullcontext(),
-                contextlib.aclosing(
-                    upstream.chunks(self._server, self.outgoing, self._client)
-                ) as chunks,
-            ):
+            async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
                     if passed := self._pass(self._decoder.feed(chunk)):
                         yield passed
@@ -89,7 +83,7 @@ class Attempt:
             self._error,
             self._unparsed,
             self.report.lost_a_call,
-            client_has_text=self._client.has_replied,
+            may_start_over=self._may_ask_again or not self._client.has_replied,
             is_llama=llama is not None,
             is_streamed_instead=self.outgoing.is_streamed_instead,
             may_swallow_calls=bool(

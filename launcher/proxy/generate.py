@@ -43,7 +43,7 @@ async def generate(
             break
         tried.append(reason)
         if reason is Reason.CROWDED:
-            attempt = Attempt(server, attempt.outgoing, client, takes_turns=True)
+            attempt = Attempt(server, attempt.outgoing, client, attempt, needs_all_room=True)
             continue
         if reason in retry.REGENERATIONS:
             noted.append(salvage.NAME)

@@ -17,6 +17,7 @@ from launcher.proxy.servers import LocalServer, PeerServer, Server, UndeliveredE
 from launcher.routing.names import Route
 from launcher.routing.targets import Local, Remote, Target
 from launcher.scheduler.states import State
+from launcher.supervisor.admission import Job
 
 # A forgotten browser tab asks for these, and must not swap a model in.
 _ASSETS = [r"\.(js|json|css|png|gif|jpg|jpeg|ico|txt)$"]
@@ -66,8 +67,11 @@ async def _relay(request: web.Request, target: Target, path: str, query: str) ->
     body, endpoint = request[BODY], served_at(path) if request.method == "POST" else None
     is_json = endpoint and body and (endpoint.translate or payloads.is_meant_as_json(request))
     # It is parsed first, since broken JSON must not evict a model.
-    streams = bool(is_json and payloads.json_object(body).get("stream"))
+    fields = payloads.json_object(body) if is_json else {}
     generates = endpoint is not None and endpoint.generates
+    # The server has more routes that fill or change a slot than the launcher knows.
+    may_take_a_slot = generates or (request.method == "POST" and endpoint is None)
+    job = Job(path, fields, len(body)) if may_take_a_slot else None
     ending = endpoint.dialect if endpoint and endpoint.has_known_ending else None
     headers = {"Accept-Encoding": "identity"} if endpoint else {}  # Its usage can then be read.
     route = Route([target])
@@ -79,9 +83,7 @@ async def _relay(request: web.Request, target: Target, path: str, query: str) ->
             with failover.attempt(target):
                 async with (
                     leases.lease(target, client, generates) as server,
-                    upstream.send(
-                        server, client, path + query, body, headers, generates, streams
-                    ) as reply,
+                    upstream.send(server, client, path + query, body, headers, job) as reply,
                 ):
                     if request.method == "POST" and "/lora-adapters" in unquote(path):
                         _forget_prompts(server)

@@ -31,7 +31,7 @@ async def count_tokens(server: Server, request: Request) -> int:
 
 async def count_text(server: Server, text: str) -> int:
     with asking(server) as llama:
-        return await llama.count_tokens(text)
+        return len(await llama.tokenize(text))
 
 
 async def diagnose(server: Server, outgoing: Outgoing, error: ApiError) -> ApiError:

@@ -4,7 +4,7 @@ Serving, `explain` and a capture's diffs all come through here, so they show the
 """
 
 import functools
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 
 from launcher.chat import codec, streaming
@@ -15,6 +15,7 @@ from launcher.fixups import base, registry
 from launcher.fixups.base import ModelTraits, Repair
 from launcher.fixups.replies import registry as reply_registry
 from launcher.fixups.replies.gate import WHOLE_CALLS
+from launcher.prompt_cache.prompts import Variant
 from launcher.proxy.endpoints import CHAT_COMPLETIONS, Wanted
 from launcher.proxy.payloads import Payload
 from launcher.proxy.prepare import Prepared, Snapshot, prepare
@@ -37,6 +38,7 @@ class Outgoing:
     steps: tuple[Snapshot, ...]
     fixups: Set[str] = frozenset()  # These are on, whether or not they changed anything.
     repair: Repair | None = None
+    variant: Variant | None = None
     is_streamed_instead: bool = False  # The client wants a whole reply, which is joined here.
 
     @property
@@ -84,12 +86,18 @@ def repair(
         if added_turns:
             request = request | {"messages": [*request["messages"], *added_turns]}
         traits = replace(llama.traits if llama else ModelTraits(), recall=store.recall)
-        repaired = base.repair(request, _chain(frozenset(fixups)), traits)
+        chain = _chain(frozenset(fixups))
+        repaired = base.repair(request, chain, traits)
+
+        def variant(edit: Callable[[list[Message]], list[Message]]) -> Request:
+            edited = request | {"messages": edit(request["messages"])}
+            return base.repair(edited, chain, traits).request
+
         steps += (Snapshot("retry", request),) if added_turns else ()
         steps += tuple(Snapshot(step.fixup.name, step.after) for step in repaired.steps)
         is_versionless = payload.path.startswith("/v/") and llama is None
         path = CHAT_COMPLETIONS.removeprefix("/v1" if is_versionless else "")
-        outgoing = Outgoing(prepared, llama, translation, path, steps, fixups, repaired)
+        outgoing = Outgoing(prepared, llama, translation, path, steps, fixups, repaired, variant)
     generates = payload.endpoint.wanted is Wanted.ANSWER and payload.fields is not None
     # On some builds, raw reasoning differs between a stream and a whole reply.
     may_stream = llama and not llama.keeps_raw_reasoning and generates

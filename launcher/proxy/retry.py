@@ -43,7 +43,7 @@ class Outcome:
     error: ApiError | None = None
     unparsed: str | None = None  # The error is a parser failure, and it quoted this text.
     lost_a_call: bool = False
-    client_has_text: bool = False
+    may_start_over: bool = True  # The client has nothing that another attempt would repeat.
     is_llama: bool = False
     is_streamed_instead: bool = False
     may_swallow_calls: bool = False
@@ -77,7 +77,7 @@ def decide(outcome: Outcome, tried: Sequence[Reason]) -> Reason | None:
 
 
 def _was_crowded_out(it: Outcome) -> bool:
-    return bool(it.error and it.error.code == errors.CROWDED and not it.client_has_text)
+    return bool(it.error and it.error.code == errors.CROWDED and it.may_start_over)
 
 
 def _refused_a_result(it: Outcome) -> bool:

@@ -3,24 +3,23 @@
 import contextlib
 import errno
 import secrets
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from aiohttp import web
 from multidict import CIMultiDict
 
-from launcher.activity.usage import UsageCounter
+from launcher.activity.records import Record
+from launcher.chat.types import Json
 from launcher.config.schema import ServerConfig
 from launcher.errors import ApiError, StoppedError, bad_gateway
-from launcher.prompt_cache.conversations import ServedRequest
 from launcher.proxy.app_keys import CALLER
 from launcher.proxy.headers import CONVERSATION_ID, Forwarder
 from launcher.routing.targets import Remote
+from launcher.supervisor.admission import Job
 from launcher.supervisor.launch import Launch
 from launcher.supervisor.warmup import LlamaServer
 from launcher.system.http_client import ServerClient, key_headers
 
-_AFTER_SOME_WORK = (500, 502, 504)  # Any other failure leaves its prompt in no slot.
 _NOT_FOR_PEERS = ("Host", "Referer", CONVERSATION_ID)  # A page's address may hold a key.
 _VIA = f"1.1 llama-launcher-{secrets.token_hex(8)}"
 
@@ -63,19 +62,9 @@ class LocalServer:
     def abandon_request(self) -> None:
         self.launch.abandon_request()
 
-    @contextlib.contextmanager
-    def generating(self, target: str, body: bytes, usage: UsageCounter) -> Iterator[None]:
-        """Tells the prompt cache of a request that has filled a slot, even if it was cut short."""
-        cache, was_cut = self.launch.cache, False
-        try:
-            yield
-        except BaseException as error:
-            was_cut = not isinstance(error, ApiError) or error.status in _AFTER_SOME_WORK
-            cache = cache if was_cut else None
-            raise
-        finally:
-            if cache and (was_cut or usage.slot_use()):
-                cache.note(ServedRequest(target, body, *usage.slot_use()))
+    def admitted(self, job: Job, record: Record) -> contextlib.AbstractAsyncContextManager[Json]:
+        admission = self.launch.admission
+        return admission.admitted(job, record) if admission else contextlib.nullcontext({})
 
     def timed_out(self) -> ApiError:
         return ApiError(504, "gateway_timeout", f"{self.name} did not answer within its 'timeouts'")
@@ -134,8 +123,8 @@ class PeerServer:
     def abandon_request(self) -> None:
         pass
 
-    def generating(self, *_: object) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+    def admitted(self, job: Job, record: Record) -> contextlib.AbstractAsyncContextManager[Json]:
+        return contextlib.nullcontext({})
 
     def timed_out(self) -> ApiError:
         return self._down("it did not answer within its 'timeouts'")

@@ -15,6 +15,7 @@ from launcher.proxy.client_stream import ClientStream
 from launcher.proxy.headers import end_to_end
 from launcher.proxy.repair import Outgoing
 from launcher.proxy.servers import Server
+from launcher.supervisor.admission import Job
 
 LARGEST_READ_WHOLE = 256 << 20
 _RECENT_READS = 8  # Usage and pings may follow a stream's ending.
@@ -23,8 +24,13 @@ _FINAL_TYPES = ("message_stop", "response.completed", "response.incomplete", "re
 
 class Reply:
     def __init__(
-        self, response: aiohttp.ClientResponse, server: Server, ran_alone: Callable[[], bool]
+        self,
+        response: aiohttp.ClientResponse,
+        server: Server,
+        asked_at: float,
+        ran_alone: Callable[[], bool],
     ) -> None:
+        self.asked_at = asked_at
         self.status = response.status
         self.size = response.content_length
         self.headers = end_to_end(response.headers)
@@ -98,8 +104,7 @@ async def send(
     target: str,
     body: bytes,
     own_headers: Mapping[str, str],
-    generates: bool,
-    streams: bool,
+    job: Job | None,
 ) -> AsyncIterator[Reply]:
     """`target` is an escaped path and query. Leaving the block early cancels the generation."""
     request, limits, http = client.request, server.config.timeouts, server.client
@@ -108,51 +113,55 @@ async def send(
     if server.llama:
         # An idle connection holds one of its few threads, and it closes after a stream anyway.
         headers["Connection"] = "close"
-    was_idle, number = not http.running, http.sent + 1
-    sending = http.request(
-        request.method, server.target(request, target), headers, body, limits.connect
-    )
     async with contextlib.AsyncExitStack() as stack:
-        if generates:
-            stack.enter_context(server.generating(target, body, client.record.usage))
+        if job and (added := await stack.enter_async_context(server.admitted(job, client.record))):
+            body = codec.patch(body, job.request, job.request | added)
+        asked_at = asyncio.get_running_loop().time()
+        was_idle, number = not http.running, http.sent + 1
+        sending = http.request(
+            request.method, server.target(request, target), headers, body, limits.connect
+        )
         try:
             async with asyncio.timeout(limits.response_header or None):
                 response = await stack.enter_async_context(sending)
         except (asyncio.CancelledError, aiohttp.ClientError, OSError) as error:
-            if (
-                generates
-                and not streams
-                and isinstance(error, asyncio.CancelledError | TimeoutError)
-            ):
+            is_abandoned = isinstance(error, asyncio.CancelledError | TimeoutError)
+            if is_abandoned and job and not job.request.get("stream"):
                 server.abandon_request()
             if isinstance(error, asyncio.CancelledError):
                 raise
             raise await failure(server, error) from error
+        client.record.upstream_status = response.status
         if response.status < 500:
             server.answered()
-        yield Reply(response, server, lambda: was_idle and http.sent == number)
+        yield Reply(response, server, asked_at, lambda: was_idle and http.sent == number)
 
 
 def send_outgoing(
-    server: Server, outgoing: Outgoing, client: ClientStream
+    server: Server, outgoing: Outgoing, client: ClientStream, needs_all_room: bool = False
 ) -> contextlib.AbstractAsyncContextManager[Reply]:
     payload = outgoing.prepared.payload
     client.record.sent_body = body = outgoing.body
     headers = {"Accept-Encoding": "identity"}
     if payload.content_type:
         headers["Content-Type"] = payload.content_type
-    generates, streams = payload.endpoint.generates, bool(outgoing.request.get("stream"))
-    return send(server, client, outgoing.path, body, headers, generates, streams)
+    job = None
+    if payload.endpoint.generates:
+        path, is_translated = outgoing.path.partition("?")[0], outgoing.translation is not None
+        job = Job(
+            path, outgoing.request, len(body), outgoing.variant, is_translated, needs_all_room
+        )
+    return send(server, client, outgoing.path, body, headers, job)
 
 
 async def chunks(
-    server: Server, outgoing: Outgoing, client: ClientStream
+    server: Server, outgoing: Outgoing, client: ClientStream, needs_all_room: bool = False
 ) -> AsyncGenerator[Json, None]:
     """Yields a reply as JSON: each chunk of a stream, or a whole reply as a single chunk."""
-    began, timeout = asyncio.get_running_loop().time(), server.config.timeouts.response_header
-    async with send_outgoing(server, outgoing, client) as reply:
+    timeout = server.config.timeouts.response_header
+    async with send_outgoing(server, outgoing, client, needs_all_room) as reply:
         if outgoing.is_streamed_instead and timeout:  # A whole reply's headers come at its end.
-            reply.deadline = began + timeout
+            reply.deadline = reply.asked_at + timeout
         if reply.status != 200:
             raise reply.error_in(await reply.read())
         client.add_servers_headers(reply.headers)

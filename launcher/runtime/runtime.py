@@ -27,7 +27,8 @@ from launcher.memory.footprints import FootprintStore
 from launcher.memory.planner import Planner
 from launcher.memory.pools import Pools
 from launcher.process import ledger
-from launcher.prompt_cache.cache import Archive
+from launcher.prompt_cache.archive import Archive
+from launcher.prompt_cache.tuning import FindingsStore
 from launcher.routing.names import NameResolver
 from launcher.routing.peers.directory import PeerDirectory
 from launcher.scheduler.states import State
@@ -76,12 +77,15 @@ class Runtime:
         self.in_flight = InFlight()
         self.monitor = Monitor()
         self.peers = PeerDirectory(peer_session)
-        self._prompts = Archive(catalog.settings.prompt_cache, catalog.prompt_folder)
         cache, ledger_dir = paths.cache_dir(), paths.state_dir() / "launches"
         verdicts = VerdictStore(cache / "verdicts")
         memory = Planner(Pools(), FootprintStore(cache / "footprints"))
         mask, metrics = self.log.mask, self.history.metrics
-        services = Services(session, verdicts, ledger_dir, mask, self._prompts, memory, metrics)
+        self.prompts = Archive(catalog.settings.prompt_cache, catalog.prompt_folder, metrics)
+        findings = FindingsStore(cache / "slots")
+        services = Services(
+            session, verdicts, ledger_dir, mask, self.prompts, findings, memory, metrics
+        )
         self.supervisor = Supervisor(catalog, services)
         self.names = NameResolver(self.supervisor, self.peers)
         self._inspector = inspector
@@ -177,7 +181,7 @@ class Runtime:
 
     async def close(self) -> None:
         await self.drain(0)
-        await self._prompts.close()
+        await self.prompts.close()
         await self.history.close()
 
 

@@ -10,6 +10,7 @@ from launcher.proxy import passthrough, pipeline
 from launcher.proxy.endpoints import ENDPOINTS
 from launcher.server.api import (
     activity,
+    cache,
     control,
     events,
     host,
@@ -82,6 +83,8 @@ def table(as_ollama: bool) -> Iterator[RouteSpec]:
         ("POST", "/api/models/unload", control.unload_all),
         ("POST", "/api/models/unload/{name:.+}", control.unload),
         ("POST", "/api/reload", control.reload),
+        ("GET", "/api/cache", cache.listing),
+        ("DELETE", "/api/cache", cache.clear),
         ("GET", "/api/profiles", control.profiles),
         ("PUT", "/api/profiles/active", control.activate_profile),
         ("POST", "/api/inflight/{id}/cancel", control.cancel),

@@ -11,6 +11,8 @@ from launcher.memory import estimates, footprints
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
+from launcher.prompt_cache import tuning
+from launcher.prompt_cache.tuning import FindingsStore
 from launcher.quantities import GIB
 from launcher.setup import flag_checks
 from launcher.setup.diagnosis import Diagnosis
@@ -28,6 +30,14 @@ def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[D
         known = measured.get(footprints.key_for(entry.spec.command))
         amounts = dict(known.amounts) if known else estimates.estimate(command, pools)
         yield from _of_memory(command, amounts or {}, pools, topic)
+
+
+def of_prompt_cache(entry: Entry, known: FindingsStore) -> Iterator[Diagnosis]:
+    """Reports what the model's last launch has shown, since only a running server can tell."""
+    findings = known.get(footprints.key_for(entry.spec.command)) if entry.spec.slot_folder else None
+    if findings and (loss := tuning.loss(findings)):
+        text = f"every prompt is prefilled again after a swap: {loss[0]}"
+        yield Diagnosis("warning", f"model {entry.id}", text, loss[1])
 
 
 def _of_files(entry: Entry, topic: str) -> Iterator[Diagnosis]:

@@ -16,20 +16,21 @@ from yarl import URL
 
 from launcher.activity.metrics import Metrics
 from launcher.backends import devices
-from launcher.catalog.entries import SLOT_FLAG, Entry, LaunchSpec
+from launcher.catalog.entries import Entry, LaunchSpec
 from launcher.errors import LauncherError
 from launcher.llama.client import LlamaClient
-from launcher.llama.slots import Slots
 from launcher.llama.verdicts import VerdictStore
 from launcher.memory.planner import Planner
 from launcher.process import ports
 from launcher.process.child import Child
 from launcher.process.spare import Spare
-from launcher.prompt_cache import identity
-from launcher.prompt_cache.cache import Archive, LaunchCache
-from launcher.prompt_cache.files import exchange_in
+from launcher.prompt_cache.archive import Archive
+from launcher.prompt_cache.pool import SlotPool
+from launcher.prompt_cache.tuning import FindingsStore
 from launcher.scheduler import events
 from launcher.supervisor import abandoned, downloads, readiness, server_key, warmup
+from launcher.supervisor.admission import Admission
+from launcher.supervisor.cache_setup import CacheSetup
 from launcher.supervisor.hang_detector import HangDetector
 from launcher.supervisor.health import HealthCheck
 from launcher.system import http_client, logs
@@ -47,6 +48,7 @@ class Services:
     ledger_dir: Path
     mask: logs.Masker
     prompts: Archive
+    cache_findings: FindingsStore
     memory: Planner
     metrics: Metrics
     spare: Spare = field(default_factory=Spare)
@@ -67,7 +69,7 @@ class Launch:
         self._client: ServerClient | None = None
         self.llama: warmup.LlamaServer | None = None
         self.key: server_key.ServerKey | None = None
-        self.cache: LaunchCache | None = None
+        self.admission: Admission | None = None  # Only llama-server has one.
         self.began = self.ready_at = time.monotonic()
         self.downloaded = 0  # This counts bytes.
         self.ending = ""  # If set, this says why it is no longer serving.
@@ -78,6 +80,12 @@ class Launch:
         self._child: Child | None = None
         self.hang_timeout = entry.hang_timeout
         self._is_ready = False
+        self._cache_setup = None
+        if folder := entry.spec.slot_folder:
+            self._cache_setup = CacheSetup(
+                entry, folder, services.prompts, services.cache_findings, services.memory
+            )
+        self._may_save = True
         self._saving: asyncio.Task[None] | None = None
         self._ending_abandoned: asyncio.Task[None] | None = None
         self._stop_asked = asyncio.Event()
@@ -89,6 +97,10 @@ class Launch:
         """The client exists once the server has passed its health check."""
         assert self._client
         return self._client
+
+    @property
+    def cache(self) -> SlotPool | None:
+        return self.admission.pool if self.admission else None
 
     @property
     def root_pid(self) -> int | None:
@@ -113,7 +125,7 @@ class Launch:
             self._ending_abandoned = asyncio.create_task(ending)
 
     def abandon_cache(self) -> None:
-        self.cache = None
+        self._may_save = False
         if self._saving:
             self._saving.cancel()
 
@@ -136,9 +148,11 @@ class Launch:
                 await self._client.close()
             if self._memory and not self.crashed:
                 await self._memory.measure_before_stop(self.entry.id)
-            if self.cache and self._is_ready and not self.crashed:
-                self._saving = asyncio.create_task(self.cache.save())
+            if self.cache and self._may_save and not self.crashed:
+                self._saving = asyncio.create_task(self.cache.save_all())
                 await asyncio.wait([self._saving])
+            if self.cache:
+                self.cache.close()
             if self._child:
                 await self._child.stop(self._stop_timeout)
             if self._client:  # A process that is stuck in a driver keeps its connections open.
@@ -148,29 +162,26 @@ class Launch:
             self._report(events.Stopped(self.id))
 
     async def _serve(self) -> None:
+        has_lost_a_port = False
         try:
-            try:
-                await self._attempt()
-            except LauncherError as error:
-                if not self._may_try_again(error):
-                    raise
+            while True:
+                try:
+                    await self._attempt()
+                except readiness.PortTakenError:
+                    if has_lost_a_port or self.entry.port is None:
+                        raise
+                    has_lost_a_port = True
+                except LauncherError as error:
+                    setup = self._cache_setup
+                    if self._is_ready or not (setup and setup.may_start_again(error)):
+                        raise
                 if self._child:
                     await self._child.stop(0)
-                await self._attempt()
         except LauncherError as error:
             self.fail(str(error))
         except Exception as error:
             log.exception("%s: the launch went wrong", self.entry.id)
             self.fail(repr(error))
-
-    def _may_try_again(self, error: LauncherError) -> bool:
-        if self.cache and self.cache.is_restoring and not self._is_ready:
-            log.warning("%s: died of its saved prompt cache, and starts without", self.entry.id)
-            self.cache.discard()
-            return True
-        if self.cache and not self._is_ready and SLOT_FLAG in str(error):
-            return True  # The slot folder has vanished, and will be prepared again.
-        return isinstance(error, readiness.PortTakenError) and self.entry.port is not None
 
     async def _attempt(self) -> None:
         """Brings the server up and watches it. Ends only by raising."""
@@ -183,7 +194,8 @@ class Launch:
         await readiness.require_vacant_port(self.spec)
         if self.spec.unpinned_gpus:
             await asyncio.to_thread(_require_gpus, self.spec)
-        await self._prepare_cache()
+        if self._cache_setup:
+            self.spec = replace(self.spec, command=await self._cache_setup.prepare(command))
         self._child = child = self._services.spare.take()
         await child.start(
             self.spec.command, self._log_output, self._services.ledger_dir, self.entry.stop_timeout
@@ -257,25 +269,14 @@ class Launch:
             ) from None
         finally:
             watching.cancel()
-        if self.cache and (llama := self.llama):
-            await self.cache.restore(Slots(llama.client, llama.total_slots), command, llama.loaded)
-            if self.cache and self.cache.is_restoring:
-                await asyncio.sleep(_EXIT_DELAY)  # The connection broke, so it may be dying.
+        if llama := self.llama:
+            setup, pool = self._cache_setup, None
+            if setup and setup.is_enabled:
+                pool = await setup.finish(llama, child.root_pid)
+            is_cached = setup is not None and setup.is_enabled
+            self.admission = Admission(self.entry.id, llama, services.prompts, is_cached, pool)
         if self._memory:
             await self._memory.loaded(self.entry, child.root_pid)
-
-    async def _prepare_cache(self) -> None:
-        archive, folder, self.cache = self._services.prompts, self.spec.slot_folder, None
-        if folder is None:
-            return
-        try:
-            await asyncio.to_thread(archive.files.prepare)
-        except OSError as error:  # llama-server would not start with a missing folder.
-            log.warning("%s: runs with no saved prompt cache: %s", self.entry.id, error)
-            self.spec = self.spec.without_slot_folder(exchange_in(archive.files.root))
-        else:
-            snapshot = await asyncio.to_thread(identity.before_launch, self.spec.command)
-            self.cache = LaunchCache(archive, self.entry.id, folder, snapshot)
 
     def fail(self, cause: str) -> None:
         cause = self._services.mask(cause)

@@ -15,8 +15,10 @@ from launcher.fixups.base import ModelTraits
 from launcher.fixups.sample import Rendering
 from launcher.llama import arguments, verdicts
 from launcher.llama.client import KeyRefusedError, LlamaClient, StillLoadingError
+from launcher.llama.settings import ServerSettings
 from launcher.process import server
 from launcher.process.command import Command
+from launcher.prompt_cache import identity
 from launcher.prompt_cache.identity import Loaded
 from launcher.system import paths
 
@@ -36,12 +38,16 @@ class LlamaServer:
     context: int  # One request may have this many tokens.
     keeps_raw_reasoning: bool  # The user has asked for reasoning to stay in the answer.
     loaded: Loaded
+    settings: ServerSettings
+    media_marker: str  # This stands for an image or a sound in a rendered prompt.
     verdict: probe.Verdict = field(default_factory=probe.Verdict)
     probed: bool = False
     # The probe could not show the need for these fixups.
     learned: set[str] = field(default_factory=set)
-    # Requests that overfilled the shared context take turns on this lock.
-    crowded_out: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def shared_context(self) -> int:
+        return self.settings.shared_context(self.total_slots, self.context)
 
 
 async def recognise(
@@ -71,7 +77,11 @@ async def recognise(
     reasoning_format = arguments.last(argv, "--reasoning-format")
     reasoning_format = reasoning_format or environment.get("LLAMA_ARG_THINK", "")
     keeps_raw = reasoning_format in ("none", "deepseek-legacy")
-    llama = LlamaServer(client, traits, slots, total_slots, context, keeps_raw, loaded)
+    in_effect = await asyncio.to_thread(_settings, command, process)
+    marker = props.get("media_marker") or "<__media__>"
+    llama = LlamaServer(
+        client, traits, slots, total_slots, context, keeps_raw, loaded, in_effect, marker
+    )
     settings = arguments.template_settings(argv, environment) + arguments.preset_stamps(environment)
     key = verdicts.key_for(props, settings + _binary_versions(command, process))
     verdict = store.get(key)
@@ -129,6 +139,13 @@ def _inspect(props: Json, root_pid: int, port: int) -> Loaded:
     build, model_path = (str(props.get(name) or "") for name in ("build_info", "model_path"))
     process = server.find(root_pid, port, model_path) if root_pid else None
     return Loaded(process, build, model_path, any((props.get("modalities") or {}).values()))
+
+
+def _settings(command: Command, process: server.ServerProcess | None) -> ServerSettings:
+    with contextlib.suppress(OSError):
+        if process:
+            return ServerSettings(identity.flags_of(process))
+    return ServerSettings(arguments.in_effect(arguments.words(command.argv), command.environment()))
 
 
 def _binary_versions(command: Command, process: server.ServerProcess | None) -> list[str]:

@@ -39,7 +39,7 @@ def test_each_reason_counts_once(reason):
     "outcome",
     [
         replace(FINE, retries=5),
-        replace(CASES[Reason.CROWDED], client_has_text=True),
+        replace(CASES[Reason.CROWDED], may_start_over=False),
         replace(CASES[Reason.REFUSED_RESULT], is_llama=False),
         replace(CASES[Reason.LOST_CALL], unparsed="It was all salvaged."),
         replace(SILENT, finish_reason="length", retries=5),

@@ -57,14 +57,17 @@ def _model_metrics(metrics: Metrics) -> Iterator[Metric]:
         ("requests", "Inference requests", "status", metrics.requests),
         (
             "tokens",
-            "Tokens read anew, reused from the cache, and generated",
+            "Tokens read anew, reused from the cache, generated, and read again for a save",
             "kind",
             metrics.tokens,
         ),
         ("fixups", "Requests that a fixup changed", "fixup", metrics.fixups),
+        ("prompt_cache_bytes", "Bytes of saved prompts", "direction", metrics.cache_bytes),
     ):
         series = (({"model": model, label: value}, n) for (model, value), n in counts.items())
         yield _metric(f"{name}_total", meaning, series, _OURS)
+    saved = (({"model": model}, seconds) for model, seconds in metrics.prefill_saved.items())
+    yield _metric("prefill_saved_seconds_total", "Prefill time that reuse saved", saved, _OURS)
     # A zero comes before a model's first crash, which Prometheus' increase() would otherwise miss.
     started = sorted({*metrics.loads, *metrics.crashes})
     crashes = (({"model": model}, metrics.crashes[model]) for model in started)

@@ -9,10 +9,10 @@ from aiohttp import web
 from launcher.chat.types import Json
 from launcher.host import ram
 from launcher.llama import arguments
-from launcher.prompt_cache.files import Files
 from launcher.proxy.app_keys import CALLER, MASK, NAMES, SUPERVISOR
 from launcher.proxy.responses import json_response
 from launcher.scheduler.states import LOADING
+from launcher.server.app_keys import RUNTIME
 from launcher.supervisor.supervisor import Supervisor
 from launcher.system.logs import Masker
 
@@ -26,12 +26,14 @@ async def status(request: web.Request) -> web.Response:
     shown = sorted(filter(request[CALLER].may_see, names))
     rows = [_describe(supervisor, mask, name) for name in shown]
     pids = [launch.root_pid if launch else None for launch in map(supervisor.launch_of, shown)]
-    files = Files(supervisor.catalog.prompt_folder, 0)
+    archive = request.app[RUNTIME].prompts
+    for row in rows:
+        row["prefill_saved_seconds"] = archive.metrics.prefill_saved.get(row["id"], 0)
 
     def add_sizes() -> None:
         for row, pid in zip(rows, pids, strict=True):
             row["ram_bytes"] = ram.held_under(pid).resident if pid else 0
-            row["prompt_cache_bytes"] = sum(saved.size for saved in files.of(row["id"]))
+            row["prompt_cache_bytes"] = sum(saved.size for saved in archive.files.of(row["id"]))
 
     await asyncio.to_thread(add_sizes)
     return json_response({"models": rows, "profile": request.app[NAMES].profile})

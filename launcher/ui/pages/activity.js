@@ -54,7 +54,9 @@ function cells({ id, tokens, times = {}, ...row }) {
     repairs ? h("span", { title: repairs }, repairs.split(",").length) : "–",
     isToday ? when.toLocaleTimeString() : when.toLocaleString(),
     row.dialect ?? "–",
-    ...[tokens.input_tokens, tokens.cache_tokens, tokens.output_tokens, tokens.prompt_per_second, tokens.tokens_per_second].map(known),
+    known(tokens.input_tokens),
+    row.metadata?.miss ? h(row.metadata.miss === "new" ? "span" : "span.bad", { title: `Cache miss: ${row.metadata.miss}` }, known(tokens.cache_tokens)) : known(tokens.cache_tokens),
+    ...[tokens.output_tokens, tokens.prompt_per_second, tokens.tokens_per_second].map(known),
   ];
 }
 

@@ -17,6 +17,10 @@ export default function inspector(signal, id) {
     const spoken = streamedText(reply);
     const unchanged = got ? "Nothing in its contents." : "Nothing was sent to the model to answer.";
     fill(page, summary(row),
+      capture.first_difference && [
+        h("h2", {}, "Where the prompt left the last one"),
+        h("pre.diff", { tabIndex: 0 }, h("span.removed", {}, `-${capture.first_difference.before}`), h("span.added", {}, `+${capture.first_difference.now}`)),
+      ],
       h("h2", {}, "What was changed"),
       changes.steps.length ? h("div.stack", {}, changes.steps.map(step)) : empty(unchanged),
       h("div.halves", {}, body("The client sent", sent, copier(() => curl(capture, sent, row.model))), body("The model got", got)),

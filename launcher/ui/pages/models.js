@@ -87,6 +87,7 @@ function facts(model) {
     ["Unloads in", model.unloads_in > 0 && duration(Math.ceil(model.unloads_in) * 1000)],
     ["Last load", model.last_load_seconds && duration(model.last_load_seconds * 1000)],
     ["Saved prompts", model.prompt_cache_bytes && size(model.prompt_cache_bytes)],
+    ["Prefill saved", model.prefill_saved_seconds && `about ${duration(model.prefill_saved_seconds * 1000)}`],
   ];
 }
 

@@ -1,0 +1,45 @@
+"""Reads the settings that a running server has, from its flags, variables and preset files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+_OFF = ("0", "false", "off", "disabled")
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    flags: Sequence[Sequence[str]] = field(repr=False)  # Of two that clash, the later one counts.
+
+    def value(self, *names: str) -> str:
+        return next((it[1] for it in reversed(self.flags) if it[0] in names and it[1:]), "")
+
+    def switch(self, on: Sequence[str], off: Sequence[str] = ()) -> bool | None:
+        for name, *values in reversed(self.flags):
+            if name in on or name in off:
+                return name in on and not (values and values[0].lower() in _OFF)
+        return None
+
+    @property
+    def has_full_window(self) -> bool:
+        return bool(self.switch(["--swa-full"]))
+
+    @property
+    def has_ram_cache(self) -> bool:
+        return self.value("--cache-ram", "-cram") != "0"
+
+    @property
+    def has_seed(self) -> bool:
+        return self.value("--seed", "-s") not in ("", "-1")
+
+    @property
+    def may_sleep(self) -> bool:
+        return self.value("--sleep-idle-seconds") not in ("", "-1")
+
+    def shared_context(self, slots: int, context: int) -> int:
+        """Returns the size of the context that all slots share, or 0 if each has its own."""
+        chose_slots = self.value("-np", "--parallel", "--n-parallel").isdecimal()
+        is_unified = self.switch(["-kvu", "--kv-unified"], ["-no-kvu", "--no-kv-unified"])
+        if slots < 2 or (chose_slots and not is_unified):
+            return 0
+        total = self.value("-c", "--ctx-size")  # One request may be held to less than this.
+        return max(context, int(total) if total.isdecimal() and len(total) < 12 else 0)

@@ -1,0 +1,116 @@
+"""Decides which settings a server needs for its prompt cache, and remembers them for its command.
+
+They are given as variables, so they reach through a wrapper script, and the command's own flags
+win over them.
+"""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from launcher.chat.types import Json
+from launcher.process.command import Command
+from launcher.prompt_cache.abilities import Abilities
+from launcher.storage import versioned
+
+FORMAT = 1
+# The store takes the place of the server's cache in RAM, which moves prompts between slots unseen.
+_NO_RAM_CACHE = ("LLAMA_ARG_CACHE_RAM=0", "LLAMA_ARG_CACHE_IDLE_SLOTS=0")
+_FULL_WINDOW = "LLAMA_ARG_SWA_FULL=1"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    uses_the_store: bool = True
+    adds_full_window: bool = False
+    overrides_ram_cache: bool = False  # The command's own --cache-ram would change answers.
+
+    def applied_to(self, command: Command) -> Command:
+        wanted = [*_NO_RAM_CACHE] if self.uses_the_store else []
+        wanted += [_FULL_WINDOW] if self.adds_full_window else []
+        given = command.environment()
+        added = (it for it in wanted if it.partition("=")[0] not in given)
+        return replace(command, env=(*command.env, *added))
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Holds what the launches of one command have shown."""
+
+    tuning: Tuning = Tuning()  # The next launch uses this.
+    probed: str = ""  # This identifies the server to which `abilities` apply.
+    abilities: Abilities = field(default_factory=Abilities)
+    context: int = 0  # It had this context without --swa-full.
+    full_window_bytes: int = 0  # --swa-full would take this much more memory.
+    full_window_has_failed: bool = False
+
+    @property
+    def needs_full_window(self) -> bool:
+        return self.abilities.drops_positions and not self.abilities.extends
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Holds what a running server has shown, beside its abilities."""
+
+    context: int  # This counts all slots.
+    free_bytes: int  # This is what is left in the memory that it uses.
+    has_ram_cache: bool
+
+
+def decide(findings: Findings, seen: Observation) -> Findings:
+    """Takes findings whose tuning is the running server's, and says how it should run."""
+    tuning, abilities = findings.tuning, findings.abilities
+    if tuning.adds_full_window and (not abilities.extends or seen.context < findings.context):
+        return without_full_window(findings)
+    if not tuning.adds_full_window:
+        windowed = abilities.bytes_for_a_token - abilities.bytes_past_the_window
+        findings = replace(
+            findings, context=seen.context, full_window_bytes=round(windowed * seen.context)
+        )
+    if not abilities.extends:
+        may_help = findings.needs_full_window and not findings.full_window_has_failed
+        fits = may_help and findings.full_window_bytes <= seen.free_bytes
+        return replace(findings, tuning=Tuning(uses_the_store=fits, adds_full_window=fits))
+    # That cache could hand a restored slot to a request that steps back into it.
+    if abilities.steps_back_unsoundly and seen.has_ram_cache and tuning.uses_the_store:
+        tuning = replace(tuning, overrides_ram_cache=True)
+    return replace(findings, tuning=replace(tuning, uses_the_store=True))
+
+
+def without_full_window(findings: Findings) -> Findings:
+    return replace(findings, tuning=Tuning(uses_the_store=False), full_window_has_failed=True)
+
+
+def loss(findings: Findings) -> tuple[str, str] | None:
+    """Says why no saved prompt can be used and what it would take, or None if they can."""
+    if not findings.probed or findings.abilities.extends:
+        return None
+    if findings.abilities.refusal:
+        hint = "Update llama.cpp, or if the model has a projector that you do not need, --no-mmproj"
+        return f"this build cannot save its slots ({findings.abilities.refusal})", hint
+    if not findings.needs_full_window:
+        return (
+            "it reuses nothing of a restored slot",
+            "Remove --no-cache-prompt, or update llama.cpp",
+        )
+    more = f"{findings.full_window_bytes / (1 << 30):.1f} GiB more"
+    trouble = "it did not run as before" if findings.full_window_has_failed else "that is not free"
+    text = f"this build restores a sliding window only with --swa-full, which takes {more}"
+    return f"{text}, and {trouble}", "Lower -c, set -ctk q8_0 -ctv q8_0, or update llama.cpp"
+
+
+class FindingsStore:
+    def __init__(self, directory: Path) -> None:
+        self._folder = versioned.Folder(directory, FORMAT)
+
+    def get(self, key: str) -> Findings:
+        return self._folder.get(key, _decoded) or Findings()
+
+    def put(self, key: str, findings: Findings) -> None:
+        self._folder.put(key, {"findings": asdict(findings)})
+
+
+def _decoded(record: Json) -> Findings:
+    return msgspec.convert(record["findings"], Findings)
