@@ -3,6 +3,7 @@
 No call has a time limit, since the caller knows how large the slot is.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,12 +47,14 @@ class Slots:
         except (ValueError, TypeError, KeyError):
             return set()
 
-    async def prefill(self, slot: int, prompt: Any, at_most: float) -> Prefill | None:
+    async def prefill(
+        self, slot: int, prompt: Any, at_most: float, may_reuse: bool = True
+    ) -> Prefill | None:
         """Leaves just this prompt in the slot, which steps back if it held more.
 
         It gives up and returns None if the server would have to compute over `at_most` tokens.
         """
-        request = {"prompt": prompt, "id_slot": slot, "n_predict": 0}
+        request = {"prompt": prompt, "id_slot": slot, "n_predict": 0, "cache_prompt": may_reuse}
         body = codec.dumps(request | {"stream": True, "return_progress": True})
         framer = sse.Framer()
         last: Json = {}
@@ -68,6 +71,10 @@ class Slots:
             case {"cache_n": int(reused), "prompt_n": int(computed), "prompt_ms": milliseconds}:
                 return Prefill(max(reused, 0), computed, (milliseconds or 0) / 1000)
         raise SlotError(500, error_message(last))
+
+    async def drop_checkpoints(self, slot: int) -> None:
+        """Older builds keep them through an erase or a restore, and would step back into them."""
+        await self.prefill(slot, ".", math.inf, may_reuse=False)
 
     async def save(self, slot: int, filename: str) -> tuple[int, int]:
         """Returns the tokens and the bytes written."""

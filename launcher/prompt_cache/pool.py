@@ -145,6 +145,7 @@ class SlotPool:
             if can_pin and idle:
                 await self._pin(placement, idle, spare)
             else:
+                await self._free_room([it for it in idle if it.prompt.tokens], spare())
                 await self._give_up_control(placement.prompt)
             self._running.add(placement)
 
@@ -169,7 +170,7 @@ class SlotPool:
 
         if saved:
             slot.prompt, slot.floor, slot.cells = Prompt(), math.inf, saved.label.cells
-            if await store.restore(slot.number, saved, is_alone=not self._running):
+            if await store.restore(slot.number, saved, not self._running, slot.used_at > 0):
                 slot.prompt, slot.is_saved = Prompt(prompt.owner, saved.tokens), True
                 slot.floor = 0 if store.can_step_back(saved) else tokens
                 placement.restored = tokens
@@ -242,6 +243,7 @@ class SlotPool:
             if not slot.is_safe_for(prompt):
                 await self._erase(slot)
             slot.prompt, slot.cells = prompt, max(slot.cells, 1)
+            slot.used_at = slot.used_at or time.time()
 
     async def _erase(self, slot: Slot) -> bool:
         slot.prompt, slot.floor, slot.is_saved = Prompt(), math.inf, True

@@ -6,6 +6,7 @@ still has its checkpoints.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from launcher.prompt_cache.prompts import Prompt
 from launcher.prompt_cache.reading import PromptReader, SavePoints
@@ -105,8 +106,21 @@ class SlotSaver:
                 return False
             slot.prompt = prompt
             affordable = seconds * store.speeds.tokens_per_second
-            if prefill := await store.slots.prefill(slot.number, completion, affordable):
+            for each in _steps_to(completion, is_recurrent=not store.abilities.window):
+                if (prefill := await store.slots.prefill(slot.number, each, affordable)) is None:
+                    return False
                 slot.cells = prefill.reused + prefill.computed
                 store.archive.metrics.tokens[store.model, "rewound"] += prefill.computed
-                return True
+            return True
         return False
+
+
+def _steps_to(prompt: Any, is_recurrent: bool) -> list[Any]:
+    """Older builds abort on a prompt that ends just at a checkpoint of a recurrent state.
+
+    A detour that differs in the last token leaves them a token to compute, at both steps.
+    """
+    if not (is_recurrent and isinstance(prompt, list)):
+        return [prompt]
+    other = next((it for it in reversed(prompt) if it != prompt[-1]), 0)
+    return [[*prompt[:-1], other], prompt]

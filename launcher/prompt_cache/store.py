@@ -66,6 +66,12 @@ class PromptStore:
         """Tells whether files can be trusted. A sleeping server may wake up to other weights."""
         return self.identity is not None or not self.may_sleep
 
+    @property
+    def keeps_spare_window(self) -> bool:
+        """Tells whether a file has whatever positions are still there before a sliding window."""
+        found = self.abilities
+        return found.window > 0 and not (self.has_full_window or found.drops_positions)
+
     def can_step_back(self, saved: SavedPrompt) -> bool:
         return self.abilities.can_step_back(saved.label.cells, saved.file.size)
 
@@ -76,7 +82,7 @@ class PromptStore:
             return shared
         is_extended = shared == length < len(prompt.tokens)
         # Without --swa-full, the server itself checks that it has the window that it needs.
-        is_near = self.abilities.window and not self.has_full_window and length - shared < _NEAR
+        is_near = self.keeps_spare_window and length - shared < _NEAR
         return shared if saved.label.is_exact and (is_extended or is_near) else 0
 
     async def best_for(self, prompt: Prompt, room: int) -> tuple[SavedPrompt | None, int]:
@@ -145,7 +151,7 @@ class PromptStore:
                 return self._keep(written, size, used_at, Label(self.model, prompt.owner, *facts))
         return None
 
-    async def restore(self, slot: int, saved: SavedPrompt, is_alone: bool) -> bool:
+    async def restore(self, slot: int, saved: SavedPrompt, is_alone: bool, is_used: bool) -> bool:
         began, file = time.monotonic(), saved.file
         async with self.best_effort("restore", self._limit(saved.label.cells, file.size)):
             await self._confirm_identity()
@@ -156,6 +162,8 @@ class PromptStore:
             if not await asyncio.to_thread(file.is_intact):
                 self.remove(saved)
                 raise OSError("the file is damaged, and is removed")
+            if is_used:
+                await self.slots.drop_checkpoints(slot)
             try:
                 with files.lent(file, self.exchange) as name:
                     await self.slots.restore(slot, name)

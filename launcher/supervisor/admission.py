@@ -78,6 +78,9 @@ class Admission:
         self._reader = PromptReader(llama.client, llama.media_marker)
         self._is_shared = llama.shared_context > 0
         self._room = Room(llama.shared_context or llama.context)
+        # A state that keeps more than its window fills the window's cache, which all slots share.
+        # It cannot be loaded beside another slot, and the server aborts if it is a checkpoint.
+        self._holds_one_prompt = self._is_shared and bool(pool and pool.store.keeps_spare_window)
 
     @contextlib.asynccontextmanager
     async def admitted(self, job: Job, record: Record) -> AsyncIterator[Json]:
@@ -114,6 +117,8 @@ class Admission:
                 self._explain(comparison, placement, record)
 
     def _spare(self) -> float:
+        if self._holds_one_prompt:
+            return 0
         return self._room.spare if self._is_shared else math.inf
 
     async def _read(self, job: Job, owner: bytes) -> Prompt:
@@ -135,8 +140,11 @@ class Admission:
     def _room_for(self, job: Job, prompt: Prompt) -> int:
         """Counts the prompt and a likely reply, which may be far longer or have no limit at all."""
         capacity, slots = self._room.capacity, self._llama.total_slots
-        if not self._is_shared or job.needs_all_room:
-            return capacity if job.needs_all_room else 0
+        may_be_saved = len(prompt.tokens) >= self._archive.settings.min_tokens
+        if job.needs_all_room or (self._holds_one_prompt and may_be_saved):
+            return capacity
+        if not self._is_shared:
+            return 0
         length = len(prompt.tokens) + _TOKENS_IN_A_MEDIUM * len(prompt.media)
         length = length or job.size // _BYTES_IN_A_TOKEN
         likely = max(capacity // slots - length, capacity // (2 * slots))

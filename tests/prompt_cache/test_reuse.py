@@ -76,7 +76,9 @@ def test_every_dialect_goes_on_where_it_was_on_one_slot(each_box):
 @pytest.mark.corpus
 @pytest.mark.parametrize("flags", ["", "-np 1"])
 @pytest.mark.parametrize(("family", "template"), FAMILIES)
-def test_so_it_does_with_published_templates(box, corpus, each_recent_server, family, template, flags):
+def test_so_it_does_with_published_templates(
+    box, corpus, each_recent_server, family, template, flags
+):
     box.binary = each_recent_server
     box.use(family, corpus / f"templates/{template}.jinja", pieces=())
     check_every_dialect(box, flags)
