@@ -9,7 +9,7 @@ INSTALL_BUILD := XDG_DATA_HOME="$(CURDIR)/.cache/data" XDG_CACHE_HOME="$(CURDIR)
 # Without bytecode, every process that a test starts compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo soak sweep test test-corpus test-clients lint bench builds schema
+.PHONY: demo soak sweep test test-corpus test-clients test-weights lint bench builds schema
 
 demo: .venv/.demo  ## Serve two small real models
 	$(BIN)/python -m demo -listen $(LISTEN)
@@ -26,6 +26,9 @@ sweep: builds  ## Send every request to every template in CORPUS=DIR; test-corpu
 test-clients: builds .cache/clients/.installed  ## Run real coding agents, with only loopback
 	LLAMA_LAUNCHER_CORPUS="$(abspath $(CORPUS))" unshare --net --map-root-user \
 		sh -c 'ip link set lo up && $(BIN)/pytest $(PYTEST_FLAGS) -n 2 -m clients'
+
+test-weights: builds  ## Run the tests that download SmolLM2
+	$(BIN)/pytest -m real_weights
 
 .cache/clients/.installed: tests/clients/package.json tests/clients/install.py | .venv/.dev
 	$(BIN)/python tests/clients/install.py

@@ -77,7 +77,10 @@ async def _shut_down(runtime: Runtime, stop: asyncio.Event) -> None:
     log.info("shutting down; a second signal cuts running requests")
     stop.clear()
     waits = [asyncio.create_task(it) for it in (runtime.drain(SHUTDOWN_GRACE), stop.wait())]
-    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    while not any(it.done() for it in waits):
+        await asyncio.wait(waits, timeout=1, return_when=asyncio.FIRST_COMPLETED)
+        if runtime.supervisor.is_saving_prompts:  # Each step has a limit, but their sum has none.
+            systemd.stopping(_longest_stop(runtime))
     await runtime.drain(0)
     for task in waits:
         task.cancel()

@@ -48,13 +48,14 @@ class Slots:
             return set()
 
     async def prefill(
-        self, slot: int, prompt: Any, at_most: float, may_reuse: bool = True
+        self, slot: int, prompt: Any, at_most: float, afresh: bool = False
     ) -> Prefill | None:
         """Leaves just this prompt in the slot, which steps back if it held more.
 
         It gives up and returns None if the server would have to compute over `at_most` tokens.
         """
-        request = {"prompt": prompt, "id_slot": slot, "n_predict": 0, "cache_prompt": may_reuse}
+        request = {"prompt": prompt, "id_slot": slot, "n_predict": 0}
+        request |= {"cache_prompt": False} if afresh else {}
         body = codec.dumps(request | {"stream": True, "return_progress": True})
         framer = sse.Framer()
         last: Json = {}
@@ -74,7 +75,7 @@ class Slots:
 
     async def drop_checkpoints(self, slot: int) -> None:
         """Older builds keep them through an erase or a restore, and would step back into them."""
-        await self.prefill(slot, ".", math.inf, may_reuse=False)
+        await self.prefill(slot, ".", math.inf, afresh=True)
 
     async def save(self, slot: int, filename: str) -> tuple[int, int]:
         """Returns the tokens and the bytes written."""

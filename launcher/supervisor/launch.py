@@ -103,6 +103,10 @@ class Launch:
         return self.admission.pool if self.admission else None
 
     @property
+    def is_saving(self) -> bool:
+        return self._saving is not None and not self._saving.done()
+
+    @property
     def root_pid(self) -> int | None:
         return self._child.root_pid if self._child and self._child.has_keeper else None
 

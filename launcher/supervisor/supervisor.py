@@ -150,6 +150,10 @@ class Supervisor:
             self._handle(events.UnloadAsked(model))
         await _gone(launch for launch in self._launches.values() if launch.entry.id in chosen)
 
+    @property
+    def is_saving_prompts(self) -> bool:
+        return any(launch.is_saving for launch in self._launches.values())
+
     async def shut_down(self, grace: float) -> None:
         """With no grace, no prompt cache is saved either."""
         for launch in self._launches.values() if not grace else ():

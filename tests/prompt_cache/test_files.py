@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from launcher.prompt_cache import files
-from launcher.prompt_cache.files import Files
+from launcher.prompt_cache.files import Files, Label, SlotFile
 
 
 @pytest.fixture
@@ -14,10 +14,12 @@ def store(tmp_path):
     return store
 
 
-def keep(store, model, time, key="aa", number=0):
+def keep(store, model, time):
     written = files.fresh_name(files.exchange_in(store.root))
     written.write_bytes(os.urandom(100))
-    store.keep(model, key, number, written, time)
+    file = SlotFile(store.new_path(model, "key"), 100, time)
+    store.keep(written, file, Label(model, b"owner", b"", 0, is_exact=True))
+    return file
 
 
 def held(store):
@@ -30,12 +32,16 @@ def test_the_oldest_go_first_within_max_size(store):
     assert held(store) == "acd"
 
 
-def test_a_file_replaces_its_number_and_every_other_key(store):
-    for time, number in enumerate([0, 1, 0]):
-        keep(store, "a", time, number=number)
-    assert [(it.number, it.time) for it in store.of("a")] == [(0, 2), (1, 1)]
-    keep(store, "a", 3, key="bb")
-    assert [it.key for it in store.of("a")] == ["bb"]
+@pytest.mark.parametrize("suffix", [".slot", ".label"])
+def test_any_changed_or_missing_byte_is_noticed(store, suffix):
+    file = keep(store, "a", 1)
+    path = file.path.with_suffix(suffix)
+    whole = path.read_bytes()
+    assert file.is_intact()
+    for at, byte in enumerate(whole):
+        for damaged in (whole[:at], whole[:at] + bytes([byte ^ 1]) + whole[at + 1 :]):
+            path.write_bytes(damaged)
+            assert not file.is_intact()
 
 
 def test_the_oldest_make_room_on_a_full_disk_unless_that_is_hopeless(store, monkeypatch):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import zlib
 from pathlib import Path
 
 import gguf
@@ -193,10 +194,11 @@ def save_in_format_1(box, talks):
     ]
     deciding = json.dumps([props["build_info"], [], [], stamps], separators=(",", ":"))
     key = hashlib.sha256(deciding.encode()).hexdigest()[:24]
-    for file in box.files():
+    for number, file in enumerate(box.files()):
         folder = box.folder / "v1" / file.parent.name
         folder.mkdir(parents=True, exist_ok=True)
-        file.rename(folder / f"{key}-{file.name.partition('-')[2]}")
+        file.rename(folder / f"{key}-{number}-{zlib.crc32(file.read_bytes()):08x}.slot")
+    shutil.rmtree(box.folder / "v2")
 
 
 @pytest.mark.parametrize("is_relative", [False, True])
