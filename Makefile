@@ -37,8 +37,9 @@ test-weights: builds  ## Run the tests that download SmolLM2
 soak: builds  ## Send 10,000 requests through faults; SEED=N picks which
 	$(BIN)/python -m tests.soak $(SEED)
 
-bench: builds  ## Measure; TEMPLATES=DIR probes other templates than the tests' own
+bench: builds  ## Measure; TEMPLATES=DIR uses other templates than the tests' own
 	$(BIN)/python -m benchmarks.swapping
+	$(BIN)/python -m benchmarks.agent_day $(TEMPLATES)
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.probe $(TEMPLATES)
 	$(BIN)/python -m benchmarks.repair

@@ -18,7 +18,7 @@ import yaml
 from tests.support.harness import ROOT, Client, free_port, installed_build
 from tests.support.scripted_gguf import write_scripted_gguf
 
-SERVER = installed_build(9222)
+SERVER = os.environ.get("LLAMA_LAUNCHER_TEST_SERVER") or installed_build(9222)
 POLL = 0.005
 
 
@@ -90,8 +90,8 @@ class Rig(contextlib.ExitStack):
             (folder / f"{name}.gguf").symlink_to(file)
         return self.llama_server("--models-dir", folder, "--models-max", 1, *flags)
 
-    def scripted(self, template: str = "tools", sliding_window: int = 0) -> Path:
-        file = self.folder / f"{template}-{sliding_window}.gguf"
+    def scripted(self, template: str = "tools") -> Path:
+        file = self.folder / f"{template}.gguf"
         text = (ROOT / f"tests/templates/{template}.jinja").read_text()
-        write_scripted_gguf(file, ["One", " two"], text, sliding_window)
+        write_scripted_gguf(file, ["One", " two"], text)
         return file

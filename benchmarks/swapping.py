@@ -39,12 +39,12 @@ def turn(program: Program, model: str, messages: Messages) -> tuple[float, str, 
     return first, text, timings["cache_n"] / (timings["cache_n"] + timings["prompt_n"])
 
 
-def rivals(rig: Rig, a: Path, b: Path, *flags: str) -> list[Rival]:
+def rivals(rig: Rig, a: Path, b: Path) -> list[Rival]:
     files = {"a": a, "b": b}
-    models = {name: {"model": str(it), "flags": [*FLAGS, *flags]} for name, it in files.items()}
+    models = {name: {"model": str(it), "flags": FLAGS} for name, it in files.items()}
     return [
         ("launcher", lambda: rig.launcher(models)),
-        ("llama-server's router", lambda: rig.llama_router(files, *FLAGS, *flags)),
+        ("llama-server's router", lambda: rig.llama_router(files, *FLAGS)),
     ]
 
 
@@ -89,6 +89,7 @@ def loads(rig: Rig) -> None:
 def real_model(rig: Rig) -> None:
     smol = demo_models.prepare() / "smollm2-135m-q8_0.gguf"
     history = [user(" ".join(f"Fact {n}: the lamp in room {n} is on." for n in range(134)))]
+    waits = []
     for name, start in rivals(rig, smol, rig.scripted()):
         program = start()
         cold, reply, _ = turn(program, "a", history)
@@ -107,38 +108,16 @@ def real_model(rig: Rig) -> None:
         tokens = program.client.chat("a", messages=messages, max_tokens=1).json["usage"]
         program.stop()
         after, load, same = map(statistics.median, (swapped, loading, warm))
+        waits.append(after)
         print(
             f"SmolLM2, {tokens['prompt_tokens']} tokens, {name}: {min(shares):.1%} reused; first "
             f"token in {after:.2f} s, {after / (load + same):.2f}x (load {load:.2f} s + the turn "
             f"{same:.2f} s); the first prefill took {cold:.1f} s"
         )
+    print(f"SmolLM2, first token after a swap: {waits[0] / waits[1]:.2f}x the router's time")
 
 
-def sliding_window(rig: Rig) -> None:
-    model, text = rig.scripted(sliding_window=128), "".join(f"{n:04} " for n in range(800))
-    later = {
-        "extended": going_on([user(text)], "One two"),
-        **{
-            f"changed {back} from its end": [user(text[:-back] + "x" * back)] for back in (50, 1000)
-        },
-    }
-    for flags in ((), ("--swa-full",)):
-        for label, messages in later.items():
-            program = rivals(rig, model, rig.scripted(), *flags)[0][1]()
-            shares = []
-            for swaps in (False, True):
-                turn(program, "a", [user(text)])
-                if swaps:
-                    turn(program, "b", [user("Hello")])
-                shares.append(turn(program, "a", messages)[2])
-            program.stop()
-            print(
-                f"Sliding window, {' '.join(flags) or 'no flag'}, {label}: "
-                f"{shares[1]:.0%} reused after a swap, {shares[0]:.0%} with none"
-            )
-
-
-for measure in (swap_times, loads, real_model, sliding_window):
+for measure in (swap_times, loads, real_model):
     if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
         with Rig() as rig:
             measure(rig)
