@@ -13,6 +13,10 @@ class ServerSettings:
     def value(self, *names: str) -> str:
         return next((it[1] for it in reversed(self.flags) if it[0] in names and it[1:]), "")
 
+    def number(self, default: int, *names: str) -> int:
+        text = self.value(*names)
+        return int(text) if text.isdecimal() and len(text) < 12 else default
+
     def switch(self, on: Sequence[str], off: Sequence[str] = ()) -> bool | None:
         for name, *values in reversed(self.flags):
             if name in on or name in off:
@@ -28,6 +32,13 @@ class ServerSettings:
         return self.value("--cache-ram", "-cram") != "0"
 
     @property
+    def micro_batch(self) -> int:
+        """Returns the size of a micro-batch if a batch holds several, and otherwise 0."""
+        batch = self.number(2048, "-b", "--batch-size", "--batch")
+        micro = self.number(512, "-ub", "--ubatch-size", "--ubatch")
+        return micro if micro < batch else 0
+
+    @property
     def has_seed(self) -> bool:
         return self.value("--seed", "-s") not in ("", "-1")
 
@@ -41,5 +52,4 @@ class ServerSettings:
         is_unified = self.switch(["-kvu", "--kv-unified"], ["-no-kvu", "--no-kv-unified"])
         if slots < 2 or (chose_slots and not is_unified):
             return 0
-        total = self.value("-c", "--ctx-size")  # One request may be held to less than this.
-        return max(context, int(total) if total.isdecimal() and len(total) < 12 else 0)
+        return max(context, self.number(0, "-c", "--ctx-size"))  # One request may be held to less.

@@ -39,13 +39,12 @@ class Slots:
             return (codec.loads_object(await response.read()) or {}).get("is_sleeping") is True
 
     async def busy(self) -> set[int]:
-        """Returns the slots that are at work. A server with --no-slots does not say."""
-        async with self.client.request("GET", "/slots", timeout=_UNLIMITED) as response:
-            body = await response.read()
-        try:
-            return {it["id"] for it in codec.loads(body) if it["is_processing"]}
-        except (ValueError, TypeError, KeyError):
-            return set()
+        return {it["id"] for it in await self._list() if it.get("is_processing")}
+
+    async def latest(self) -> int | None:
+        """Returns the slot that was last given a task."""
+        tasks = {it.get("id_task", -1): it["id"] for it in await self._list()}
+        return tasks.get(max(tasks, default=0))
 
     async def prefill(
         self, slot: int, prompt: Any, at_most: float, afresh: bool = False
@@ -87,6 +86,15 @@ class Slots:
 
     async def erase(self, slot: int) -> None:
         await self._act(slot, "erase", "")
+
+    async def _list(self) -> list[Json]:
+        """A server with --no-slots lists none."""
+        async with self.client.request("GET", "/slots", timeout=_UNLIMITED) as response:
+            body = await response.read()
+        try:
+            return [it for it in codec.loads(body) if isinstance(it["id"], int)]
+        except (ValueError, TypeError, KeyError):
+            return []
 
     async def _act(self, slot: int, action: str, filename: str) -> Json:
         path, body = f"/slots/{slot}?action={action}", codec.dumps({"filename": filename})

@@ -44,6 +44,10 @@ class Abilities:
     refusal: str = ""  # The server said this when it was asked to save.
 
     @property
+    def has_window(self) -> bool:
+        return self.window > 0 or self.drops_positions
+
+    @property
     def steps_back_unsoundly(self) -> bool:
         return self.drops_positions and self.step_back is StepBack.ALL_IN_COMMON
 

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -37,37 +37,44 @@ class Placement:
 
 
 class SlotPool:
-    def __init__(self, saver: SlotSaver, count: int, context: int) -> None:
+    def __init__(self, saver: SlotSaver, count: int, context: int, holds_one_prompt: bool) -> None:
         self.store = saver.store
+        self.holds_one_prompt = holds_one_prompt  # Each request empties all the other idle slots.
         self._saver = saver
         self._context = context
         self._slots = [Slot(number) for number in range(count)]
         self._running: set[Placement] = set()
+        self._arrived: dict[asyncio.Event, Prompt] = {}  # Each event is set when its request ends.
         self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._idle_since = time.monotonic()
 
-    async def wait_for_shared_opening(self, prompt: Prompt) -> None:
-        """Lets a running request finish, if it is computing a prefix that this one needs too.
+    @contextlib.asynccontextmanager
+    async def after_shared_opening(self, prompt: Prompt) -> AsyncIterator[None]:
+        """Lets an earlier request finish, if it computes a prefix that this one needs too.
 
         Two prefills at once take twice as long as one, so that is the longest wait.
         """
-        running = [it for it in self._running if it.slot]
-        if not (running and prompt.tokens):
-            return
-        other = max(running, key=lambda it: it.slot.reusable(prompt) if it.slot else 0)
-        assert other.slot
-        _, stored = await self.store.best_for(prompt, self._context)
-        at_hand = max([stored, *(it.reusable(prompt) for it in self._idle())])
-        gain = other.slot.reusable(prompt) - at_hand
-        if gain >= self.store.archive.settings.min_tokens:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(2 * gain / self.store.speeds.tokens_per_second):
-                    await other.ended.wait()
+        earlier = {it: prompt.shared_with(p.owner, p.tokens) for it, p in self._arrived.items()}
+        self._arrived[ended := asyncio.Event()] = prompt
+        try:
+            if (shared := max(earlier.values(), default=0)) > 0:
+                _, stored = await self.store.best_for(prompt, self._context)
+                gain = shared - max([stored, *(it.reusable(prompt) for it in self._idle())])
+                least = max(shared - self.store.least_gain, 1)
+                first = next(it for it, tokens in earlier.items() if tokens >= least)
+                if gain >= self.store.archive.settings.min_tokens:
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(self.store.speeds.patience(gain)):
+                            await first.wait()
+            yield
+        finally:
+            del self._arrived[ended]
+            ended.set()
 
     async def place(self, prompt: Prompt, can_pin: bool, spare: Callable[[], float]) -> Placement:
         """`spare` gives the tokens of a shared context that no running request may need."""
-        placement = Placement(prompt)
+        placement, spare = Placement(prompt), (lambda: 0) if self.holds_one_prompt else spare
         task = self._start(self._place(placement, can_pin, spare))
         try:
             await asyncio.shield(task)  # A client that leaves must not cost another its save.
@@ -145,7 +152,6 @@ class SlotPool:
             if can_pin and idle:
                 await self._pin(placement, idle, spare)
             else:
-                await self._free_room([it for it in idle if it.prompt.tokens], spare())
                 await self._give_up_control(placement.prompt)
             self._running.add(placement)
 
@@ -174,7 +180,9 @@ class SlotPool:
                 slot.prompt, slot.is_saved = Prompt(prompt.owner, saved.tokens), True
                 slot.floor = 0 if store.can_step_back(saved) else tokens
                 placement.restored = tokens
-        if not slot.is_safe_for(prompt):
+        # What a short prompt has left may lie among the cells of other slots.
+        is_scattered = self.holds_one_prompt and prompt.tokens and not slot.prompt.tokens
+        if not slot.is_safe_for(prompt) or (is_scattered and slot.cells):
             placement.must_start_afresh = not await self._erase(slot)
         placement.slot, placement.expected = slot, slot.reusable(prompt)
         placement.before, placement.was_saved = slot.prompt, slot.is_saved
@@ -238,9 +246,13 @@ class SlotPool:
         for other in [it for it in self._running if it.slot and it.slot.floor]:
             if self.store.abilities.steps_back_unsoundly:
                 await other.ended.wait()
+        latest = None
+        if self.holds_one_prompt:
+            async with self.store.best_effort("check", self.store.archive.settings.timeout):
+                latest = await self.store.slots.latest()
         for slot in self._idle():
             await self._saver.save(slot)
-            if not slot.is_safe_for(prompt):
+            if not slot.is_safe_for(prompt) or (self.holds_one_prompt and slot.number != latest):
                 await self._erase(slot)
             slot.prompt, slot.cells = prompt, max(slot.cells, 1)
             slot.used_at = slot.used_at or time.time()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 _NOTICEABLE = 0.25  # Anything that takes fewer seconds than this is always worth doing.
+_BRIEF = 2  # A short reply takes about this many seconds.
 _LEAST_TOKENS = 64  # A shorter prefill says more about latency than about speed.
 _SAFETY_FACTOR = 4
 
@@ -27,6 +28,10 @@ class Speeds:
 
     def is_worth_moving(self, tokens: int, size: int) -> bool:
         return self.gain(tokens, size) > 0 or size / self.bytes_per_second < _NOTICEABLE
+
+    def patience(self, tokens: int) -> float:
+        """Returns how long it pays to wait for another request to compute these tokens."""
+        return 2 * tokens / self.tokens_per_second + _BRIEF
 
     def allowance(self, tokens: int, size: int) -> float:
         """Returns how long a transfer may take, which is never more than the prefill would."""

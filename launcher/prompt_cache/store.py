@@ -72,6 +72,15 @@ class PromptStore:
         found = self.abilities
         return found.window > 0 and not (self.has_full_window or found.drops_positions)
 
+    @property
+    def needs_the_window_alone(self) -> bool:
+        """Tells whether slots that share a context would harm each other's windows.
+
+        A state with spare positions fills the window's cache, so it cannot be loaded beside another
+        slot. With --swa-full, one slot overwrites positions that another then steps back into.
+        """
+        return self.keeps_spare_window or (self.abilities.has_window and self.has_full_window)
+
     def can_step_back(self, saved: SavedPrompt) -> bool:
         return self.abilities.can_step_back(saved.label.cells, saved.file.size)
 

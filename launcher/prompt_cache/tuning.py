@@ -1,7 +1,7 @@
 """Decides which settings a server needs for its prompt cache, and remembers them for its command.
 
-They are given as variables, so they reach through a wrapper script, and the command's own flags
-win over them.
+Most are given as variables, so they reach through a wrapper script, and the command's own flags
+win over them. Those that protect the answer are flags, which win over the command's own.
 """
 
 from dataclasses import asdict, dataclass, field, replace
@@ -25,6 +25,12 @@ class Tuning:
     uses_the_store: bool = True
     adds_full_window: bool = False
     overrides_ram_cache: bool = False  # The command's own --cache-ram would change answers.
+    batch: int = 0  # Batches are held to this many tokens.
+
+    @property
+    def flags(self) -> list[str]:
+        ram_cache = ["--cache-ram", "0"] if self.overrides_ram_cache else []
+        return ram_cache + (["--batch-size", str(self.batch)] if self.batch else [])
 
     def applied_to(self, command: Command) -> Command:
         wanted = [*_NO_RAM_CACHE] if self.uses_the_store else []
@@ -57,6 +63,20 @@ class Observation:
     context: int  # This counts all slots.
     free_bytes: int  # This is what is left in the memory that it uses.
     has_ram_cache: bool
+    has_full_window: bool = False
+    micro_batch: int = 0  # If a batch holds several, this is their size.
+
+
+def safe_tuning(abilities: Abilities, seen: Observation, tuning: Tuning) -> Tuning:
+    """Adds whatever this server lacks for a restore to leave its answers as they were."""
+    # That cache could hand a restored slot to a request that steps back into it.
+    if abilities.steps_back_unsoundly and seen.has_ram_cache:
+        tuning = replace(tuning, overrides_ram_cache=True)
+    # A restored window's cells are out of order. While it plans a batch's second micro-batch, the
+    # server then drops positions that the first one needs.
+    if abilities.has_window and seen.micro_batch and not seen.has_full_window:
+        tuning = replace(tuning, batch=seen.micro_batch)
+    return tuning
 
 
 def decide(findings: Findings, seen: Observation) -> Findings:
@@ -73,9 +93,7 @@ def decide(findings: Findings, seen: Observation) -> Findings:
         may_help = findings.needs_full_window and not findings.full_window_has_failed
         fits = may_help and findings.full_window_bytes <= seen.free_bytes
         return replace(findings, tuning=Tuning(uses_the_store=fits, adds_full_window=fits))
-    # That cache could hand a restored slot to a request that steps back into it.
-    if abilities.steps_back_unsoundly and seen.has_ram_cache and tuning.uses_the_store:
-        tuning = replace(tuning, overrides_ram_cache=True)
+    tuning = safe_tuning(abilities, seen, tuning) if tuning.uses_the_store else tuning
     return replace(findings, tuning=replace(tuning, uses_the_store=True))
 
 

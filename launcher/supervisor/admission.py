@@ -78,9 +78,6 @@ class Admission:
         self._reader = PromptReader(llama.client, llama.media_marker)
         self._is_shared = llama.shared_context > 0
         self._room = Room(llama.shared_context or llama.context)
-        # A state that keeps more than its window fills the window's cache, which all slots share.
-        # It cannot be loaded beside another slot, and the server aborts if it is a checkpoint.
-        self._holds_one_prompt = self._is_shared and bool(pool and pool.store.keeps_spare_window)
 
     @contextlib.asynccontextmanager
     async def admitted(self, job: Job, record: Record) -> AsyncIterator[Json]:
@@ -90,9 +87,10 @@ class Admission:
         is_declined = job.request.get("cache_prompt") is False
         comparison = None if is_declined else await self._compare(prompt, record)
         began = time.monotonic()
-        if self.pool:
-            await self.pool.wait_for_shared_opening(prompt)
-        async with self._room.reserved(self._room_for(job, prompt)):
+        async with (
+            self.pool.after_shared_opening(prompt) if self.pool else contextlib.nullcontext(),
+            self._room.reserved(self._room_for(job, prompt)),
+        ):
             record.queued += time.monotonic() - began
             fields = self._seed(job, record)
             if self.pool is None:
@@ -117,8 +115,6 @@ class Admission:
                 self._explain(comparison, placement, record)
 
     def _spare(self) -> float:
-        if self._holds_one_prompt:
-            return 0
         return self._room.spare if self._is_shared else math.inf
 
     async def _read(self, job: Job, owner: bytes) -> Prompt:
@@ -140,8 +136,7 @@ class Admission:
     def _room_for(self, job: Job, prompt: Prompt) -> int:
         """Counts the prompt and a likely reply, which may be far longer or have no limit at all."""
         capacity, slots = self._room.capacity, self._llama.total_slots
-        may_be_saved = len(prompt.tokens) >= self._archive.settings.min_tokens
-        if job.needs_all_room or (self._holds_one_prompt and may_be_saved):
+        if job.needs_all_room or (self.pool and self.pool.holds_one_prompt and prompt.tokens):
             return capacity
         if not self._is_shared:
             return 0

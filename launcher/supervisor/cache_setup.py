@@ -26,7 +26,7 @@ from launcher.prompt_cache.reading import PromptReader
 from launcher.prompt_cache.saving import SlotSaver
 from launcher.prompt_cache.speeds import Speeds
 from launcher.prompt_cache.store import PromptStore, SavedPrompt
-from launcher.prompt_cache.tuning import Findings, FindingsStore
+from launcher.prompt_cache.tuning import Findings, FindingsStore, Observation, Tuning
 from launcher.supervisor.warmup import LlamaServer
 
 _PROBE_TIMEOUT = 600  # A large window takes minutes to fill on a CPU.
@@ -65,8 +65,8 @@ class CacheSetup:
         await asyncio.to_thread(self._look_around, command)
         wanted = self._findings.tuning
         command = specs.with_slot_flag(command, self._exchange) or command
-        if wanted.overrides_ram_cache:
-            command = specs.with_flags(command, "--cache-ram", "0") or command
+        if wanted.flags:
+            command = specs.with_flags(command, *wanted.flags) or command
         return wanted.applied_to(command)
 
     def may_start_again(self, error: LauncherError) -> bool:
@@ -98,13 +98,14 @@ class CacheSetup:
         except (SlotError, OSError) as error:
             self._disable(str(error) or "its slots did not answer in time")
             return None
-        await self._tune(llama, pid)
+        seen = await self._observe(llama, pid)
+        await self._tune(seen)
         found = self._findings.abilities
         if loss := tuning.loss(self._findings):
             log.warning("%s: keeps no prompt across swaps: %s. %s", self._entry.id, *loss)
             return None
-        if found.steps_back_unsoundly and llama.settings.has_ram_cache:
-            log.warning("%s: keeps no prompt across swaps, unless --cache-ram is 0", self._entry.id)
+        if lacking := " ".join(tuning.safe_tuning(found, seen, Tuning()).flags):
+            log.warning("%s: keeps no prompt across swaps without %s", self._entry.id, lacking)
             return None
         saved = await self._archive.do(lambda: self._saved_prompts(llama, own))
         has_full_window = llama.loaded.process is None or llama.settings.has_full_window
@@ -120,7 +121,8 @@ class CacheSetup:
             found.step_back is StepBack.ALL_IN_COMMON and loses_window
         )
         saver = SlotSaver(store, PromptReader(llama.client, llama.media_marker), must_rewind)
-        return SlotPool(saver, llama.total_slots, llama.context)
+        holds_one = llama.shared_context > 0 and store.needs_the_window_alone
+        return SlotPool(saver, llama.total_slots, llama.context, holds_one)
 
     def _disable(self, why: str) -> None:
         if self.is_enabled:
@@ -145,12 +147,15 @@ class CacheSetup:
             self._is_probing = False
             self._findings = replace(self._findings, probed=server, abilities=found)
 
-    async def _tune(self, llama: LlamaServer, pid: int) -> None:
-        before, free = self._findings.tuning, 0
+    async def _observe(self, llama: LlamaServer, pid: int) -> Observation:
+        it, free = llama.settings, 0
         if self._findings.needs_full_window:
             free = await self._memory.free_beside(self._entry, pid)
         context = llama.shared_context or llama.context * llama.total_slots
-        seen = tuning.Observation(context, free, llama.settings.has_ram_cache)
+        return Observation(context, free, it.has_ram_cache, it.has_full_window, it.micro_batch)
+
+    async def _tune(self, seen: Observation) -> None:
+        before = self._findings.tuning
         self._findings = tuning.decide(self._findings, seen)
         if self._findings != self._stored:
             self._stored = self._findings
@@ -187,9 +192,9 @@ def _window_of(llama: LlamaServer) -> int:
     return window if window + abilities.MARGIN < llama.context else 0
 
 
-def _describe(before: tuning.Tuning, after: tuning.Tuning) -> str:
+def _describe(before: Tuning, after: Tuning) -> str:
     if after.adds_full_window and not before.adds_full_window:
         return "with --swa-full, without which this build reuses nothing of a saved prompt"
-    if after.overrides_ram_cache:
-        return "with --cache-ram 0, since that cache would change answers after a restore"
+    if after.flags:
+        return f"with {' '.join(after.flags)}, without which a restore could change an answer"
     return "with saved prompts" if after.uses_the_store else "with its own cache in RAM"

@@ -9,7 +9,7 @@ from demo.models import prepare
 from tests.support.conversations import answer, call, result, system, user
 
 EXACT = "-ctk f32 -ctv f32 -fa off"  # Rounding would hide a small fault.
-ASKED = {"max_tokens": 1, "logprobs": True, "top_logprobs": 8, "temperature": 0}
+ASKED = {"max_tokens": 2, "logprobs": True, "top_logprobs": 8, "temperature": 0}
 
 
 def requests(seed, count, scale):
@@ -51,7 +51,7 @@ def check_against_cold_runs(box, launch, flags, conversations, tolerance):
     def probabilities(launcher, messages, **fields):
         reply = launcher.chat("a", messages=messages, **ASKED, **fields)
         assert reply.status == 200, reply.text
-        (first,) = reply.json["choices"][0]["logprobs"]["content"]
+        first = reply.json["choices"][0]["logprobs"]["content"][0]
         return [it["logprob"] for it in first["top_logprobs"]]
 
     worst = 0
@@ -73,7 +73,8 @@ def test_with_random_weights(each_box, launch, kind, seed, flags):
     if "swa" in flags and kind != "window":
         flags = "-np 2"
     each_box.use(kind, pieces=(), seed=seed)
-    check_against_cold_runs(each_box, launch, f"{EXACT} {flags}", requests(seed, 14, 1), 2e-4)
+    tolerance = 2e-3 if kind == "window" else 5e-5  # Gemma's GELU comes from a 16-bit table.
+    check_against_cold_runs(each_box, launch, f"{EXACT} {flags}", requests(seed, 14, 1), tolerance)
 
 
 @pytest.mark.real_weights

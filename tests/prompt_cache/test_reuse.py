@@ -108,7 +108,8 @@ def check_a_tool_loop(box):
     box.swap()
     assert box.reused(messages, tools=[PEEK]) > 0.97  # The reply is regenerated.
     box.swap()
-    assert box.reused(messages := next_step(messages), tools=[PEEK]) > 0.9
+    messages = next_step(messages)
+    assert box.reused(messages, tools=[PEEK]) > 0.9
     box.swap()
     box.reused(next_turn(messages), tools=[PEEK])
     # The loop's reasoning is dropped, so what came before the loop is all that can be reused.

@@ -54,6 +54,13 @@ def test_a_ram_cache_is_overridden_only_where_it_would_change_answers():
     assert first_launch(replace(HAS_IT, drops_positions=False), seen).tuning == Tuning()
 
 
+def test_batches_are_limited_only_for_a_small_window_cache():
+    seen = replace(ROOMY, micro_batch=256)
+    assert first_launch(HAS_IT, seen).tuning.flags == ["--batch-size", "256"]
+    assert first_launch(HAS_IT, replace(seen, has_full_window=True)).tuning == Tuning()
+    assert first_launch(Abilities(extends=True), seen).tuning == Tuning()
+
+
 def has_full_window(launcher):
     (server,) = (it for it in launcher.tree() if it.name() == "llama-server")
     return "LLAMA_ARG_SWA_FULL" in server.environ()
@@ -64,7 +71,7 @@ def test_a_real_server_starts_twice_at_most_once(each_box, kind):
     for _ in range(2):
         each_box.swap()
         launcher.chat("a")
-    assert launcher.log.count("starts again") == has_full_window(launcher) <= (kind == "window")
+    assert launcher.log.count("starts again") == (kind == "window") >= has_full_window(launcher)
 
 
 def test_doctor_says_what_is_lost_if_a_server_cannot_have_the_flag(
