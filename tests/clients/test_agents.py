@@ -2,13 +2,11 @@
 
 import json
 import re
-import socket
-import subprocess
 
 import pytest
 
 from tests.clients import script
-from tests.clients.install import FOLDER
+from tests.clients.running import run_agent
 from tests.support import run_cases, taps
 from tests.support.harness import run
 
@@ -25,19 +23,6 @@ HEADLESS = {
         *("--no-analytics", "--no-check-update", "--no-show-release-notes", "--no-git"),
         *("--yes-always", "--no-pretty", "--no-detect-urls", "-m", TASK, "notes.txt"),
     ],
-}
-OFFLINE = dict.fromkeys(
-    (
-        *("DO_NOT_TRACK", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER", "DISABLE_ERROR_REPORTING"),
-        *("OPENCODE_DISABLE_AUTOUPDATE", "OPENCODE_DISABLE_MODELS_FETCH", "PI_OFFLINE"),
-        *("OPENCODE_DISABLE_DEFAULT_PLUGINS", "OPENCODE_DISABLE_LSP_DOWNLOAD"),
-        *("PI_SKIP_VERSION_CHECK", "KIMI_DISABLE_TELEMETRY", "KIMI_CODE_NO_AUTO_UPDATE"),
-    ),
-    "1",
-) | {
-    "KIMI_CODE_MODEL_CATALOG_REFRESH_ON_START": "0",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "npm_config_offline": "true",
 }
 TEXT_KEYS = (
     "system",
@@ -73,7 +58,6 @@ def letters(text):
 @pytest.mark.parametrize("template", TEMPLATES)
 @pytest.mark.parametrize("client", HEADLESS)
 def test_an_agent_finishes_its_work(client, template, corpus, server, launch, tmp_path):
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run it as 'make test-clients'"
     home, work = tmp_path / "home", tmp_path / "work"
     work.mkdir()
     (notes := work / "notes.txt").write_text(f"{SECRET}\n")
@@ -104,23 +88,3 @@ def test_an_agent_finishes_its_work(client, template, corpus, server, launch, tm
         )
     rows = launcher.get("/api/metrics/activity").json["data"]
     print("fixups:", client, template, {row.get("metadata", {}).get("fixups") for row in rows})
-
-
-def run_agent(settings, arguments, home, work):
-    home.mkdir()
-    for path, text in settings["files"].items():
-        file = home / path.removeprefix("~/")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text)
-    folders = ("npm/node_modules/.bin", "node/bin", "aider/bin")
-    path = ":".join([*(str(FOLDER / folder) for folder in folders), "/usr/bin", "/bin"])
-    environment = {"HOME": str(home), "PATH": path, "PWD": str(work), **OFFLINE, **settings["env"]}
-    return subprocess.run(
-        [*settings["command"], *arguments],
-        cwd=work,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )

@@ -1,0 +1,41 @@
+"""Runs an agent with the settings that `connect` prints, in a home of its own."""
+
+import socket
+import subprocess
+
+from tests.clients.install import FOLDER
+
+OFFLINE = dict.fromkeys(
+    (
+        *("DO_NOT_TRACK", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER", "DISABLE_ERROR_REPORTING"),
+        *("OPENCODE_DISABLE_AUTOUPDATE", "OPENCODE_DISABLE_MODELS_FETCH", "PI_OFFLINE"),
+        *("OPENCODE_DISABLE_DEFAULT_PLUGINS", "OPENCODE_DISABLE_LSP_DOWNLOAD"),
+        *("PI_SKIP_VERSION_CHECK", "KIMI_DISABLE_TELEMETRY", "KIMI_CODE_NO_AUTO_UPDATE"),
+    ),
+    "1",
+) | {
+    "KIMI_CODE_MODEL_CATALOG_REFRESH_ON_START": "0",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "npm_config_offline": "true",
+}
+
+
+def run_agent(settings, arguments, home, work, timeout=120):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run it as 'make test-clients'"
+    home.mkdir()
+    for path, text in settings["files"].items():
+        file = home / path.removeprefix("~/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    folders = ("npm/node_modules/.bin", "node/bin", "aider/bin")
+    path = ":".join([*(str(FOLDER / folder) for folder in folders), "/usr/bin", "/bin"])
+    environment = {"HOME": str(home), "PATH": path, "PWD": str(work), **OFFLINE, **settings["env"]}
+    return subprocess.run(
+        [*settings["command"], *arguments],
+        cwd=work,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
