@@ -10,13 +10,14 @@ from pathlib import Path
 import aiohttp
 
 from tests.soak import replies
-from tests.soak.rig import CLIENT_TIMEOUT, MODELS, REAL, REAL_REPLY, UNTOUCHED
+from tests.soak.rig import CLIENT_TIMEOUT, MODELS, REAL, UNTOUCHED
+from tests.soak.talks import Talk, Talks
 from tests.support.standin_replies import FLOOD, words_for
 
 HUNG_AFTER = 120
 # What a request may be told when its server has been killed, frozen or unloaded under it.
 _EXCUSED = re.compile(
-    r"killed by signal|was killed|stopped answering|unloaded|health check timed out"
+    r"killed by signal (9|25) |was killed(?! by)|stopped answering|unloaded|health check timed out"
     r"|broke off its reply|closed the connection|cannot be reached"
 )
 
@@ -42,15 +43,15 @@ class Clients:
 
     async def _client(self, session, random):
         kinds = {self._ask: 90, self._leave: 5, self._send_rubbish: 4, self._stall: 0.5}
-        model = random.choice(MODELS)
+        model, talks = random.choice(MODELS), Talks(random)
         while self._left > 0:
             self._left -= 1
             model = random.choice(MODELS) if random.random() < 0.1 else model
             routes = [it for it in replies.ROUTES if model != UNTOUCHED or "/v1/" not in it]
             route = random.choice(list(dict.fromkeys([*routes, replies.CHAT])))
-            padding = "Pay no heed. " * random.choice([0, 20, 20, 20 if model == REAL else 4000])
-            text = f"{padding}#{random.getrandbits(48)}"
-            body = replies.request(route, model, text, streams=random.random() < 0.5)
+            talk = talks.next_with(model) if model in REAL else _one_off(random)
+            body = replies.request(route, model, talk.turns, random.random() < 0.5, talk.opening)
+            text = talk.turns[-1]
             (kind,) = random.choices(list(kinds), list(kinds.values()))
             try:
                 self.outcomes[await kind(session, random, route, body, text)] += 1
@@ -68,7 +69,8 @@ class Clients:
             assert _EXCUSED.search(reply.error), reply.error
             return "well-formed errors"
         model = body["model"]
-        assert reply.text == (REAL_REPLY if model == REAL else "".join(words_for(model, text))), got
+        wanted = REAL[model].reply if model in REAL else "".join(words_for(model, text))
+        assert reply.text == wanted, got
         return "whole answers"
 
     async def _send_rubbish(self, session, random, route, body, text):
@@ -90,7 +92,7 @@ class Clients:
 
     async def _stall(self, session, random, route, body, text):
         """In its head, in its body, or as a reader."""
-        data = _http(replies.CHAT, replies.request(replies.CHAT, UNTOUCHED, FLOOD, streams=True))
+        data = _http(replies.CHAT, replies.request(replies.CHAT, UNTOUCHED, [FLOOD], streams=True))
         self._stalled.add(asyncio.create_task(self._hold(data[: random.choice([20, -5, None])])))
         return "clients that stalled"
 
@@ -106,6 +108,11 @@ class Clients:
                     self.problems.append(f"a stalled client was never dropped: {data[-60:]}")
                     return
                 await asyncio.sleep(1)
+
+
+def _one_off(random):
+    padding = "Pay no heed. " * random.choice([0, 20, 20, 4000])
+    return Talk(turns=[f"{padding}#{random.getrandbits(48)}"])
 
 
 def _http(route, body):

@@ -23,6 +23,7 @@ class Faults:
     def __init__(self, rig, random):
         self.counts = Counter()
         self.problems = []
+        self.store_sizes = []  # One is taken after each fault.
         self._rig, self._random = rig, random
         self._order = Random(random.random())  # the other's draws depend on what is running
         self._revisions = {}
@@ -38,6 +39,7 @@ class Faults:
             with contextlib.suppress(psutil.NoSuchProcess, _NoVictimError):
                 fault(self)
                 self.counts[fault.__name__] += 1
+            self.store_sizes.append(self._rig.stored_bytes())
         self._done.clear()
 
     def stop(self):
@@ -90,7 +92,17 @@ class Faults:
         """A file takes the folder's place, since root would ignore any permissions."""
         self._rig.point_cache_at(self._rig.folder / "real.gguf")
         self._pause(1, 3)
+        self._rig.out_of_reach |= self._rig.temporary_files()
         self._rig.point_cache_at(self._rig.cache)
+
+    def spoil_saved_prompts(self):
+        """A third of them, or their labels, are deleted, cut short or changed in one bit."""
+        if not (files := self._rig.saved_prompts()):
+            raise _NoVictimError
+        for file in self._random.sample(files, len(files) // 3 + 1):
+            victim = self._random.choice([file, file, file.with_suffix(".label")])
+            with contextlib.suppress(FileNotFoundError):
+                self._random.choice([_delete, _cut_short, _flip_a_bit])(victim, self._random)
 
     def lock_the_database(self):
         with contextlib.closing(sqlite3.connect(self._rig.database, timeout=30)) as db:
@@ -126,6 +138,22 @@ class Faults:
         time.sleep(self._random.uniform(least, most))
 
 
+def _delete(file, random):
+    file.unlink()
+
+
+def _cut_short(file, random):
+    os.truncate(file, random.randint(0, file.stat().st_size // 2))
+
+
+def _flip_a_bit(file, random):
+    with file.open("r+b") as opened:
+        if data := bytearray(opened.read()):
+            data[random.randrange(len(data))] ^= 1
+            opened.seek(0)
+            opened.write(data)
+
+
 def _empty_openmp_files():
     """A server that cannot write leaves one, and a later one with its pid dies of SIGBUS."""
     found = set()
@@ -142,6 +170,6 @@ class _NoVictimError(Exception):
 KINDS = (
     *(Faults.kill_a_server, Faults.kill_a_keeper, Faults.unload_a_model),
     *(Faults.freeze_a_server, Faults.freeze_a_server_briefly, Faults.freeze_a_server_in_mid_reply),
-    *(Faults.reload_a_good_config, Faults.reload_a_bad_config),
+    *(Faults.reload_a_good_config, Faults.reload_a_bad_config, Faults.spoil_saved_prompts),
     *(Faults.take_the_cache_away, Faults.lock_the_database, Faults.fill_the_disk),
 )

@@ -3,9 +3,12 @@
 import json
 from dataclasses import dataclass
 
+from tests.support.conversations import answer, system, user
+
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 OLLAMA_CHAT, OLLAMA_GENERATE = "/api/chat", "/api/generate"
 ROUTES = (CHAT, MESSAGES, RESPONSES, OLLAMA_CHAT, OLLAMA_GENERATE)
+_OPENING_FIELDS = {MESSAGES: "system", RESPONSES: "instructions", OLLAMA_GENERATE: "system"}
 
 
 @dataclass
@@ -14,15 +17,18 @@ class Reply:
     error: str = ""
 
 
-def request(route, model, text, streams):
-    turns = [{"role": "user", "content": text}]
+def request(route, model, texts, streams, opening=""):
+    """`texts` are the user's and the model's in turn, and `opening` is the system prompt."""
+    turns, whole = [(user, answer)[at % 2](it) for at, it in enumerate(texts)], "\n".join(texts)
     own = {
         MESSAGES: {"messages": turns, "max_tokens": 100},
         # Stored responses fill 64 MiB by design, which would hide a leak.
-        RESPONSES: {"input": text, "store": len(text) < 1000},
-        OLLAMA_GENERATE: {"prompt": text},
-    }
-    return {"model": model, "stream": streams, **own.get(route, {"messages": turns})}
+        RESPONSES: {"input": turns if texts[1:] else whole, "store": len(opening + whole) < 1000},
+        OLLAMA_GENERATE: {"prompt": whole},
+    }.get(route, {"messages": [system(opening), *turns] if opening else turns})
+    if opening and route in _OPENING_FIELDS:
+        own[_OPENING_FIELDS[route]] = opening
+    return {"model": model, "stream": streams, **own}
 
 
 def read(route, status, streams, body):

@@ -3,15 +3,36 @@
 import contextlib
 import re
 import uuid
+from dataclasses import dataclass
 
 import psutil
 
 from tests.support.harness import ROOT, Launcher, is_alive, standin
 from tests.support.scripted_gguf import write_scripted_gguf
 
-REAL, UNTOUCHED = "real", "plain"
-MODELS = (REAL, UNTOUCHED, "one", "two")
-REAL_REPLY = "I am the real one."
+
+@dataclass(frozen=True)
+class RealModel:
+    pieces: tuple
+    shape: dict
+
+    @property
+    def reply(self):
+        return "".join(self.pieces)
+
+
+REAL = {
+    name: RealModel(("I am", f" the {name}", " one."), shape)
+    for name, shape in (
+        ("real", {}),
+        ("window", {"sliding_window": 128}),
+        ("hybrid", {"hybrid": True}),
+    )
+}
+UNTOUCHED = "plain"
+STANDINS = (UNTOUCHED, "one", "two")
+MODELS = (*REAL, *STANDINS)
+MAX_SIZE = 8 << 20  # It holds a few dozen prompts, and the clients have a hundred.
 CLIENT_TIMEOUT = 3
 _MARK = "SOAK_MARK"
 
@@ -22,32 +43,37 @@ class Rig:
         self.database = folder / "activity.sqlite"
         self.cache = folder / "cache"
         self.cache.mkdir()
+        self.prompts = self.cache / "llama-launcher/prompts"
+        self.out_of_reach = set()  # The soak took these temporary files away with their folder.
         self.point_cache_at(self.cache)
         template = (ROOT / "tests/templates/tools.jinja").read_text()
-        write_scripted_gguf(folder / "real.gguf", ["I am", " the real", " one."], template)
+        for name, model in REAL.items():
+            write_scripted_gguf(folder / f"{name}.gguf", model.pieces, template, **model.shape)
 
     def point_cache_at(self, target):
         (self.folder / "link").symlink_to(target)
         (self.folder / "link").replace(self.folder / "CACHE")
 
     def config(self, **revisions):
-        """Two of the four fit at once. A model restarts when its revision changes."""
-        models = {
-            name: standin(name, "--chats", translate=name != UNTOUCHED) for name in MODELS[1:]
-        }
-        models[REAL] = {"model": "real.gguf", "flags": "--jinja -c 8192 -t 1 -np 2"}
+        """Three of the six fit at once. A model restarts when its revision changes."""
+        models = {name: standin(name, "--chats", translate=name != UNTOUCHED) for name in STANDINS}
+        for name in REAL:
+            # The default slots share a context that cannot hold four long prompts.
+            slots = "-np 2" if revisions.get(name, 0) % 2 else ""
+            models[name] = {"model": f"{name}.gguf", "flags": f"--jinja -c 4096 -t 1 {slots}"}
         for name, model in models.items():
             model |= {"capacities": {"seats": 1}, "env": [f"REVISION={revisions.get(name, 0)}"]}
         return {
             "models": models,
             "routing": {
-                "router": {"use": "capacity", "settings": {"capacity": {"pools": {"seats": 2}}}}
+                "router": {"use": "capacity", "settings": {"capacity": {"pools": {"seats": 3}}}}
             },
             "backends": {"cpu": {"binary": self.server}},
             "backend": "cpu",
             "store": {"path": str(self.database)},
-            "promptCache": {"minTokens": 64, "timeout": 2},
+            "promptCache": {"minTokens": 64, "timeout": 2, "maxSize": MAX_SIZE},
             "logLevel": "info",
+            "logToStdout": "both",  # An abort during a stop shows only in a server's output.
             "maxWait": 1,
             "linger": 0.05,
             "unloadTimeout": 1,
@@ -61,6 +87,15 @@ class Rig:
         self.launcher = Launcher(self.folder, self.config(), env=env, piped=True, **options)
         self.process = psutil.Process(self.launcher.process.pid)
         return self.launcher
+
+    def saved_prompts(self):
+        return sorted(self.prompts.glob("v*/*/*.slot"))
+
+    def stored_bytes(self):
+        return self.launcher.get("/api/cache").json["bytes"]
+
+    def temporary_files(self):
+        return {*self.prompts.glob("exchange/*"), *self.prompts.glob("v*/*/*.part")}
 
     def marked_processes(self):
         """Every process that any of its launchers has started, whoever its parent now is."""

@@ -13,10 +13,12 @@ from random import Random
 import psutil
 
 from launcher.host import heap
+from tests.soak import store
 from tests.soak.clients import Clients
 from tests.soak.faults import Faults
-from tests.soak.rig import REAL, REAL_REPLY
-from tests.support.conversations import user
+from tests.soak.rig import REAL
+from tests.soak.talks import OPENINGS
+from tests.support.conversations import system, user
 from tests.support.harness import eventually
 
 FULL = 10_000  # requests
@@ -28,8 +30,9 @@ _EVENTS = {
     "loads": r": ready in ",
     "hung servers replaced": r"ERROR.*stopped answering",
     "prompt caches restored": r": restored \d+ tokens",
-    "failed cache writes": r"cannot (save|keep) its prompt cache|no saved prompt cache",
-    "failed database writes": r"cannot write to ",
+    "damaged prompt caches found": r"is damaged, and is removed",
+    "failed cache writes": r"cannot (save a|keep its) prompt cache|no saved prompt cache",
+    "failed database writes": r"activity waits in memory",
 }
 
 
@@ -58,11 +61,13 @@ def soak(rig, seed, requests):
                 faulting.result()
             _fill_the_captures(launcher)
             _check_at_rest(rig, at_rest, report)
+            store.check_at_rest(rig, report)
             time.sleep(heap.INTERVAL + 1)
             memory.append(rig.process.memory_info().rss / (1 << 20))
         rows = launcher.get("/api/metrics/activity").json["total"]
         counted = re.findall(r"_requests_total\{.*\} (.+)", launcher.get("/metrics").text)
         report.require(rows == sum(map(float, counted)), f"only {rows} rows were written")
+        of_the_store = store.check_use(launcher, faults.store_sizes, report)
     finally:
         launcher.stop()
     answered = clients.outcomes["whole answers"]
@@ -70,11 +75,13 @@ def soak(rig, seed, requests):
     report.require(answered >= LEAST_ANSWERED * requests, f"only {answered} were answered")
     report.require(memory[1] < memory[0] * (1 + MOST_GROWTH), f"memory grew: {memory}")
     report.require("Traceback" not in launcher.log, launcher.log.partition("Traceback")[2][:3000])
+    store.check_no_aborts(launcher.log, report)
     _check_no_orphans(rig, report)
     report.figures = {
         **clients.outcomes,
         "faults": faults.counts.total(),
         **{name: len(re.findall(pattern, launcher.log)) for name, pattern in _EVENTS.items()},
+        **of_the_store,
         "MiB after warm-up and at the end": [round(it, 1) for it in memory],
         "seconds": round(time.monotonic() - began),
     }
@@ -112,9 +119,9 @@ def kill_and_restart(rig, seed, times):
     """`kill -9` as it starts, or as it swaps, saves caches and writes rows."""
     random, report, rows_before, restored = Random(seed), Report(), 0, 0
     for turn in range(times):
-        launcher = rig.start(awaited=turn % 4 != 0)
+        launcher, real = rig.start(awaited=turn % 4 != 0), [*REAL][turn % len(REAL)]
         with ThreadPoolExecutor(3) as threads:
-            for model in (REAL, REAL, "one"):
+            for model in (real, real, "one"):
                 threads.submit(_keep_busy, launcher, model)
             time.sleep(random.uniform(0.1, 1.5))
             # Every other time its keepers go too, as they do in a power cut.
@@ -125,25 +132,32 @@ def kill_and_restart(rig, seed, times):
 
         launcher = rig.start()
         try:
-            said = launcher.chat(REAL).said[1]
+            said = launcher.chat(real, messages=_new_session()).said[1]
             rows = launcher.get("/api/metrics/activity").json["total"]
         finally:
             launcher.stop()
         with contextlib.closing(sqlite3.connect(rig.database)) as db:
             (verdict,) = db.execute("PRAGMA integrity_check").fetchone()
         complaints = re.findall(r".*(?:\[WARN\]|\[ERROR\]|Traceback).*", launcher.log)
-        report.require((said, verdict) == (REAL_REPLY, "ok"), f"{said!r}; the database: {verdict}")
+        report.require(said == REAL[real].reply, f"{real} said {said!r}")
+        report.require(verdict == "ok", f"the database: {verdict}")
         report.require(rows > rows_before, f"{rows} rows, after {rows_before}")
         report.require(not complaints, complaints)
+        store.check_no_aborts(launcher.log, report)
         _check_no_orphans(rig, report)
         rows_before, restored = rows, restored + (": restored " in launcher.log)
+    report.require(restored or times <= len(REAL), "no restart restored a prompt cache")
     report.figures = {"kills": times, "restarts that restored a prompt cache": restored}
     return report
+
+
+def _new_session():
+    return [system(OPENINGS[0]), user(f"{time.time()} {'Pay no heed. ' * 10}")]
 
 
 def _keep_busy(launcher, model):
     while launcher.process.poll() is None:
         with contextlib.suppress(OSError, HTTPException):
-            launcher.chat(model, messages=[user(f"{'Pay no heed. ' * 40}{time.time()}")])
+            launcher.chat(model, messages=_new_session())
             launcher.post(f"/api/models/unload/{model}")
         time.sleep(0.02)

@@ -9,6 +9,7 @@ from tests.soak.rig import Rig
 @pytest.mark.timeout(400)
 def test_every_request_ends_well_through_every_kind_of_fault(tmp_path, server):
     report = run.soak(Rig(tmp_path, server), seed=1, requests=800)
+    print(report.figures, *report.problems, sep="\n")
     assert report.problems == []
     assert report.figures["faults"] >= 15
 
