@@ -173,6 +173,8 @@ class SlotPool:
             saved, placement.skipped_a_slow_restore = None, True
         excess = max(saved.label.cells - len(prompt.tokens), 0) if saved else 0
         await self._free_room([it for it in idle if it is not slot], spare() - excess)
+        if saved and saved not in store.saved:  # A save has just replaced it with a later state.
+            saved, tokens = await store.best_for(prompt, room)
 
         if saved:
             slot.prompt, slot.floor, slot.cells = Prompt(), math.inf, saved.label.cells

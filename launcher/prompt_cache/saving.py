@@ -13,6 +13,7 @@ from launcher.prompt_cache.reading import PromptReader, SavePoints
 from launcher.prompt_cache.store import PromptStore
 
 _LEAST_APART = 64  # Of two points that are closer than this, the earlier one serves both.
+_USUAL_REWIND = 1024  # A checkpoint is rarely further than this from the end of a prompt.
 
 
 @dataclass(eq=False)
@@ -71,41 +72,44 @@ class SlotSaver:
         if points.step - points.turn >= _LEAST_APART:
             lengths.insert(0, points.step)
         lengths = [it for it in lengths if it >= needed or it == lengths[0]]
-        for length in lengths:
-            if not await self._save_at(slot, prompt.cut_at(length), is_opening=False):
-                return
+        first, *earlier = (prompt.cut_at(it) for it in lengths)
+        if not await self._save_at(slot, first):
+            return
+        has_succeeded = all([await self._save_at(slot, it) for it in earlier])
         store.remove_earlier_states(prompt, points.turn)
         opening = prompt.cut_at(points.opening)
         checksum = hash(opening.tokens.tobytes())
         is_wanted = needed - store.least_gain < points.opening < lengths[-1]
-        if is_wanted and checksum not in self._out_of_reach:
+        if has_succeeded and is_wanted and checksum not in self._out_of_reach:
             self._out_of_reach.add(checksum)
             if await self._save_at(slot, opening, is_opening=True):
                 self._out_of_reach.remove(checksum)
 
-    async def _save_at(self, slot: Slot, prompt: Prompt, is_opening: bool) -> bool:
+    async def _save_at(self, slot: Slot, prompt: Prompt, is_opening: bool = False) -> bool:
         """Returns False if it has failed, so that the slot's state is in doubt."""
         store, length = self.store, len(prompt.tokens)
         if await store.holds(prompt):
             return True
         if length <= slot.floor or length < store.archive.settings.min_tokens:
             return True
-        if not await store.has_room_for(length, slot.used_at):
+        _, stored = await store.best_for(prompt, length)
+        if length - stored < _LEAST_APART or not await store.has_room_for(length, slot.used_at):
             return True
-        is_rewound = await self._rewind(slot, prompt)
-        if not is_rewound and slot.prompt is not prompt:
+        is_rewound = await self._rewind(slot, prompt, length - stored + _USUAL_REWIND)
+        if not is_rewound and (stored or slot.prompt is not prompt):
             return False
         # A slot that has not got there holds a prefix, which is long if its prefill was cut short.
         saved = await store.save(slot.number, prompt, slot.used_at, is_rewound, is_opening)
         return is_rewound and saved is not None
 
-    async def _rewind(self, slot: Slot, prompt: Prompt) -> bool:
+    async def _rewind(self, slot: Slot, prompt: Prompt, worth: int) -> bool:
+        """Gives up if it would compute more tokens than it is `worth`, or take too long."""
         store, seconds = self.store, self.store.archive.settings.timeout
         async with store.best_effort("rewind", 2 * seconds):
             if (completion := await self.reader.as_completion(prompt)) is None:
                 return False
             slot.prompt = prompt
-            affordable = seconds * store.speeds.tokens_per_second
+            affordable = min(seconds * store.speeds.tokens_per_second, worth)
             for each in _steps_to(completion, is_recurrent=not store.abilities.window):
                 if (prefill := await store.slots.prefill(slot.number, each, affordable)) is None:
                     return False

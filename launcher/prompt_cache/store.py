@@ -209,7 +209,7 @@ class PromptStore:
         if turn is not None:
             # The last turns may be a side request's, so the state before them stays too.
             prefixes = sorted(filter(is_prefix, earlier), key=lambda it: len(it.tokens))
-            needed = prefixes[-1:] + [it for it in prefixes if len(it.tokens) == turn]
+            needed = prefixes[-1:] + [it for it in prefixes if len(it.tokens) <= turn][-1:]
         for old in earlier:
             if old not in needed:
                 self.remove(old)

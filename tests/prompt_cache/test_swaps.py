@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import sys
 from pathlib import Path
 
@@ -31,6 +32,13 @@ def fault(box, tmp_path, server):
 
 def calls(fault):
     return Path(f"{fault}.calls").read_text().split()
+
+
+def start_probed(box, fault, *flags, **settings):
+    """Starts a launcher whose probe has ended, and forgets the probe's calls."""
+    box.start(*flags, **settings).chat("a")
+    Path(f"{fault}.calls").write_text("")
+    return box.launcher
 
 
 def test_a_folder_that_goes_as_the_server_starts_fails_no_request(box, tmp_path, server):
@@ -182,7 +190,7 @@ def test_refused_requests_do_not_displace_a_conversation(box):
     assert box.reused(going_on(LONG)) > 0.95
 
 
-def test_sessions_that_overwrote_each_other_do_not_end_the_bringing_back(box):
+def test_a_conversation_is_kept_after_sessions_that_shared_an_opening(box):
     box.start()
     for letter in "abc":
         box.reused([{"role": "system", "content": "Rules. " * 200}, user(letter * 700)])
@@ -201,7 +209,7 @@ def test_unloading_a_busy_model_saves_what_it_was_doing(box):
     assert box.reused(LONG) > 0.95
 
 
-def test_a_request_that_declines_the_cache_is_no_sign_that_it_gains_nothing(box):
+def test_a_request_that_declines_the_cache_still_fills_it(box):
     launcher = box.start()
     for _ in range(3):
         launcher.chat("a", messages=LONG, cache_prompt=False)
@@ -210,7 +218,7 @@ def test_a_request_that_declines_the_cache_is_no_sign_that_it_gains_nothing(box)
 
 
 def test_short_and_unchanged_slots_are_not_saved(box, fault):
-    launcher = box.start("-np 1")
+    launcher = start_probed(box, fault, "-np 1")
     box.reused([user("Short")])
     box.swap()
     assert box.files() == []
@@ -219,7 +227,7 @@ def test_short_and_unchanged_slots_are_not_saved(box, fault):
     launcher.post("/models/load", {"model": "a"})
     box.swap()
     assert box.reused(going_on(LONG)) > 0.95
-    assert calls(fault) == ["save", "save", "restore", "restore"]
+    assert calls(fault) == ["save", "restore"]
 
 
 def test_only_the_weights_and_the_flags_that_matter_void_it(box):
@@ -234,11 +242,11 @@ def test_only_the_weights_and_the_flags_that_matter_void_it(box):
     assert box.reused(LONG) == 0
 
 
-def test_a_cmd_keeps_its_prompts_only_if_asked(box, llama, launch, tmp_path):
+def test_a_cmd_keeps_its_prompts_unless_told_not_to(box, llama, launch, tmp_path):
     (own := tmp_path / "own").mkdir()
     models = {
         "plain": llama("One"),
-        "asked": llama("One", promptCache=True),
+        "declined": llama("One", promptCache=False),
         "own-folder": llama("One", flags=f"--slot-save-path {own}", promptCache={"enabled": True}),
         "other": standin("other", promptCache=True),
     }
@@ -248,10 +256,11 @@ def test_a_cmd_keeps_its_prompts_only_if_asked(box, llama, launch, tmp_path):
         replies = (launcher.chat(name, messages=LONG).json for name in list(models)[:3])
         return [reply["timings"]["cache_n"] > 1000 for reply in replies]
 
-    assert (reused(), reused()) == ([False] * 3, [False, True, True])
+    assert (reused(), reused()) == ([False] * 3, [True, False, True])
     assert "models.other.promptCache: has no effect" in launcher.log
-    launcher.reload({"models": models, "promptCache": {"enabled": True}})
-    assert (reused(), reused()) == ([False, True, True], [True] * 3)
+    launcher.reload({"models": models, "promptCache": False})
+    assert reused() == [False, False, True]
+    launcher.stop()
     assert list(own.iterdir()) == []
 
 
@@ -291,7 +300,7 @@ def test_a_prompt_over_max_size_is_not_kept(box):
 @pytest.mark.parametrize("action", ["save", "restore"])
 @pytest.mark.parametrize("kind", ["hangs", "dies", "400", "pretends"])
 def test_a_fault_never_fails_a_swap_and_the_next_one_works(box, fault, action, kind):
-    box.start(promptCache={"timeout": 1})
+    start_probed(box, fault, promptCache={"timeout": 1})
     fault.write_text(f"{action} {kind}")
     box.reused(LONG)
     box.swap()
@@ -302,54 +311,45 @@ def test_a_fault_never_fails_a_swap_and_the_next_one_works(box, fault, action, k
     assert list((box.folder / "exchange").iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("text", "paid", "remedy"),
-    [
-        ("save 501", 1, "--no-mmproj"),
-        ("restore pretends", 2, "--swa-full"),
-    ],
-)
-def test_a_model_that_gains_nothing_is_told_of_once_and_left_alone(box, fault, text, paid, remedy):
-    launcher = box.start()
+@pytest.mark.parametrize("text", ["save hangs", "save dies", "restore 500", "save pretends"])
+def test_nor_does_a_fault_in_the_probe_which_is_tried_again(box, fault, text):
+    box.start(promptCache={"timeout": 1})
     fault.write_text(text)
-    messages = LONG
-    for _ in range(5):
-        box.reused(messages := going_on(messages))
+    assert box.reused(LONG) == 0 and "runs with no saved prompt cache" in box.launcher.log
+    fault.write_text("")
+    for _ in range(2):
         box.swap()
-    assert (calls(fault).count("save"), launcher.log.count(remedy), box.files()) == (paid, 1, [])
+        share = box.reused(LONG)
+    assert share > 0.95
 
 
-def test_new_conversations_are_no_sign_that_it_gains_nothing(box):
+def test_a_server_that_cannot_save_is_asked_only_once(box, fault):
+    launcher = box.start()
+    fault.write_text("save 501")
+    for _ in range(3):
+        box.reused(LONG)
+        box.swap()
+    assert (calls(fault), box.files()) == (["save"], [])
+    assert "--no-mmproj" in launcher.log
+
+
+def test_a_full_disk_costs_only_a_prefill(box):
+    launcher = box.start()
+    box.reused(LONG)
+    (server,) = (it for it in launcher.tree() if it.name() == "llama-server")
+    server.rlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+    box.swap()
+    assert (box.reused(LONG), box.files(), box.notes()["miss"]) == (0, [], "evicted")
+    box.swap()
+    assert box.reused(LONG) > 0.95
+
+
+def test_misses_in_a_row_do_not_turn_it_off(box):
     box.start("-np 1")
     for word in ("one", "two", "three", "four"):
         assert box.reused(messages := [user(f"{word} " * 400)]) < 0.1
         box.swap()
     assert box.reused(going_on(messages)) > 0.95
-
-
-def test_sessions_that_share_only_their_tools_are_no_sign_either(box, scripted, tmp_path):
-    tools_first = (ROOT / "tests/templates/tools.jinja").read_text()
-    (template := tmp_path / "system-first.jinja").write_text(
-        "{{ messages[0].content }}" + tools_first
-    )
-    box.model = scripted("One", " two", template=template)
-    launcher = box.start("-np 1")
-    tools = [{"type": "function", "function": {"name": "act", "description": "Acts. " * 500}}]
-    for word in ("one", "two", "three", "four"):
-        launcher.chat("a", messages=[{"role": "system", "content": word}, user("Go")], tools=tools)
-        box.swap()
-    assert "no longer saved" not in launcher.log
-
-
-def test_nor_is_a_template_that_changes_the_start_of_a_growing_prompt(box, scripted, tmp_path):
-    rest = (ROOT / "tests/templates/tools.jinja").read_text()
-    (template := tmp_path / "changing.jinja").write_text("{{ messages | length }}" + rest)
-    box.model = scripted("One", " two", template=template)
-    launcher, messages = box.start(), LONG
-    for _ in range(4):
-        assert box.reused(messages := going_on(messages)) < 0.1
-        box.swap()
-    assert "no longer saved" not in launcher.log
 
 
 def test_a_prompt_too_large_to_keep_does_not_cost_the_others(box):
@@ -366,7 +366,7 @@ def test_a_prompt_too_large_to_keep_does_not_cost_the_others(box):
 
 
 def test_a_second_signal_cuts_a_save_short(box, fault):
-    launcher = box.start(promptCache={"timeout": 600})
+    launcher = start_probed(box, fault, promptCache={"timeout": 600})
     fault.write_text("save hangs")
     box.reused(LONG)
     launcher.process.terminate()
@@ -377,11 +377,10 @@ def test_a_second_signal_cuts_a_save_short(box, fault):
 
 def test_a_prompt_that_was_read_with_other_adapter_scales_is_not_saved(box):
     launcher, scales = box.start(), [{"id": 0, "scale": 0.5}]
-    for change in (
-        lambda: launcher.chat("a", messages=LONG, lora=scales),
-        lambda: launcher.post("/upstream/a/lora-adapters", scales),
-    ):
-        box.reused(LONG)
-        assert change().status == 200
-        box.swap()
-        assert box.reused(going_on(LONG)) == 0
+    assert launcher.chat("a", messages=LONG, lora=scales).status == 200
+    assert box.reused(going_on(LONG)) == 0
+    assert launcher.post("/upstream/a/lora-adapters", scales).status == 200
+    assert box.reused(going_on(LONG)) == 0
+    box.reused(OTHER)
+    box.swap()
+    assert box.reused(going_on(OTHER)) == 0
