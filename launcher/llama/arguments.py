@@ -106,7 +106,7 @@ def context_for_a_request(argv: Sequence[str]) -> int:
 
 
 def only_embeds(argv: Sequence[str]) -> bool:
-    return bool({"--embedding", "--embeddings", "--rerank", "--reranking"} & {*argv})
+    return bool({"--embedding", "--embeddings", "--rerank", "--reranking"} & {*words(argv)})
 
 
 def secrets(argv: Sequence[str]) -> list[str]:

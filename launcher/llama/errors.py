@@ -35,13 +35,17 @@ def for_client(error: ApiError, model: str, context: int, ran_alone: bool) -> Ap
     # Every running request is told this when the context that the slots share is full.
     is_full = "context size has been exceeded" in words
     if is_full and not ran_alone:
-        hint = "raise its -c, or set 'serialize: true'"
-        return ApiError(503, CROWDED, f"the requests running on {model} filled its context; {hint}")
+        return crowded(model)
     is_too_long = error.code == "exceed_context_size_error" or "exceeds the available cont" in words
     if not (is_full or is_too_long):
         return error
     limit = error.details.get("n_ctx") or context
     return context_overflow(error.details.get("n_prompt_tokens") or limit + 1, limit)
+
+
+def crowded(model: str) -> ApiError:
+    hint = "raise its -c, or set 'serialize: true'"
+    return ApiError(503, CROWDED, f"the requests running on {model} filled its context; {hint}")
 
 
 def unparsed_text(error: ApiError) -> str | None:

@@ -72,9 +72,10 @@ class Slots:
                 return Prefill(max(reused, 0), computed, (milliseconds or 0) / 1000)
         raise SlotError(500, error_message(last))
 
-    async def drop_checkpoints(self, slot: int) -> None:
-        """Older builds keep them through an erase or a restore, and would step back into them."""
-        await self.prefill(slot, ".", math.inf, afresh=True)
+    async def reset(self, slot: int) -> None:
+        """Drops what a restore would leave in place: checkpoints, and a draft model's state."""
+        await self.prefill(slot, ".", math.inf, afresh=True)  # An erase may keep the checkpoints.
+        await self.erase(slot)
 
     async def save(self, slot: int, filename: str) -> tuple[int, int]:
         """Returns the tokens and the bytes written."""

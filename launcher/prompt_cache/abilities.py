@@ -98,8 +98,8 @@ async def _try_out(slots: Slots, file: Path, window: int, timeout: float) -> Abi
         return size
 
     async def reused_after_restore(prompt: list[int]) -> int:
-        await slots.drop_checkpoints(0)
         async with asyncio.timeout(timeout):
+            await slots.reset(0)
             await slots.restore(0, file.name)
         return await reused(prompt)
 
@@ -110,9 +110,8 @@ async def _try_out(slots: Slots, file: Path, window: int, timeout: float) -> Abi
     fork = (first + second) // 2
     other = next(it for it in reversed(tokens) if it != tokens[fork])
     kept = await reused_after_restore([*tokens[:fork], other, other]) if extends else 0
-    await slots.drop_checkpoints(0)
     async with asyncio.timeout(timeout):
-        await slots.erase(0)
+        await slots.reset(0)
     by_amount = {0: StepBack.NOTHING, fork: StepBack.ALL_IN_COMMON}
     return Abilities(
         extends,

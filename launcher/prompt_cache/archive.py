@@ -11,6 +11,7 @@ from launcher.activity.metrics import Metrics
 from launcher.config.schema import PromptCache
 from launcher.prompt_cache.files import Files
 from launcher.prompt_cache.misses import RecentPrompts
+from launcher.prompt_cache.speeds import Speeds
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ class Archive:
         self.configure(settings, root)
         self.metrics = metrics
         self.recent = RecentPrompts()
+        self.speeds: dict[str, Speeds] = {}  # Each command has its own.
         self._thread = ThreadPoolExecutor(1, "prompts")
 
     def configure(self, settings: PromptCache, root: Path) -> None:

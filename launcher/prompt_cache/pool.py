@@ -36,6 +36,13 @@ class Placement:
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+@dataclass(eq=False)
+class _Arrival:
+    prompt: Prompt
+    at: float
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class SlotPool:
     def __init__(self, saver: SlotSaver, count: int, context: int, holds_one_prompt: bool) -> None:
         self.store = saver.store
@@ -44,19 +51,17 @@ class SlotPool:
         self._context = context
         self._slots = [Slot(number) for number in range(count)]
         self._running: set[Placement] = set()
-        self._arrived: dict[asyncio.Event, Prompt] = {}  # Each event is set when its request ends.
+        self._line: list[_Arrival] = []
+        self._is_closing = False
         self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._idle_since = time.monotonic()
 
     @contextlib.asynccontextmanager
     async def after_shared_opening(self, prompt: Prompt) -> AsyncIterator[None]:
-        """Lets an earlier request finish, if it computes a prefix that this one needs too.
-
-        Two prefills at once take twice as long as one, so that is the longest wait.
-        """
-        earlier = {it: prompt.shared_with(p.owner, p.tokens) for it, p in self._arrived.items()}
-        self._arrived[ended := asyncio.Event()] = prompt
+        """Lets an earlier request finish, if it computes a prefix that this one needs too."""
+        earlier = {it: prompt.shared_with(it.prompt.owner, it.prompt.tokens) for it in self._line}
+        self._line.append(own := _Arrival(prompt, asyncio.get_running_loop().time()))
         try:
             if (shared := max(earlier.values(), default=0)) > 0:
                 _, stored = await self.store.best_for(prompt, self._context)
@@ -65,22 +70,26 @@ class SlotPool:
                 first = next(it for it, tokens in earlier.items() if tokens >= least)
                 if gain >= self.store.archive.settings.min_tokens:
                     with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(self.store.speeds.patience(gain)):
-                            await first.wait()
+                        async with asyncio.timeout_at(first.at + self.store.speeds.patience(gain)):
+                            await first.ended.wait()
             yield
         finally:
-            del self._arrived[ended]
-            ended.set()
+            self._line.remove(own)
+            own.ended.set()
 
     async def place(self, prompt: Prompt, can_pin: bool, spare: Callable[[], float]) -> Placement:
         """`spare` gives the tokens of a shared context that no running request may need."""
         placement, spare = Placement(prompt), (lambda: 0) if self.holds_one_prompt else spare
+        if self._is_closing:
+            return placement  # The request then fails as any does whose server has gone.
         task = self._start(self._place(placement, can_pin, spare))
         try:
-            await asyncio.shield(task)  # A client that leaves must not cost another its save.
-        except BaseException:
+            await asyncio.wait([task])  # A client that leaves must not cost another its save.
+        except asyncio.CancelledError:
             task.add_done_callback(lambda _: self.release(placement, was_refused=True))
             raise
+        if not task.cancelled():
+            task.result()
         return placement
 
     def release(
@@ -118,6 +127,7 @@ class SlotPool:
 
     async def save_all(self) -> None:
         """Saves every slot before the server stops, the latest first."""
+        self._is_closing = True
         try:
             async with self._lock:
                 await self.notice_sleep()
@@ -129,6 +139,7 @@ class SlotPool:
             self.close()
 
     def close(self) -> None:
+        self._is_closing = True
         for task in self._tasks:
             task.cancel()
         self.store.close()
@@ -169,7 +180,7 @@ class SlotPool:
         gain = tokens - self._surely_reusable(slot, prompt)
         if saved and gain < store.least_gain:
             saved = None
-        if saved and not store.speeds.is_worth_moving(gain, saved.file.size):
+        if saved and not store.speeds.approve(gain, saved.file.size):
             saved, placement.skipped_a_slow_restore = None, True
         excess = max(saved.label.cells - len(prompt.tokens), 0) if saved else 0
         await self._free_room([it for it in idle if it is not slot], spare() - excess)

@@ -89,7 +89,7 @@ class PromptReader:
         media: list[str] = []
 
         def without_data(part: Part) -> Part:
-            kind = part.get("type")
+            kind = part.get("type") if isinstance(part, dict) else None
             if not (isinstance(kind, str) and kind in _MEDIA and isinstance(part.get(kind), dict)):
                 return part
             medium: Json = part[kind]

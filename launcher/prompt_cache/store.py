@@ -126,7 +126,7 @@ class PromptStore:
         if size > store.max_size:
             log.warning("%s: a prompt cache of %d MiB is over maxSize", self.model, size >> 20)
             return False
-        if not (self.is_usable and self.speeds.is_worth_moving(cells, size)):
+        if not (self.is_usable and self.speeds.approve(cells, size)):
             return False
         async with self.best_effort("save", self.archive.settings.timeout):
             await self.archive.do(store.prepare)  # The owner may delete the folder at any time.
@@ -141,8 +141,8 @@ class PromptStore:
         """Saves a slot that should begin with `prompt`, or with a part if it was cut short."""
         written, began = files.fresh_name(self.exchange), time.monotonic()
         likely_size = self.abilities.size_of(len(prompt.tokens))
-        with contextlib.ExitStack() as unless_kept:
-            async with self.best_effort("save", self._limit(len(prompt.tokens), likely_size)):
+        async with self.best_effort("save", self._limit(len(prompt.tokens), likely_size)):
+            with contextlib.ExitStack() as unless_kept:
                 await self._confirm_identity()
                 written.touch(mode=0o600)
                 unless_kept.callback(written.unlink, missing_ok=True)
@@ -172,7 +172,7 @@ class PromptStore:
                 self.remove(saved)
                 raise OSError("the file is damaged, and is removed")
             if is_used:
-                await self.slots.drop_checkpoints(slot)
+                await self.slots.reset(slot)
             try:
                 with files.lent(file, self.exchange) as name:
                     await self.slots.restore(slot, name)

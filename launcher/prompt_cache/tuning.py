@@ -4,6 +4,7 @@ Most are given as variables, so they reach through a wrapper script, and the com
 win over them. Those that protect the answer are flags, which win over the command's own.
 """
 
+import time
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +19,19 @@ FORMAT = 1
 # The store takes the place of the server's cache in RAM, which moves prompts between slots unseen.
 _NO_RAM_CACHE = ("LLAMA_ARG_CACHE_RAM=0", "LLAMA_ARG_CACHE_IDLE_SLOTS=0")
 _FULL_WINDOW = "LLAMA_ARG_SWA_FULL=1"
+_WAITS = (0, 3600, 86400)
+
+
+@dataclass(frozen=True)
+class Backoff:
+    """Puts off what has failed, since a fault may pass but each new try costs a load."""
+
+    failures: int = 0
+    until: float = 0
+
+    def after_failure(self) -> "Backoff":
+        wait = _WAITS[min(self.failures, len(_WAITS) - 1)]
+        return Backoff(self.failures + 1, time.time() + wait)
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,8 @@ class Findings:
     abilities: Abilities = field(default_factory=Abilities)
     context: int = 0  # It had this context without --swa-full.
     full_window_bytes: int = 0  # --swa-full would take this much more memory.
-    full_window_has_failed: bool = False
+    full_window: Backoff = Backoff()
+    store: Backoff = Backoff()  # The server's slots could not be used at all.
 
     @property
     def needs_full_window(self) -> bool:
@@ -65,6 +80,7 @@ class Observation:
     has_ram_cache: bool
     has_full_window: bool = False
     micro_batch: int = 0  # If a batch holds several, this is their size.
+    launched_at: float = 0
 
 
 def safe_tuning(abilities: Abilities, seen: Observation, tuning: Tuning) -> Tuning:
@@ -84,13 +100,15 @@ def decide(findings: Findings, seen: Observation) -> Findings:
     tuning, abilities = findings.tuning, findings.abilities
     if tuning.adds_full_window and (not abilities.extends or seen.context < findings.context):
         return without_full_window(findings)
-    if not tuning.adds_full_window:
+    if tuning.adds_full_window:
+        findings = replace(findings, full_window=Backoff())
+    else:
         windowed = abilities.bytes_for_a_token - abilities.bytes_past_the_window
         findings = replace(
             findings, context=seen.context, full_window_bytes=round(windowed * seen.context)
         )
     if not abilities.extends:
-        may_help = findings.needs_full_window and not findings.full_window_has_failed
+        may_help = findings.needs_full_window and findings.full_window.until <= seen.launched_at
         fits = may_help and findings.full_window_bytes <= seen.free_bytes
         return replace(findings, tuning=Tuning(uses_the_store=fits, adds_full_window=fits))
     tuning = safe_tuning(abilities, seen, tuning) if tuning.uses_the_store else tuning
@@ -98,7 +116,8 @@ def decide(findings: Findings, seen: Observation) -> Findings:
 
 
 def without_full_window(findings: Findings) -> Findings:
-    return replace(findings, tuning=Tuning(uses_the_store=False), full_window_has_failed=True)
+    backoff = findings.full_window.after_failure()
+    return replace(findings, tuning=Tuning(uses_the_store=False), full_window=backoff)
 
 
 def loss(findings: Findings) -> tuple[str, str] | None:
@@ -114,7 +133,7 @@ def loss(findings: Findings) -> tuple[str, str] | None:
             "Remove --no-cache-prompt, or update llama.cpp",
         )
     more = f"{findings.full_window_bytes / (1 << 30):.1f} GiB more"
-    trouble = "it did not run as before" if findings.full_window_has_failed else "that is not free"
+    trouble = "it did not run as before" if findings.full_window.failures else "that is not free"
     text = f"this build restores a sliding window only with --swa-full, which takes {more}"
     return f"{text}, and {trouble}", "Lower -c, set -ctk q8_0 -ctv q8_0, or update llama.cpp"
 

@@ -59,7 +59,11 @@ class Attempt:
         try:
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
-                    if passed := self._pass(self._decoder.feed(chunk)):
+                    passed = self._pass(self._decoder.feed(chunk))
+                    if self._needs_all_room and self._echo.has_changed_the_answer:
+                        # A client can ask again, but it cannot tell where an answer starts over.
+                        raise errors.crowded(self._server.name)
+                    if passed:
                         yield passed
         except ApiError as error:
             self._unparsed = errors.unparsed_text(error) if self._may_salvage else None
@@ -146,6 +150,7 @@ class _EchoFilter:
         texts = ((kind, events.joined(already_sent, kind)) for kind in _TEXTS)
         self._expected: dict[type, str] = {kind: text for kind, text in texts if text}
         self._repeated: dict[type, int] = dict.fromkeys(_TEXTS, 0)
+        self.has_changed_the_answer = False
 
     def filter(self, chunk: list[ReplyEvent]) -> list[ReplyEvent]:
         if not self._expected:
@@ -160,6 +165,7 @@ class _EchoFilter:
             return event
         if not expected.startswith(text[: len(expected) - at], at):
             del self._expected[kind]  # This generation has diverged, so all of it is sent.
+            self.has_changed_the_answer |= kind is Text
             return replace(event, text=content.PARAGRAPH + expected[:at] + text)
         self._repeated[kind] = min(at + len(text), len(expected))
         return replace(event, text=text[len(expected) - at :])

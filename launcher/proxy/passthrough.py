@@ -19,6 +19,9 @@ from launcher.routing.targets import Local, Remote, Target
 from launcher.scheduler.states import State
 from launcher.supervisor.admission import Job
 
+_LEAVES_SLOTS_ALONE = re.compile(
+    r"/(input_tokens|control|tools|cors-proxy|props)(\?|$)|^/v1/streams?/|[?&]action=save(&|$)"
+)
 # A forgotten browser tab asks for these, and must not swap a model in.
 _ASSETS = [r"\.(js|json|css|png|gif|jpg|jpeg|ico|txt)$"]
 _SHARED_STATE = re.compile(r"/(slots|lora-adapters)\b")
@@ -70,7 +73,8 @@ async def _relay(request: web.Request, target: Target, path: str, query: str) ->
     fields = payloads.json_object(body) if is_json else {}
     generates = endpoint is not None and endpoint.generates
     # The server has more routes that fill or change a slot than the launcher knows.
-    may_take_a_slot = generates or (request.method == "POST" and endpoint is None)
+    is_unknown = request.method == "POST" and endpoint is None
+    may_take_a_slot = generates or (is_unknown and not _LEAVES_SLOTS_ALONE.search(path + query))
     job = Job(path, fields, len(body)) if may_take_a_slot else None
     ending = endpoint.dialect if endpoint and endpoint.has_known_ending else None
     headers = {"Accept-Encoding": "identity"} if endpoint else {}  # Its usage can then be read.

@@ -138,7 +138,7 @@ class Admission:
         capacity, slots = self._room.capacity, self._llama.total_slots
         if job.needs_all_room or (self.pool and self.pool.holds_one_prompt and prompt.tokens):
             return capacity
-        if not self._is_shared:
+        if not self._is_shared or "embed" in job.path or "rerank" in job.path:
             return 0
         length = len(prompt.tokens) + _TOKENS_IN_A_MEDIUM * len(prompt.media)
         length = length or job.size // _BYTES_IN_A_TOKEN
@@ -148,7 +148,7 @@ class Admission:
 
     def _seed(self, job: Job, record: Record) -> Json:
         """With a seed, a reply that is crowded out starts the same way when it is run again."""
-        is_open = "seed" not in job.request and not self._llama.settings.has_seed
+        is_open = job.request.get("seed") in (None, -1) and not self._llama.settings.has_seed
         is_needed = self._is_shared and job.may_run_again and job.takes_one_slot
         return {"seed": record.seed} if is_open and is_needed else {}
 

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 import aiohttp
 
@@ -26,7 +28,7 @@ from launcher.prompt_cache.reading import PromptReader
 from launcher.prompt_cache.saving import SlotSaver
 from launcher.prompt_cache.speeds import Speeds
 from launcher.prompt_cache.store import PromptStore, SavedPrompt
-from launcher.prompt_cache.tuning import Findings, FindingsStore, Observation, Tuning
+from launcher.prompt_cache.tuning import Backoff, Findings, FindingsStore, Observation, Tuning
 from launcher.supervisor.warmup import LlamaServer
 
 _PROBE_TIMEOUT = 600  # A large window takes minutes to fill on a CPU.
@@ -53,6 +55,7 @@ class CacheSetup:
         self._snapshot = PathSnapshot(0)
         self._restarts = 0
         self._is_probing = False
+        self._began = time.time()
 
     async def prepare(self, command: Command) -> Command:
         """Returns the command to run in place of `command`."""
@@ -60,9 +63,12 @@ class CacheSetup:
             await asyncio.to_thread(self._archive.files.prepare)
         except OSError as error:  # llama-server would not start with a missing folder.
             self._disable(str(error))
-        if not self.is_enabled:
-            return specs.without_slot_flag(command, self._exchange)
         await asyncio.to_thread(self._look_around, command)
+        if self._findings.store.until > self._began:
+            self._disable("its slots could not be used at its last starts")
+        if not self.is_enabled:
+            await self._remember()
+            return specs.without_slot_flag(command, self._exchange)
         wanted = self._findings.tuning
         command = specs.with_slot_flag(command, self._exchange) or command
         if wanted.flags:
@@ -74,9 +80,9 @@ class CacheSetup:
         if isinstance(error, RetuneError):
             log.info("%s: starts again %s", self._entry.id, error)
         elif self.is_enabled and SLOT_FLAG in str(error):
-            self._disable(f"its server refused {SLOT_FLAG}")
+            self._back_off(f"its server refused {SLOT_FLAG}")
         elif self.is_enabled and self._is_probing:
-            self._disable("its server died when its slots were tried")
+            self._back_off("its server died when its slots were tried")
         elif self.is_enabled and self._findings.tuning.adds_full_window:
             log.warning("%s: did not start with --swa-full, and tries without", self._entry.id)
             self._findings = tuning.without_full_window(self._findings)
@@ -84,8 +90,10 @@ class CacheSetup:
             return False
         return True
 
-    async def finish(self, llama: LlamaServer, pid: int) -> SlotPool | None:
+    async def finish(self, llama: LlamaServer | None, pid: int) -> SlotPool | None:
         """Returns None if no saved prompt can be used. It may raise RetuneError."""
+        if llama is None:
+            self._give_up("its server does not answer as one model's llama-server")
         own = None
         try:
             own = await asyncio.to_thread(identity.identify, llama.loaded, self._snapshot)
@@ -96,8 +104,7 @@ class CacheSetup:
         except aiohttp.ClientError as error:
             raise LauncherError(f"its server broke off: {error}") from error
         except (SlotError, OSError) as error:
-            self._disable(str(error) or "its slots did not answer in time")
-            return None
+            self._give_up(str(error) or "its slots did not answer in time")
         seen = await self._observe(llama, pid)
         await self._tune(seen)
         found = self._findings.abilities
@@ -105,14 +112,15 @@ class CacheSetup:
             log.warning("%s: keeps no prompt across swaps: %s. %s", self._entry.id, *loss)
             return None
         if lacking := " ".join(tuning.safe_tuning(found, seen, Tuning()).flags):
-            log.warning("%s: keeps no prompt across swaps without %s", self._entry.id, lacking)
-            return None
+            self._give_up(f"a restore could change an answer without {lacking}")
+        self._findings = replace(self._findings, store=Backoff())
+        await self._remember()
         saved = await self._archive.do(lambda: self._saved_prompts(llama, own))
         has_full_window = llama.loaded.process is None or llama.settings.has_full_window
         may_sleep = llama.loaded.process is None or llama.settings.may_sleep
-        slots, speeds = Slots(llama.client), Speeds(found.tokens_per_second)
+        speeds = self._archive.speeds.setdefault(self._key, Speeds(found.tokens_per_second))
         store = PromptStore(
-            *(self._archive, self._entry.id, slots, self._exchange, found, speeds),
+            *(self._archive, self._entry.id, Slots(llama.client), self._exchange, found, speeds),
             *(own, may_sleep, has_full_window, saved),
         )
         # The probe's prompt is too short to fill a window's spare room.
@@ -128,6 +136,19 @@ class CacheSetup:
         if self.is_enabled:
             log.warning("%s: runs with no saved prompt cache: %s", self._entry.id, why)
         self.is_enabled = False
+
+    def _back_off(self, why: str) -> None:
+        self._disable(why)
+        self._findings = replace(self._findings, store=self._findings.store.after_failure())
+
+    def _give_up(self, why: str) -> NoReturn:
+        self._back_off(why)
+        raise RetuneError("with its own cache in RAM")
+
+    async def _remember(self) -> None:
+        if self._findings != self._stored:
+            self._stored = self._findings
+            await asyncio.to_thread(self._known.put, self._key, self._findings)
 
     def _look_around(self, command: Command) -> None:
         self._snapshot = identity.before_launch(command)
@@ -152,14 +173,13 @@ class CacheSetup:
         if self._findings.needs_full_window:
             free = await self._memory.free_beside(self._entry, pid)
         context = llama.shared_context or llama.context * llama.total_slots
-        return Observation(context, free, it.has_ram_cache, it.has_full_window, it.micro_batch)
+        flags = it.has_ram_cache, it.has_full_window, it.micro_batch
+        return Observation(context, free, *flags, self._began)
 
     async def _tune(self, seen: Observation) -> None:
         before = self._findings.tuning
         self._findings = tuning.decide(self._findings, seen)
-        if self._findings != self._stored:
-            self._stored = self._findings
-            await asyncio.to_thread(self._known.put, self._key, self._findings)
+        await self._remember()
         after = self._findings.tuning
         if after != before and self._restarts < _MOST_RESTARTS:
             self._restarts += 1

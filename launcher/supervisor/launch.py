@@ -273,12 +273,10 @@ class Launch:
             ) from None
         finally:
             watching.cancel()
+        setup = self._cache_setup if self._cache_setup and self._cache_setup.is_enabled else None
+        pool = await setup.finish(self.llama, child.root_pid) if setup else None
         if llama := self.llama:
-            setup, pool = self._cache_setup, None
-            if setup and setup.is_enabled:
-                pool = await setup.finish(llama, child.root_pid)
-            is_cached = setup is not None and setup.is_enabled
-            self.admission = Admission(self.entry.id, llama, services.prompts, is_cached, pool)
+            self.admission = Admission(self.entry.id, llama, services.prompts, bool(setup), pool)
         if self._memory:
             await self._memory.loaded(self.entry, child.root_pid)
 

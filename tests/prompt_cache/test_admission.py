@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.conversations import system, user
-from tests.support.harness import ENDLESS, eventually, finish
+from tests.support.harness import CHAT, ENDLESS, ROOT, eventually, finish
 
 
 def at_once(launcher, talks, **fields):
@@ -30,6 +30,41 @@ def test_replies_that_outgrow_their_room_are_finished_whole(box, each_recent_ser
     replies = at_once(launcher, talks, stream=stream, max_tokens=1000, **ENDLESS)
     assert [it.said[1] for it in replies] == ["a" * 1000] * 4
     assert "Context size has been exceeded" in launcher.get("/logs/history/a").text
+
+
+@pytest.mark.parametrize("seed", [-1, None])
+def test_a_sampled_reply_that_runs_again_is_whole_or_an_error(box, seed):
+    box.use("plain", ROOT / "tests/templates/tools.jinja", pieces=(), seed=1)
+    launcher = box.start("-c 2048")
+    talks = [[user(letter * 200)] for letter in "abcd"]
+    fields = {"stream": True, "max_tokens": 800, "seed": seed, "ignore_eos": True}
+    replies = at_once(launcher, talks, top_k=3, **fields)
+    whole = [it.said[1] for it in replies if "context_shared" not in it.text]
+    assert {len(it) for it in whole} == {800}
+
+
+def test_an_unload_answers_the_requests_that_wait_for_room(box):
+    launcher = box.start("-c 4096")
+    running = launcher.begin_chat("a", messages=[user("a" * 100)], stream=True, **ENDLESS)
+    with contextlib.closing(running):
+        running.getresponse().readline()
+        waiting = launcher.begin_chat("a", messages=[user("b" * 3500)])
+        eventually(lambda: len(launcher.in_flight()) == 2)
+        launcher.get("/unload")
+        assert finish(waiting.getresponse()).status in (200, 502)
+
+
+def test_other_routes_under_upstream_leave_the_slots_alone(box):
+    box.use("hybrid")
+    launcher = box.start("-np 1")
+    box.reused([user("a" * 2000)])
+    assert (
+        launcher.post("/upstream/a/slots/0?action=save", {"filename": "f"}).json["n_saved"] > 2000
+    )
+    launcher.post("/upstream/a/v1/streams/lookup", {})
+    assert box.saved() == []
+    malformed = {"messages": [user(["a" * 2000, 3, None])]}
+    assert launcher.post(f"/upstream/a{CHAT}", malformed).status in (400, 500)
 
 
 def test_a_request_runs_beside_another_only_if_both_fit(box):

@@ -180,6 +180,15 @@ def test_conversations_that_fit_together_write_nothing_until_a_swap(box):
     assert box.saved() == []
 
 
+def test_a_draft_model_changes_nothing(each_box):
+    box, talks = each_box, [talk("one"), [user("two " * 500)]]
+    box.start(f"-np 1 -md {box.model} --spec-type draft-simple")
+    for each in talks:
+        box.reused(each)
+    box.swap()
+    assert min(box.reused(next_turn(it)) for it in talks) > 0.95
+
+
 def test_keys_share_nothing_in_a_slot_or_in_a_file(each_box):
     box, messages = each_box, talk("secret")
     box.start(apiKeys=["first", "second"])

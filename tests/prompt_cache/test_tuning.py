@@ -34,11 +34,13 @@ def test_the_flag_stays_if_it_helps_and_costs_no_context():
 
 
 @pytest.mark.parametrize(("abilities", "context"), [(NEEDS_IT, 1 << 18), (HAS_IT, 4096)])
-def test_it_goes_for_good_if_it_does_not_help_or_shrinks_the_context(abilities, context):
+def test_it_is_put_off_if_it_does_not_help_or_shrinks_the_context(abilities, context):
     tried = replace(first_launch(NEEDS_IT), abilities=abilities)
     after = tuning.decide(tried, replace(ROOMY, context=context))
     again = tuning.decide(replace(after, abilities=NEEDS_IT), ROOMY)
     assert after.tuning == again.tuning == Tuning(uses_the_store=False)
+    later = tuning.decide(again, replace(ROOMY, launched_at=again.full_window.until))
+    assert later.tuning.adds_full_window
 
 
 def test_without_the_memory_the_server_keeps_its_own_cache_until_there_is_room():
@@ -91,7 +93,19 @@ def test_doctor_says_what_is_lost_if_a_server_cannot_have_the_flag(
     env = {"XDG_CACHE_HOME": str(tmp_path / "CACHE")}
     report = run("doctor", "-config", launcher.config_file, env=env).stdout
     assert ("--swa-full" in report) == is_lost
-    assert launcher.log.count("did not start with --swa-full") == is_lost
+    for _ in range(2):
+        box.swap()
+        box.reused(messages)
+    assert launcher.log.count("did not start with --swa-full") == 2 * is_lost
+
+
+def test_a_server_that_cannot_use_the_store_keeps_its_cache_in_ram(box, launch, tmp_path):
+    (models := tmp_path / "models").mkdir()
+    command = f"{box.binary} --port ${{PORT}} --models-dir {models}"
+    launcher = launch({"models": {"a": {"cmd": command}}})
+    assert launcher.get("/upstream/a/health").status == 200
+    (server,) = (it for it in launcher.tree() if it.name() == "llama-server")
+    assert "LLAMA_ARG_CACHE_RAM" not in server.environ()
 
 
 def test_doctor_names_a_server_that_reuses_nothing(box, tmp_path):
