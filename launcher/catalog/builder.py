@@ -112,8 +112,8 @@ class _CatalogBuilder:
             text = "has no effect, as the command does not directly run llama-server on this host"
             self._warnings.append(self._config.problem(("models", model_id, "promptCache"), text))
         # A `cmd` is shown as it was written, and gets the flag at its launch.
-        flagged = folder and not model.cmd and specs.with_slot_flag(spec.command, folder)
-        return replace(spec, command=flagged or spec.command, slot_folder=folder)
+        flagged = folder and not model.cmd and specs.with_slot_flag(spec, folder)
+        return replace(flagged or spec, slot_folder=folder)
 
     def _choose_backend(self, model_id: str) -> tuple[BackendChoice, str]:
         """Returns the backend, or else a placeholder for showing the command and the reason."""

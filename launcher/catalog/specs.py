@@ -73,11 +73,11 @@ def slot_folder(spec: LaunchSpec, ours: Path) -> Path | None:
         return None
     if own := _own_slot_folder(command):
         return Path(own).absolute()
-    return ours if with_slot_flag(command, ours) else None
+    return ours if with_slot_flag(spec, ours) else None
 
 
-def with_slot_flag(command: Command, folder: Path) -> Command | None:
-    return command if _own_slot_folder(command) else with_flags(command, SLOT_FLAG, str(folder))
+def with_slot_flag(spec: LaunchSpec, folder: Path) -> LaunchSpec | None:
+    return spec if _own_slot_folder(spec.command) else with_flags(spec, SLOT_FLAG, str(folder))
 
 
 def without_slot_flag(command: Command, folder: Path) -> Command:
@@ -85,10 +85,10 @@ def without_slot_flag(command: Command, folder: Path) -> Command:
     return replace(command, argv=command.argv[:-2]) if has_ours else command
 
 
-def with_flags(command: Command, *flags: str) -> Command | None:
+def with_flags(spec: LaunchSpec, *flags: str) -> LaunchSpec | None:
     """Gives llama-server more flags. Returns None if there is no telling how to reach it."""
-    argv = detection.with_flags(command.argv, script_text(command.argv[0]), flags)
-    return replace(command, argv=argv) if argv else None
+    argv = detection.with_flags(spec.command.argv, spec.detection, flags)
+    return replace(spec, command=replace(spec.command, argv=argv)) if argv else None
 
 
 def _own_slot_folder(command: Command) -> str:

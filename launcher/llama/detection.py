@@ -66,9 +66,11 @@ def invocation(argv: Sequence[str]) -> Invocation | None:
     return None
 
 
-def with_flags(argv: Sequence[str], script: str, flags: Sequence[str]) -> tuple[str, ...] | None:
+def with_flags(
+    argv: Sequence[str], kind: Detection, flags: Sequence[str]
+) -> tuple[str, ...] | None:
     """Returns a command that gives llama-server these flags too, or None if that cannot be done."""
-    if detect(argv, script) in (Detection.DIRECT, Detection.SCRIPT):
+    if kind in (Detection.DIRECT, Detection.SCRIPT):
         return (*argv, *flags)
     is_shell = PurePath(argv[0]).name in _SHELLS and len(argv) > 2 and argv[-2].endswith("c")
     starts = [*_START_IN_A_SHELL.finditer(argv[-1])] if is_shell else []

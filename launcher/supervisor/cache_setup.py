@@ -11,7 +11,7 @@ from typing import NoReturn
 import aiohttp
 
 from launcher.catalog import specs
-from launcher.catalog.entries import SLOT_FLAG, Entry
+from launcher.catalog.entries import SLOT_FLAG, Entry, LaunchSpec
 from launcher.errors import LauncherError
 from launcher.llama import gguf
 from launcher.llama.slots import SlotError, Slots
@@ -57,23 +57,23 @@ class CacheSetup:
         self._is_probing = False
         self._began = time.time()
 
-    async def prepare(self, command: Command) -> Command:
-        """Returns the command to run in place of `command`."""
+    async def prepare(self, spec: LaunchSpec) -> Command:
+        """Returns the command to run in place of the spec's own."""
         try:
             await asyncio.to_thread(self._archive.files.prepare)
         except OSError as error:  # llama-server would not start with a missing folder.
             self._disable(str(error))
-        await asyncio.to_thread(self._look_around, command)
+        await asyncio.to_thread(self._look_around, spec.command)
         if self._findings.store.until > self._began:
             self._disable("its slots could not be used at its last starts")
         if not self.is_enabled:
             await self._remember()
-            return specs.without_slot_flag(command, self._exchange)
+            return specs.without_slot_flag(spec.command, self._exchange)
         wanted = self._findings.tuning
-        command = specs.with_slot_flag(command, self._exchange) or command
+        spec = specs.with_slot_flag(spec, self._exchange) or spec
         if wanted.flags:
-            command = specs.with_flags(command, *wanted.flags) or command
-        return wanted.applied_to(command)
+            spec = specs.with_flags(spec, *wanted.flags) or spec
+        return wanted.applied_to(spec.command)
 
     def may_start_again(self, error: LauncherError) -> bool:
         """Tells whether a start failed over something that the next attempt will leave out."""

@@ -199,7 +199,7 @@ class Launch:
         if self.spec.unpinned_gpus:
             await asyncio.to_thread(_require_gpus, self.spec)
         if self._cache_setup:
-            self.spec = replace(self.spec, command=await self._cache_setup.prepare(command))
+            self.spec = replace(self.spec, command=await self._cache_setup.prepare(self.spec))
         self._child = child = self._services.spare.take()
         await child.start(
             self.spec.command, self._log_output, self._services.ledger_dir, self.entry.stop_timeout

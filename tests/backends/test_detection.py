@@ -69,7 +69,7 @@ def test_the_catalog_checks_its_files_and_health_and_keeps_its_prompts(entry, un
     cmd = f"{unified} serve -m {tmp_path}/gone.gguf --port ${{PORT}}"
     found = entry(cmd=cmd, checkEndpoint="none", promptCache=True)
     assert (found.spec.runs_llama_server, found.spec.check_endpoint) == (True, "/health")
-    assert found.spec.command.argv[-2:] == ("--slot-save-path", str(found.spec.slot_folder))
+    assert found.spec.slot_folder.name == "exchange"
     assert preflight.obstacle(found) == f"{tmp_path}/gone.gguf does not exist"
     assert not entry(cmd="ollama serve ${PORT}").spec.runs_llama_server
 

@@ -16,7 +16,9 @@ KEYS = [
 ]
 # Written out, so that a route which is given the wrong rights in the table fails here.
 OPEN = {"/", "/upstream", "/favicon.ico", "/health", "/wol-health"}
-FOR_ADMINS = re.compile(r"unload|reload|/logs|captures|events|profiles|inflight|/api/metrics/")
+FOR_ADMINS = re.compile(
+    r"unload|reload|/logs|captures|events|profiles|inflight|/api/metrics/|cache"
+)
 
 
 def bearer(key):

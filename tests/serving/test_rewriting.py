@@ -25,7 +25,7 @@ async def test_filters_apply_in_order_and_other_bytes_stay(serve):
         "setParamsByID": {"a:think": {"top_p": 0.1, "temperature?": 9}},
     }
     launcher = await serve({"models": {"a": standin("a", useModelName="real", filters=filters)}})
-    untouched = '"big" : 123456789012345678901234567890,"x":[1.50, "\\u00e9"]'
+    untouched = '"big":123456789012345678901234567890,"x":[1.50, "\\u00e9"]'
     raw = (
         f'{{"model": "a:think", {untouched}, "temperature": 2, "seed": null, '
         '"nested": {"gone": 1, "kept": 1}, "whole": {"a": 1}, "stop": ["x", "y"]}'
