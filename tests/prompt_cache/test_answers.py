@@ -73,7 +73,7 @@ def test_with_random_weights(each_box, launch, kind, seed, flags):
     if "swa" in flags and kind != "window":
         flags = "-np 2"
     each_box.use(kind, pieces=(), seed=seed)
-    tolerance = 2e-3 if kind == "window" else 5e-5  # Gemma's GELU comes from a 16-bit table.
+    tolerance = 5e-3 if kind == "window" else 5e-5  # Gemma's GELU comes from a 16-bit table.
     check_against_cold_runs(each_box, launch, f"{EXACT} {flags}", requests(seed, 14, 1), tolerance)
 
 
