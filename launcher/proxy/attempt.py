@@ -18,7 +18,7 @@ from launcher.fixups.replies.gate import WHOLE_CALLS, Gate
 from launcher.llama import errors
 from launcher.proxy import rendering, upstream
 from launcher.proxy.client_stream import ClientStream
-from launcher.proxy.repair import Outgoing
+from launcher.proxy.outgoing import Outgoing
 from launcher.proxy.retry import Outcome
 from launcher.proxy.servers import Server
 

@@ -13,7 +13,8 @@ from launcher.fixups.replies import salvage
 from launcher.proxy import retry
 from launcher.proxy.attempt import Attempt
 from launcher.proxy.client_stream import ClientStream
-from launcher.proxy.repair import Outgoing, fixups_for, repair
+from launcher.proxy.outgoing import Outgoing
+from launcher.proxy.repair import fixups_for, repair
 from launcher.proxy.retry import Reason
 from launcher.proxy.servers import Server
 from launcher.proxy.stores import CallerStore

@@ -12,9 +12,10 @@ from launcher.proxy.client_stream import ClientStream
 from launcher.proxy.endpoints import Wanted
 from launcher.proxy.failover import Failover
 from launcher.proxy.generate import generate
+from launcher.proxy.outgoing import Outgoing
 from launcher.proxy.prepare import Prepared, prepare
 from launcher.proxy.rendering import count_tokens, render
-from launcher.proxy.repair import Outgoing, Replay, fixups_for, repair
+from launcher.proxy.repair import Replay, fixups_for, repair
 from launcher.proxy.servers import Server
 from launcher.proxy.stores import CallerStore
 from launcher.routing.targets import Local

@@ -14,7 +14,7 @@ from launcher.fixups.replies.gate import Gate
 from launcher.llama import errors
 from launcher.proxy import upstream
 from launcher.proxy.client_stream import ClientStream
-from launcher.proxy.repair import Outgoing
+from launcher.proxy.outgoing import Outgoing
 from launcher.proxy.servers import Server
 from launcher.proxy.upstream import Reply
 

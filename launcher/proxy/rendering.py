@@ -9,7 +9,7 @@ from launcher.chat.types import Request
 from launcher.errors import ApiError, bad_gateway
 from launcher.llama import errors
 from launcher.llama.client import LlamaClient
-from launcher.proxy.repair import Outgoing
+from launcher.proxy.outgoing import Outgoing
 from launcher.proxy.servers import Server
 
 _REFUSED = "template_error"

@@ -7,17 +7,16 @@ import functools
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
 
-from launcher.chat import codec, streaming
-from launcher.chat.types import Json, Message, Request
+from launcher.chat.types import Message, Request
 from launcher.config.schema import ServerConfig
-from launcher.dialects.base import Translation
 from launcher.fixups import base, registry
-from launcher.fixups.base import ModelTraits, Repair
+from launcher.fixups.base import ModelTraits
 from launcher.fixups.replies import registry as reply_registry
 from launcher.fixups.replies.gate import WHOLE_CALLS
-from launcher.prompt_cache.prompts import Variant
-from launcher.proxy.endpoints import CHAT_COMPLETIONS, Wanted
+from launcher.proxy.endpoints import CHAT_COMPLETIONS
+from launcher.proxy.outgoing import Outgoing
 from launcher.proxy.payloads import Payload
+from launcher.proxy.planning import plan_reply
 from launcher.proxy.prepare import Prepared, Snapshot, prepare
 from launcher.proxy.stores import CallerStore
 from launcher.routing.callers import Rights
@@ -25,46 +24,6 @@ from launcher.routing.targets import Target
 from launcher.supervisor.warmup import LlamaServer
 
 _chain = functools.lru_cache(maxsize=64)(registry.chain)
-
-
-@dataclass(frozen=True)
-class Outgoing:
-    """Holds a request as its server gets it, and the steps that made it so."""
-
-    prepared: Prepared
-    llama: LlamaServer | None
-    translation: Translation | None  # It is None for the untouched form.
-    path: str
-    steps: tuple[Snapshot, ...]
-    fixups: Set[str] = frozenset()  # These are on, whether or not they changed anything.
-    repair: Repair | None = None
-    variant: Variant | None = None
-    is_streamed_instead: bool = False  # The client wants a whole reply, which is joined here.
-
-    @property
-    def request(self) -> Request:
-        return self.steps[-1].body
-
-    @property
-    def body(self) -> bytes:
-        """Whatever no fixup or translation has rewritten keeps the client's own bytes."""
-        payload = self.prepared.payload
-        if payload.fields is None:
-            return payload.data
-        if self.translation and (self.repair or self.translation).request is not payload.fields:
-            return codec.dumps(self.request)
-        return payload.with_fields(self.request).data
-
-    def changing(self, name: str, fields: Json) -> "Outgoing":
-        return replace(self, steps=(*self.steps, Snapshot(name, self.request | fields)))
-
-    def notes(self) -> dict[str, list[str]]:
-        """Returns what the activity row and the reply's headers say of the request."""
-        return {
-            "dropped": list(self.translation.dropped) if self.translation else [],
-            "fixups": self.repair.applied if self.repair else [],
-            "failed": list(self.repair.failed) if self.repair else [],
-        }
 
 
 def repair(
@@ -98,12 +57,7 @@ def repair(
         is_versionless = payload.path.startswith("/v/") and llama is None
         path = CHAT_COMPLETIONS.removeprefix("/v1" if is_versionless else "")
         outgoing = Outgoing(prepared, llama, translation, path, steps, fixups, repaired, variant)
-    generates = payload.endpoint.wanted is Wanted.ANSWER and payload.fields is not None
-    # On some builds, raw reasoning differs between a stream and a whole reply.
-    may_stream = llama and not llama.keeps_raw_reasoning and generates
-    if may_stream and streaming.may_stream_instead(outgoing.path, outgoing.request):
-        return replace(outgoing.changing("streaming", streaming.FIELDS), is_streamed_instead=True)
-    return outgoing
+    return plan_reply(outgoing)
 
 
 def fixups_for(

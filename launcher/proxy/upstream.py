@@ -13,7 +13,7 @@ from launcher.errors import ApiError, bad_gateway
 from launcher.llama import errors
 from launcher.proxy.client_stream import ClientStream
 from launcher.proxy.headers import end_to_end
-from launcher.proxy.repair import Outgoing
+from launcher.proxy.outgoing import Outgoing
 from launcher.proxy.servers import Server
 from launcher.supervisor.admission import Job
 
