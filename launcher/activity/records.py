@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from launcher.activity.usage import UsageCounter
+from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.quantities import timestamp
 from launcher.system.logs import MASK, Masker
@@ -52,6 +53,7 @@ class Record:
     notes: dict[str, list[str]] = field(default_factory=dict)
     # After a change that cost the prompt cache, this quotes the prompt `before` and `now`.
     first_difference: dict[str, str] = field(default_factory=dict)
+    reply_repair: bytes = b""  # This is the JSON of the model's own reply, and of the repaired one.
     seed: int = field(default_factory=lambda: random.getrandbits(31))
     upstream_status: int = 0
     arrived: float = field(default_factory=time.time)
@@ -61,6 +63,10 @@ class Record:
         self.reply_size += len(data)
         if self.reply_size <= self.capture_room:
             self.reply_pieces.append(data)
+
+    def note_repair(self, original: Json, repaired: Json) -> None:
+        if self.is_captured:
+            self.reply_repair = codec.dumps([original, repaired])
 
     @property
     def is_captured(self) -> bool:
@@ -74,7 +80,7 @@ class Record:
     def size(self) -> int:
         """Returns an upper bound on the bytes that the record holds in memory."""
         sent = 0 if self.sent_body is self.request_body else len(self.sent_body)
-        return len(self.request_body) + sent + self.reply_size + OVERHEAD
+        return len(self.request_body) + sent + self.reply_size + len(self.reply_repair) + OVERHEAD
 
     def waited_for(self, launch_began: float, launch_ready: float) -> None:
         """Splits the wait for its model, which has just ended, into queueing and loading."""

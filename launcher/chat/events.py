@@ -6,7 +6,7 @@ one list for each chunk that the server sent, and a whole reply is a single list
 
 Before the gate, the fragments of several calls may be interleaved, and a call may start a second
 time to give its name late. After the gate, each call is one CallStart, its CallArguments and a
-CallEnd, with nothing of that choice in between.
+CallEnd, with nothing of that choice in between. A long call that is cut off gets no CallEnd.
 """
 
 from collections.abc import Iterable
@@ -58,6 +58,8 @@ class CallEnd:
 class Finish:
     reason: str
     choice: int = 0
+    stop_sequence: str = ""
+    filled_the_context: bool = False  # The reason is `length`, though the client allowed more.
 
 
 @dataclass(frozen=True, slots=True)

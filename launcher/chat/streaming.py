@@ -22,6 +22,11 @@ def is_single(request: Json) -> bool:
     return (request.get("n_cmpl") or request.get("n") or 1) == 1
 
 
+def token_limit(request: Json) -> int | None:
+    limits = map(request.get, ("n_predict", "max_completion_tokens", "max_tokens"))
+    return next((it for it in limits if type(it) is int and it >= 0), None)
+
+
 def may_stream_instead(target: str, request: Json) -> bool:
     # Some builds stream every choice's finish reason as the first one's.
     would_lose = any(map(request.get, _NEED_A_WHOLE_REPLY)) or not is_single(request)

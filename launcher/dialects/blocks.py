@@ -51,8 +51,12 @@ class Blocks:
 
     def __init__(self) -> None:
         self.all: list[Block] = []
-        self.finish_reason = ""
+        self.finish = Finish("")
         self.usage = Usage()
+
+    @property
+    def finish_reason(self) -> str:
+        return self.finish.reason
 
     @property
     def was_cut_off(self) -> bool:
@@ -81,8 +85,8 @@ class Blocks:
                 yield from self._open(Block("call", len(self.all), call_id, name))
             case CallArguments(text=text):
                 yield self._grow(text)
-            case Finish(reason):
-                self.finish_reason = reason
+            case Finish():
+                self.finish = event
             case Usage():
                 self.usage = event
 

@@ -16,10 +16,12 @@ from launcher.chat.types import Request
 from launcher.fixups import registry
 from launcher.fixups.base import ModelTraits, repair
 from launcher.fixups.controls import EFFORT, EFFORT_LEVELS
+from launcher.fixups.replies import markup
+from launcher.fixups.replies.markup import Markup
 from launcher.fixups.sample import Remedy, Rendering, Sample, combine
 from launcher.fixups.samples import STAGES
 
-VERSION = 2  # Raise this when a fixup's behaviour changes. A changed sample is noticed anyway.
+VERSION = 3  # Raise this when a fixup's behaviour changes. A changed sample is noticed anyway.
 _SPLIT = 3
 
 T = TypeVar("T")
@@ -40,6 +42,11 @@ class Verdict:
     fixups: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     refused_efforts: tuple[str, ...] = ()
+    excerpts: tuple[str, ...] = ()  # The template renders the markup's samples like this.
+
+    @property
+    def markup(self) -> Markup:
+        return markup.learn(*self.excerpts)
 
 
 @functools.cache
@@ -50,6 +57,10 @@ def fingerprint() -> str:
 
 def run(traits: ModelTraits) -> Dialogue[Verdict]:
     verdict = yield from _Probe(traits).run(STAGES)
+    chain = registry.chain({*registry.RULES, *verdict.fixups})
+    requests = [repair(it, chain, traits).request for it in markup.samples()]
+    prompts = (it.prompt for it in (yield requests))
+    verdict = replace(verdict, excerpts=tuple(map(markup.excerpt, requests, prompts)))
     return replace(verdict, refused_efforts=(yield from _refused_efforts(traits)))
 
 

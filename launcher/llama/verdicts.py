@@ -45,4 +45,5 @@ def _decoded(record: Json) -> probe.Verdict:
         probe.Finding(it["sample"], it["fault"], tuple(it["remedy"]), it["mended"])
         for it in record["findings"]
     )
-    return probe.Verdict(tuple(record["fixups"]), findings, tuple(record["refused_efforts"]))
+    efforts, excerpts = tuple(record["refused_efforts"]), tuple(record.get("excerpts", ()))
+    return probe.Verdict(tuple(record["fixups"]), findings, efforts, excerpts)

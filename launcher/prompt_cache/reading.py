@@ -26,6 +26,12 @@ _USER: Message = {"role": "user", "content": "~"}
 _USER_TURN: list[Message] = [{"role": "assistant", "content": "Done."}, _USER]
 
 
+def as_base64(media: Sequence[str]) -> list[str] | None:
+    """Returns None if one of them is a link, which a plain prompt cannot have."""
+    data = [it.partition(",")[2] if it.startswith("data:") else it for it in media]
+    return None if any(":" in it for it in data) else data
+
+
 @dataclass(frozen=True)
 class SavePoints:
     """Holds the lengths of a prompt that each kind of later request will share."""
@@ -45,7 +51,7 @@ class PromptReader:
         if variant is None:
             given = request.get("prompt")
             return Prompt(owner, await self._tokenize([given], ())) if given else Prompt(owner)
-        texts, media = await self._render(request)
+        texts, media = await self.render(request)
         if not texts:
             return Prompt(owner)
         tokens = await self._tokenize(texts, media)
@@ -58,7 +64,7 @@ class PromptReader:
             return SavePoints(most, most, 0)
 
         async def shared(request: Request, if_refused: int) -> int:
-            texts, media = await self._render(request)
+            texts, media = await self.render(request)
             if not texts:
                 return if_refused
             return common_length(prompt.tokens, await self._tokenize(texts, media))
@@ -79,12 +85,13 @@ class PromptReader:
         whole = await self.client.tokenize(last, is_start=False)
         unwanted = await self.client.detokenize(whole[len(prompt.tokens) - marks[-1] - 1 :])
         texts.append(last.removesuffix(unwanted))
-        data = [it.partition(",")[2] if it.startswith("data:") else it for it in media]
-        if any(":" in it for it in data) or await self._tokenize(texts, media) != prompt.tokens:
+        if (data := as_base64(media)) is None or await self._tokenize(
+            texts, media
+        ) != prompt.tokens:
             return None
         return {"prompt_string": self.media_marker.join(texts), "multimodal_data": data}
 
-    async def _render(self, request: Request) -> tuple[list[str], list[str]]:
+    async def render(self, request: Request) -> tuple[list[str], list[str]]:
         """Returns the texts around the media, and the media. A refused request has no text."""
         media: list[str] = []
 

@@ -15,20 +15,13 @@ from launcher.llama import errors
 class Reason(Enum):
     CROWDED = auto()  # Other requests filled the context that the slots share.
     REFUSED_RESULT = auto()  # The server refused a last tool result, which a fixup may cure.
-    PARSER_FAILED = auto()  # The error holds only what did not parse. A stream shows the rest.
-    LOST_CALL = auto()  # With no tool choice, the model still sees its tools and calls in text.
-    SWALLOWED_CALL = auto()  # A stream gives nothing of a harmony call if no tool was offered.
+    UNREAD = auto()  # The server's grammar or parser failed, or left some of the reply out.
     STREAM_FAILED = auto()  # Some builds fail to stream a reply that they can give whole.
+    WRONG_FORMAT = auto()  # The answer had no grammar, and breaks its schema.
     WRONG_ANSWER = auto()  # The config's `retries` allow telling the model what was wrong.
 
 
-# These attempts generate the same reply again, with some fields of the request changed.
-REGENERATIONS: dict[Reason, Json] = {
-    Reason.PARSER_FAILED: {"stream": True},
-    Reason.LOST_CALL: {"stream": True, "tool_choice": "none"},
-    Reason.SWALLOWED_CALL: {"stream": False},
-    Reason.STREAM_FAILED: {"stream": False},
-}
+_USUAL_ENDING = 2  # A reply ends with this many tokens that give no text, at most.
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,10 @@ class Outcome:
     may_start_over: bool = True  # The client has nothing that another attempt would repeat.
     is_llama: bool = False
     is_streamed_instead: bool = False
-    may_swallow_calls: bool = False
+    may_ask_raw: bool = False
+    unread_tokens: int = 0  # This many were generated after the last one that gave something.
+    has_sent_a_call: bool = False  # No other attempt could take a call back from the client.
+    format: Json | None = None
     retries: int = 0
 
     @property
@@ -55,9 +51,14 @@ class Outcome:
         return not (has_call or content.text(content.of(self.reply)).strip())
 
     @property
+    def is_empty(self) -> bool:
+        return self.is_silent and not self.reply.get(turns.REASONING)
+
+    @property
     def failure(self) -> ApiError | None:
         """Returns the error, unless a reply was salvaged from it."""
-        return None if self.unparsed and not self.is_silent else self.error
+        has_text = self.unparsed or (self.unparsed is not None and self.has_sent_a_call)
+        return None if has_text and not self.is_silent else self.error
 
     @cached_property
     def corrections(self) -> list[Message]:
@@ -66,11 +67,10 @@ class Outcome:
 
 def decide(outcome: Outcome, tried: Sequence[Reason]) -> Reason | None:
     """Each reason counts once for each answer, and WRONG_ANSWER starts a new answer."""
+    if outcome.has_sent_a_call:
+        return None
     wrong = [at for at, reason in enumerate(tried) if reason is Reason.WRONG_ANSWER]
     spent = set(tried[wrong[-1] + 1 :] if wrong else tried)
-    # One regeneration would undo another's change, so only LOST_CALL may follow one.
-    if not spent.isdisjoint(REGENERATIONS):
-        spent |= REGENERATIONS.keys() - {Reason.LOST_CALL}
     if len(wrong) >= outcome.retries:
         spent.add(Reason.WRONG_ANSWER)
     return next((it for it, holds in _RULES.items() if it not in spent and holds(outcome)), None)
@@ -86,19 +86,25 @@ def _refused_a_result(it: Outcome) -> bool:
     return bool(it.is_llama and was_refused and turns.role(last_turn) == "tool")
 
 
-def _failed_unstreamed(it: Outcome) -> bool:
-    return it.unparsed is not None and not it.sent.get("stream")
+def _was_left_unread(it: Outcome) -> bool:
+    has_calls = bool(turns.calls(it.reply))
+    if not it.may_ask_raw:
+        return False
+    if it.error is None:
+        has_lost_text = it.unread_tokens > _USUAL_ENDING or (
+            it.is_empty and it.generated_tokens > 1
+        )
+        return has_lost_text and it.finish_reason == "stop" and not has_calls
+    if it.unparsed and has_calls and not it.lost_a_call and it.sent.get("stream"):
+        return False  # The error's own text has given every call.
+    is_the_grammars = it.error.status == 400 and tools.offered(it.sent)
+    return bool(it.error.status == 500 or is_the_grammars) and errors.may_be_the_templates(it.error)
 
 
-def _lost_a_call(it: Outcome) -> bool:
-    lost_some = it.unparsed == "" or (it.unparsed and it.lost_a_call)
-    return bool(lost_some and tools.offered(it.sent))
-
-
-def _swallowed_a_call(it: Outcome) -> bool:
-    may_have = it.may_swallow_calls and it.sent.get("stream") and not tools.offered(it.sent)
-    spoke = it.generated_tokens > 1 and it.finish_reason != "length"
-    return bool(may_have and spoke and it.is_silent)
+def _broke_its_format(it: Outcome) -> bool:
+    if it.format is None or it.failure or it.finish_reason != "stop":
+        return False
+    return review.breaks_schema(content.text(content.of(it.reply)), it.format)
 
 
 def _failed_to_stream(it: Outcome) -> bool:
@@ -112,9 +118,8 @@ def _answered_wrongly(it: Outcome) -> bool:
 _RULES: dict[Reason, Callable[[Outcome], bool]] = {
     Reason.CROWDED: _was_crowded_out,
     Reason.REFUSED_RESULT: _refused_a_result,
-    Reason.PARSER_FAILED: _failed_unstreamed,
-    Reason.LOST_CALL: _lost_a_call,
-    Reason.SWALLOWED_CALL: _swallowed_a_call,
+    Reason.UNREAD: _was_left_unread,
     Reason.STREAM_FAILED: _failed_to_stream,
+    Reason.WRONG_FORMAT: _broke_its_format,
     Reason.WRONG_ANSWER: _answered_wrongly,
 }

@@ -105,8 +105,12 @@ async def send(
     body: bytes,
     own_headers: Mapping[str, str],
     job: Job | None,
+    sent: Json | None = None,
 ) -> AsyncIterator[Reply]:
-    """`target` is an escaped path and query. Leaving the block early cancels the generation."""
+    """`target` is an escaped path and query. Leaving the block early cancels the generation.
+
+    `sent` holds the body's fields, if they are not the job's.
+    """
     request, limits, http = client.request, server.config.timeouts, server.client
     headers = server.headers(request)
     headers.update(own_headers)
@@ -115,7 +119,8 @@ async def send(
         headers["Connection"] = "close"
     async with contextlib.AsyncExitStack() as stack:
         if job and (added := await stack.enter_async_context(server.admitted(job, client.record))):
-            body = codec.patch(body, job.request, job.request | added)
+            fields = job.request if sent is None else sent
+            body = codec.patch(body, fields, fields | added)
         asked_at = asyncio.get_running_loop().time()
         was_idle, number = not http.running, http.sent + 1
         sending = http.request(
@@ -126,7 +131,7 @@ async def send(
                 response = await stack.enter_async_context(sending)
         except (asyncio.CancelledError, aiohttp.ClientError, OSError) as error:
             is_abandoned = isinstance(error, asyncio.CancelledError | TimeoutError)
-            if is_abandoned and job and not job.request.get("stream"):
+            if is_abandoned and job and not (sent or job.request).get("stream"):
                 server.abandon_request()
             if isinstance(error, asyncio.CancelledError):
                 raise
@@ -151,6 +156,8 @@ def send_outgoing(
         job = Job(
             path, outgoing.request, len(body), outgoing.variant, is_translated, needs_all_room
         )
+    if outgoing.raw:
+        return send(server, client, "/v1/completions", body, headers, job, outgoing.raw.body)
     return send(server, client, outgoing.path, body, headers, job)
 
 

@@ -24,7 +24,6 @@ from launcher.supervisor.warmup import LlamaServer
 
 _CHATS = ("/v1/chat/completions", "/chat/completions")
 _COMPLETIONS = ("/v1/completions", "/completions", "/completion")
-_LIMITS = ("n_predict", "max_completion_tokens", "max_tokens")
 _TOKENS_IN_A_MEDIUM = 1024  # Only the server knows, and this is usual.
 _BYTES_IN_A_TOKEN = 3
 _QUOTED_TOKENS = 16
@@ -143,8 +142,8 @@ class Admission:
         length = len(prompt.tokens) + _TOKENS_IN_A_MEDIUM * len(prompt.media)
         length = length or job.size // _BYTES_IN_A_TOKEN
         likely = max(capacity // slots - length, capacity // (2 * slots))
-        limits = (it for it in map(job.request.get, _LIMITS) if type(it) is int and it >= 0)
-        return length + min(likely, next(limits, likely))
+        limit = streaming.token_limit(job.request)
+        return length + (likely if limit is None else min(likely, limit))
 
     def _seed(self, job: Job, record: Record) -> Json:
         """With a seed, a reply that is crowded out starts the same way when it is run again."""

@@ -60,6 +60,8 @@ class Rig:
         for name in REAL:
             # The default slots share a context that cannot hold four long prompts.
             slots = "-np 2" if revisions.get(name, 0) % 2 else ""
+            # With no store to keep its slots apart, 9222 aborts by itself on a shared small window.
+            slots = slots or ("--swa-full" if name == "window" else "")
             models[name] = {"model": f"{name}.gguf", "flags": f"--jinja -c 4096 -t 1 {slots}"}
         for name, model in models.items():
             model |= {"capacities": {"seats": 1}, "env": [f"REVISION={revisions.get(name, 0)}"]}

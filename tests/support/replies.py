@@ -3,17 +3,21 @@
 from launcher.chat.decoder import Decoder
 from launcher.fixups.replies import registry
 from launcher.fixups.replies.base import Report
-from launcher.fixups.replies.call_syntax import OfferedTools
-from launcher.fixups.replies.gate import WHOLE_CALLS, Gate
+from launcher.fixups.replies.gate import WHOLE_CALLS, CallPolicy, Gate
+from launcher.fixups.replies.offered import OfferedTools
+from launcher.fixups.replies.plain_values import ValueCorrector
 
 
 class Passage:
-    def __init__(self, fixups=(), functions=None, undoers=()):
-        report = Report()
+    def __init__(self, fixups=(), functions=None, undoers=(), markup=None, **expected):
+        self.report = report = Report()
+        offered = OfferedTools(functions or {}, markup=markup)
+        corrector = ValueCorrector(offered, report) if markup else None
+        policy = CallPolicy(WHOLE_CALLS in fixups, undoers, corrector, bool(markup))
         self.decoder = Decoder()
-        self.gate = Gate(report, WHOLE_CALLS in fixups, undoers)
+        self.gate = Gate(report, policy)
         self._chain = registry.chain(
-            fixups, OfferedTools(functions or {}), False, self.gate, report
+            fixups, offered, registry.Expectation(**expected), self.gate, report
         )
 
     def feed(self, chunk):

@@ -65,11 +65,13 @@ class MessageEncoder(Encoder):
         self._started = False
 
     def feed(self, chunk: list[ReplyEvent]) -> bytes:
-        return self._start() + _events(self._blocks.feed(chunk))
+        changes = self._blocks.feed(chunk)
+        # A first chunk may hold only the role, and the input's count then comes with the next.
+        return self._start() + _events(changes) if changes or self._blocks.usage.prompt else b""
 
     def finish(self) -> bytes:
         closing = self._start() + _events(self._blocks.close())
-        delta = {"stop_reason": self._stop_reason(self._blocks.all), "stop_sequence": None}
+        delta = self._ending(self._stop_reason(self._blocks.all))
         closing += _event("message_delta", delta=delta, usage=self._usage())
         return closing + _event("message_stop")
 
@@ -96,14 +98,21 @@ class MessageEncoder(Encoder):
             "role": "assistant",
             "model": self._model,
             "content": blocks,
-            "stop_reason": stop_reason,
-            "stop_sequence": None,
+            **self._ending(stop_reason),
             "usage": self._usage(),
         }
 
+    def _ending(self, stop_reason: str | None) -> Json:
+        sequence = self._blocks.finish.stop_sequence if stop_reason == "stop_sequence" else None
+        return {"stop_reason": stop_reason, "stop_sequence": sequence}
+
     def _stop_reason(self, blocks: list[Block]) -> str:
-        usual = "tool_use" if any(block.kind == "call" for block in blocks) else "end_turn"
-        return _CUT_OFF.get(self._blocks.finish_reason, usual)
+        finish = self._blocks.finish
+        if finish.filled_the_context:
+            return "model_context_window_exceeded"
+        usual = "stop_sequence" if finish.stop_sequence else "end_turn"
+        usual = "tool_use" if any(block.kind == "call" for block in blocks) else usual
+        return _CUT_OFF.get(finish.reason, usual)
 
     def _usage(self) -> Json:
         usage = self._blocks.usage

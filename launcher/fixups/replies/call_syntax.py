@@ -1,19 +1,14 @@
-"""Parses the forms in which models write a tool call.
-
-This is a recursive-descent parser over text that may be incomplete. It raises UnfinishedError when
-it needs more, and NoCallError when the text is prose. Each decision follows from the text read so
-far, so more text can never undo one.
-"""
+"""Parses calls in the forms that many models write whatever their template, and in their own."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
-from launcher.chat import codec, nesting
+from launcher.chat import nesting
 from launcher.chat.events import Call
 from launcher.chat.types import Json
-from launcher.fixups.replies.values import ArgumentCaster
-from launcher.fixups.schemas import walk
+from launcher.fixups.replies.cursor import Cursor, NoCallError, UnfinishedError
+from launcher.fixups.replies.offered import OfferedTools
+from launcher.fixups.replies.own_calls import OwnCallParser
 
 TAGS = ("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>")
 # Ordinary answers hold these too, so they count only as the whole reply.
@@ -22,10 +17,6 @@ BARE = ("{", "[", "```", "<tools>")
 _SPACE = re.compile(r"\s*")
 _SEPARATORS = re.compile(r"[\s;,]*")
 _WORD = re.compile(r"[\w.:/-]{0,200}")
-_JSON_TOKEN = re.compile(
-    r'\s*(?:"(?:[^"\\]|\\.)*+"|[\[\]{}:,]|[-+.\deE]+|true|false|null)', re.DOTALL
-)
-_JSON_UNFINISHED = re.compile(r'\s*(?:"|(?:t(?:ru?)?|f(?:a(?:ls?)?)?|n(?:ul?)?)?\Z)')
 _MAY_END_A_VALUE = re.compile(
     r"(?P<closers>(?:</parameter>\s*)++)|\n(?=<parameter=(?P<key>[^>\n]{1,200})>|</function>\s*</tool_call>)"
 )
@@ -33,54 +24,11 @@ _AFTER_A_VALUE = ("<parameter=", "</function>", "</tool_call>")
 _CALL_KEYS = ("name", "tool", "type", "id", "function", "tool_calls", "arguments", "parameters")
 
 
-@dataclass(frozen=True)
-class OfferedTools:
-    functions: dict[str, Json]
-    takes_any_name: bool = False  # This suits text that the server took for a call.
-    _casters: dict[str, ArgumentCaster] = field(default_factory=dict, compare=False, repr=False)
-
-    def has(self, name: object) -> bool:
-        return (
-            bool(name) and isinstance(name, str) and (self.takes_any_name or name in self.functions)
-        )
-
-    def parameters(self, name: str) -> Json:
-        return walk.properties(self._schema(name))
-
-    def fits(self, name: str, arguments: Json) -> bool:
-        """Checks that these are the names of that tool's parameters."""
-        required, known = self._schema(name).get("required"), self.parameters(name)
-        has_required = not isinstance(required, list) or all(
-            str(it) in arguments for it in required
-        )
-        return has_required and (not known or arguments.keys() <= known.keys())
-
-    def call(self, name: str, arguments: Json) -> Call:
-        if name not in self._casters:
-            self._casters[name] = ArgumentCaster(self.functions.get(name, {}))
-        typed = codec.dumps_text(self._casters[name].cast(arguments))
-        return Call(name, typed)
-
-    def _schema(self, name: str) -> Json:
-        schema = self.functions.get(name, {}).get("parameters")
-        return schema if isinstance(schema, dict) else {}
-
-
-class UnfinishedError(Exception):
-    """The text ends before it can be told whether it is a call."""
-
-
-class NoCallError(Exception):
-    pass
-
-
-class CallParser:
+class CallParser(Cursor):
     def __init__(self, text: str, tools: OfferedTools, is_final: bool, start: int = 0) -> None:
-        self._text = text
+        super().__init__(text, is_final, start)
         self._tools = tools
-        self._is_final = is_final
         self._is_tagged = False
-        self.at = start  # Reading stopped here.
         self.end = start  # The last whole call ends here.
         self.calls: list[Call] = []
 
@@ -102,6 +50,19 @@ class CallParser:
             raise
 
     def _calls(self, bare: bool) -> list[Call]:
+        start = self.at
+        try:
+            return self._common_calls(bare)
+        except (NoCallError, UnfinishedError) as error:
+            is_waiting = isinstance(error, UnfinishedError) and not self._is_final
+            if is_waiting or self._tools.markup is None:
+                raise
+        own = OwnCallParser(self._text, self._tools, self._is_final, start)
+        call = own.read(may_lack_its_opener=bare or bool(self.calls))
+        self.at = own.at
+        return [call]
+
+    def _common_calls(self, bare: bool) -> list[Call]:
         opening = self._expect(*TAGS, *(BARE if bare else ()))
         self._is_tagged = opening in TAGS
         match opening:
@@ -213,66 +174,9 @@ class CallParser:
             raise NoCallError
         return self._tools.call(str(name), arguments)
 
-    def _json_object(self) -> Json:
-        if not self._sees("{"):
-            raise NoCallError
-        return dict(self._json())
-
-    def _json(self) -> Any:
-        start, depth = self.at, 0
-        while token := _JSON_TOKEN.match(self._text, self.at):
-            self.at = token.end()
-            depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(token[0][-1], 0)
-            if depth > nesting.DEEPEST:
-                raise NoCallError
-            if not depth:
-                try:
-                    return codec.loads(self._text[start : self.at], strict=False)
-                except ValueError:
-                    raise NoCallError from None
-        raise UnfinishedError if _JSON_UNFINISHED.match(self._text, self.at) else NoCallError
-
     def _name(self) -> str:
         self._skip(_SPACE)
         name = self._skip(_WORD)
         if not self._tools.has(name):
             raise NoCallError
         return name
-
-    def _skip(self, pattern: re.Pattern[str]) -> str:
-        found = pattern.match(self._text, self.at)
-        assert found
-        if found.end() == len(self._text) and not self._is_final:
-            raise UnfinishedError
-        self.at = found.end()
-        return found[0]
-
-    def _until(self, marker: str) -> str:
-        start, end = self.at, self._text.find(marker, self.at)
-        if end < 0:
-            raise UnfinishedError
-        self.at = end + len(marker)
-        return self._text[start:end]
-
-    def _sees(self, *options: str) -> str:
-        """Returns the option that comes next, after any space, or an empty string."""
-        before = self.at
-        self._skip(_SPACE)
-        for option in options:
-            ahead = self._text[self.at : self.at + len(option)]
-            if ahead == option:
-                return option
-            if option.startswith(ahead) and not self._is_final:
-                raise UnfinishedError
-        self.at = before
-        return ""
-
-    def _accept(self, *options: str) -> str:
-        found = self._sees(*options)
-        self.at += len(found)
-        return found
-
-    def _expect(self, *options: str) -> str:
-        if found := self._accept(*options):
-            return found
-        raise NoCallError

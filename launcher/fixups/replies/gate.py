@@ -1,8 +1,9 @@
 """This is the one place where a reply's calls wait, and with them its ending.
 
 With the `whole-calls` fixup, or a request fixup whose change must be undone, calls wait for the
-finish reason and go out whole. Otherwise the oldest unfinished call streams, and whatever follows
-it waits its turn, so that a server which interleaves two calls still gives two separate ones.
+finish reason and go out whole, unless they grow long. Otherwise the oldest unfinished call
+streams. Whatever follows a streaming call waits its turn, so that a server which interleaves two
+calls still gives two separate ones.
 
 The ending is held until the caller takes it, so that another attempt can replace it in the same
 stream. A choice that finishes while another still runs is no ending, and goes out at once. For a
@@ -30,6 +31,8 @@ from launcher.chat.events import (
     Text,
 )
 from launcher.fixups.replies.base import Report
+from launcher.fixups.replies.long_calls import HELD, ArgumentStream
+from launcher.fixups.replies.plain_values import ValueCorrector
 
 WHOLE_CALLS = "whole-calls"
 # A streaming call that is never found whole only makes what follows it wait for the finish.
@@ -43,6 +46,8 @@ class _WaitingCall:
     pieces: list[str] = field(default_factory=list)
     sent: int | None = None  # How many pieces have gone out, once its start has.
     parsed_at: set[int] = field(default_factory=set)
+    length: int = 0
+    stream: ArgumentStream | None = None  # A call that has grown long has one.
 
     def whole(self) -> Call:
         start = self.start
@@ -62,21 +67,42 @@ class _ChoiceQueue:
     waiting: deque[_WaitingCall | Text | Reasoning] = field(default_factory=deque)
     calls: dict[object, _WaitingCall] = field(default_factory=dict)
     parser_failed: bool = False
+    streaming: _WaitingCall | None = None  # This long call has begun to go out.
+    ids: set[str] = field(default_factory=lambda: {""})  # These ids have been given out.
+
+    def new_id(self, wanted: str) -> str:
+        self.ids.add(call_id := _new_id() if wanted in self.ids else wanted)
+        return call_id
+
+
+@dataclass(frozen=True)
+class CallPolicy:
+    """Says what happens to a call between the server and the client."""
+
+    repairs: bool = False
+    undoers: Sequence[Callable[[Call], Call]] = ()
+    corrector: ValueCorrector | None = None
+    streams_long_calls: bool = False
+
+    def correct(self, call: Call) -> list[Call]:
+        calls = self.corrector.correct(call) if self.corrector else [call]
+        for undo in self.undoers:
+            calls = [*map(undo, calls)]
+        return calls
+
+
+_AS_THEY_COME = CallPolicy()
 
 
 class Gate:
     def __init__(
-        self,
-        report: Report,
-        repairs_calls: bool = False,
-        undoers: Sequence[Callable[[Call], Call]] = (),
-        streams: bool = True,
+        self, report: Report, policy: CallPolicy = _AS_THEY_COME, streams: bool = True
     ) -> None:
         self.held: list[list[ReplyEvent]] = []
+        self.has_sent_a_call = False
         self._report = report
-        self._repairs_calls = repairs_calls
-        self._undoers = undoers
-        self._holds_calls = repairs_calls or bool(undoers)
+        self._policy = policy
+        self._holds_calls = policy.repairs or bool(policy.undoers)
         self._streams = streams
         self._queues: defaultdict[int, _ChoiceQueue] = defaultdict(_ChoiceQueue)
         self._is_finished: dict[int, bool] = {}
@@ -107,7 +133,9 @@ class Gate:
     def _take(self, event: ChoiceEvent) -> list[ChoiceEvent]:
         queue = self._queues[event.choice]
         match event:
-            case Text() | Reasoning() if self._holds_calls or not queue.waiting:
+            case Text() | Reasoning() if not (
+                queue.streaming if self._holds_calls else queue.waiting
+            ):
                 return [event]
             case Text() | Reasoning():
                 queue.waiting.append(event)
@@ -117,7 +145,13 @@ class Gate:
                 queue.calls[key] = _WaitingCall(event, is_salvaged=queue.parser_failed)
                 queue.waiting.append(queue.calls[key])
             case CallArguments(key, text) if key in queue.calls:
-                queue.calls[key].pieces.append(text)
+                call = queue.calls[key]
+                call.pieces.append(text)
+                call.length += len(text)
+                is_long = call.length >= HELD and call.start.kind == "function" and call.start.name
+                may_stream = self._holds_calls and self._policy.streams_long_calls
+                if is_long and may_stream and not call.is_salvaged:
+                    return list(self._stream(queue, call))
             case ParserFailed():
                 queue.parser_failed = True
             case Finish():
@@ -127,9 +161,54 @@ class Gate:
                 return [*_advance(queue, is_final=True), event]
         return [] if self._holds_calls else list(_advance(queue, is_final=False))
 
+    def _stream(self, queue: _ChoiceQueue, call: _WaitingCall) -> Iterator[ChoiceEvent]:
+        """Passes on what it can of a long call, once every call before it is whole."""
+        start, new = call.start, call.pieces[-1]
+        if call.stream is None:
+            *earlier, last = queue.calls.values()
+            if last is not call or not all(it.is_complete() for it in earlier):
+                return
+            tags = self._policy.corrector.tags if self._policy.corrector else None
+            call.stream = ArgumentStream(call.whole(), self._policy.correct, tags)
+            new = "".join(call.pieces)
+        due = call.stream.feed(new)
+        if (head := call.stream.head) and queue.streaming is not call:
+            for earlier_call in [it for it in queue.calls.values() if it is not call]:
+                yield from self._release(queue, earlier_call)
+                del queue.calls[earlier_call.start.key]
+            queue.streaming, self.has_sent_a_call = call, True
+            yield replace(start, id=queue.new_id(start.id), name=head.name, kind=head.kind)
+        if due:
+            yield CallArguments(start.key, due, start.choice)
+
+    def _release(self, queue: _ChoiceQueue, waiting: _WaitingCall) -> Iterator[ChoiceEvent]:
+        """Gives a whole call, or the end of one that has streamed."""
+        key, choice = waiting.start.key, waiting.start.choice
+        if waiting is not queue.streaming:
+            yield from self._events(queue, self._policy.correct(waiting.whole()), choice)
+        elif waiting.stream and (ending := waiting.stream.finish()):
+            queue.streaming = None
+            yield from (CallArguments(key, ending[0], choice), CallEnd(key, choice))
+            yield from self._events(queue, ending[1], choice)
+            yield from (it for it in queue.waiting if not isinstance(it, _WaitingCall))
+            queue.waiting.clear()
+
+    def _events(self, queue: _ChoiceQueue, calls: list[Call], choice: int) -> Iterator[ChoiceEvent]:
+        for call in calls:
+            yield from replace(call, id=queue.new_id(call.id)).events(choice)
+
     def _release_whole(self, queue: _ChoiceQueue, finish: Finish) -> Iterator[ChoiceEvent]:
-        calls, reason = [call.whole() for call in queue.calls.values()], finish.reason
-        if self._repairs_calls:
+        streamed, reason = queue.streaming, finish.reason
+        if streamed:
+            yield from self._release(queue, streamed)
+            if queue.streaming:  # The client has a part of this call, and must not run it.
+                yield replace(finish, reason="length")
+                return
+            # What the server's error quotes is this call again.
+            others = (it for it in queue.calls.values() if not (it.is_salvaged or it is streamed))
+            queue.calls = {it.start.key: it for it in others}
+        calls = [call.whole() for call in queue.calls.values()]
+        if self._policy.repairs:
             calls, broken = _whole_and_broken(queue, was_cut_off=reason == "length")
             if broken:
                 self._report.note(WHOLE_CALLS)
@@ -137,14 +216,9 @@ class Gate:
                 self._report.lost_a_call = True
                 yield Text(events.withheld(call.name for call in broken), finish.choice)
             if reason in ("stop", "tool_calls"):
-                reason = "tool_calls" if calls else "stop"
-        ids = {""}
+                reason = "tool_calls" if calls or streamed else "stop"
         for call in calls:
-            ids.add(call_id := _new_id() if call.id in ids else call.id)
-            call = replace(call, id=call_id)
-            for undo in self._undoers:
-                call = undo(call)
-            yield from call.events(finish.choice)
+            yield from self._events(queue, self._policy.correct(call), finish.choice)
         yield replace(finish, reason=reason)
 
 

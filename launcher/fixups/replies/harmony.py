@@ -12,7 +12,7 @@ from typing import Literal
 from launcher.chat import nesting
 from launcher.chat.events import ChoiceEvent, Finish, Reasoning, Text
 from launcher.fixups.replies.base import Report
-from launcher.fixups.replies.call_syntax import OfferedTools
+from launcher.fixups.replies.offered import OfferedTools
 from launcher.fixups.replies.scanner import LONGEST_HELD, Markers, Scanner
 
 NAME = "split-channels"
@@ -21,6 +21,7 @@ _OPENERS = (*_STARTERS, "to=functions.")
 _CHANNEL = re.compile(r"<\|channel\|>(analysis|commentary|final)")
 _BODY = "<|message|>"
 _ENDERS = ("<|end|>", "<|call|>", "<|return|>")
+TAGS = (*_STARTERS, "<|constrain|>", _BODY, *_ENDERS)
 _MARKERS = Markers(*_OPENERS, _BODY, *_ENDERS)
 _RECIPIENT = re.compile(r"to=(?:functions\.)?([^\s<]+)")
 _LONGEST_HEADER = 300

@@ -1,37 +1,38 @@
 """Recovers tool calls that the server's parser missed, and left in the answer or the reasoning.
 
-Markup is a call if it names an offered tool, is not in code, and ends the text. Anything else is
-prose that quotes a call. Text is held back only from a call's opening tag on, and only for as long
-as it may still be one.
+Markup is a call if it names an offered tool, is not in code, and ends the text. In an answer, the
+model's own markup may also stand between two sentences. Anything else is prose that quotes a call.
+Text is held back only from a call's opening tag on, and only for as long as it may still be one.
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 
 from launcher.chat.events import Call, CallStart, ChoiceEvent, Finish, Reasoning, Text
 from launcher.fixups.replies.base import Report
-from launcher.fixups.replies.call_syntax import (
-    BARE,
-    TAGS,
-    CallParser,
-    OfferedTools,
-    UnfinishedError,
-)
+from launcher.fixups.replies.call_syntax import BARE, TAGS, CallParser
+from launcher.fixups.replies.cursor import UnfinishedError
+from launcher.fixups.replies.markup import is_tag
+from launcher.fixups.replies.offered import OfferedTools
 from launcher.fixups.replies.scanner import LONGEST_HELD, CodeTracker, Markers
 
 NAME = "rescue-calls"
 _STEP = 2048
-_TAGS = Markers(*TAGS)
+_LONGEST_WORDS = 20  # A trigger that is a word may be prose for this many characters.
 _SPACE = re.compile(r"\s*")
 _LINE_END = re.compile(r"[ \t]*\r?\n")
+_BETWEEN_SENTENCES = re.compile(r"(?:\A|[\n.!?:。！？：])[ \t]*\Z")  # noqa: RUF001
+_SENTENCE_GOES_ON = re.compile(r"[ \t]*[a-z,.;)`'\"]")
+_markers = functools.lru_cache(maxsize=64)(Markers)
 
 
 class Rescue:
     def __init__(self, tools: OfferedTools, report: Report, wants_json: bool) -> None:
         self._report = report
-        self._answer = _CallDetector(tools, may_be_bare=not wants_json)
-        self._thought = _CallDetector(tools, may_be_bare=False)
+        self._answer = _CallDetector(tools, may_be_bare=not wants_json, is_answer=True)
+        self._thought = _CallDetector(tools, may_be_bare=False, is_answer=False)
         self._went_on = False  # Something has followed the reasoning.
 
     def feed(self, event: ChoiceEvent) -> Iterator[ChoiceEvent]:
@@ -67,8 +68,16 @@ class _CallDetector:
     held text is neither joined nor cut in between.
     """
 
-    def __init__(self, tools: OfferedTools, may_be_bare: bool) -> None:
+    def __init__(self, tools: OfferedTools, may_be_bare: bool, is_answer: bool) -> None:
+        own = tools.markup
+        triggers = tuple(it for it, _ in own.triggers) if own else ()
         self._tools = tools
+        self._tags = _markers(*TAGS, *triggers)
+        self._own_triggers = triggers if is_answer else ()
+        # A name alone may begin a call, if a tag follows it in the model's own markup.
+        after_name = (*own.middle, *(own.pairs.key_open if own.pairs else ())) if own else ()
+        self._bare_openers = (*BARE, *(tools.functions if any(map(is_tag, after_name)) else ()))
+        self._before = ""  # The text that has been passed on ends with this.
         self._may_be_bare = may_be_bare  # This holds only until the text has begun.
         self._code = CodeTracker()
         self._text = ""
@@ -92,7 +101,8 @@ class _CallDetector:
     def cut_off(self) -> str:
         """Ends a reply that hit its limit, and withholds the markup of an unfinished call."""
         said = self._pass_on(is_final=False)
-        if not _TAGS.whole.match(self._opening()):
+        tag = self._tags.whole.match(self._opening())
+        if not (tag and (is_tag(tag[0]) or len(self._text) > _LONGEST_WORDS)):
             return said + self.release()
         parser = CallParser(self._text, self._tools, is_final=False)
         with contextlib.suppress(UnfinishedError):
@@ -116,9 +126,9 @@ class _CallDetector:
         said, text = [], self._text
         while self._at < len(text):
             if not self._may_open_bare():
-                tag = _TAGS.whole.search(text, self._at)
+                tag = self._tags.whole.search(text, self._at)
                 if tag is None:
-                    settled = len(text) if is_final else max(_TAGS.settled(text), self._at)
+                    settled = len(text) if is_final else max(self._tags.settled(text), self._at)
                     said.append(self._emit(settled))
                     break
                 said.append(self._emit(tag.start()))
@@ -137,17 +147,17 @@ class _CallDetector:
     def _opening(self) -> str:
         space = _SPACE.match(self._text, self._at)
         assert space
-        return self._text[space.end() : space.end() + _TAGS.longest]
+        return self._text[space.end() : space.end() + self._tags.longest]
 
     def _may_open_bare(self) -> bool:
         if not self._may_be_bare:
             return False
         opening = self._opening()
-        return any(opening.startswith(it) or it.startswith(opening) for it in BARE)
+        return any(opening.startswith(it) or it.startswith(opening) for it in self._bare_openers)
 
     def _read_calls(self, is_final: bool) -> str:
         """Uses up at least one character, and returns the prose among what it used."""
-        is_tagged, limit = bool(_TAGS.whole.match(self._opening())), self._at + LONGEST_HELD
+        is_tagged, limit = bool(self._tags.whole.match(self._opening())), self._at + LONGEST_HELD
         too_long = len(self._text) > limit
         parser = CallParser(self._text[:limit], self._tools, is_final and not too_long, self._at)
         try:
@@ -159,14 +169,25 @@ class _CallDetector:
         # An answer that opens with a call, and goes on in a new line, has not quoted it.
         opens_answer = self._may_be_bare and is_tagged and bool(parser.calls)
         self._may_be_bare = False
-        if is_all_calls or (opens_answer and _LINE_END.match(self._text, parser.end)):
+        stands_alone = opens_answer and _LINE_END.match(self._text, parser.end)
+        if (
+            is_all_calls
+            or stands_alone
+            or (parser.calls and self._is_between_sentences(parser.end))
+        ):
             self.found += parser.calls
             self._at = len(self._text) if is_all_calls else parser.end
             return ""
         return self._emit(max(parser.at, self._at + 1))
 
+    def _is_between_sentences(self, end: int) -> bool:
+        is_own = self._opening().startswith(self._own_triggers)
+        begins = is_own and _BETWEEN_SENTENCES.search(self._before)
+        return bool(begins) and not _SENTENCE_GOES_ON.match(self._text, end)
+
     def _emit(self, end: int) -> str:
         text, self._at = self._text[self._at : end], end
+        self._before = (self._before + text[-_LONGEST_WORDS:])[-_LONGEST_WORDS:]
         self._code.follow(text)
         self._may_be_bare = self._may_be_bare and not text.strip()
         return text

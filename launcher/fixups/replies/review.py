@@ -45,6 +45,13 @@ def corrections(request: Request, reply: Message) -> list[Message]:
     return []
 
 
+def breaks_schema(answer: str, schema: Json) -> bool:
+    try:
+        return bool(_Validator().violation(codec.loads(answer), schema))
+    except ValueError:
+        return True
+
+
 def _fault(call: ToolCall, functions: dict[str, Json], validator: "_Validator") -> str:
     if call.get("type") != "function":
         return ""

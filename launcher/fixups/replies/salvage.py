@@ -1,11 +1,15 @@
-"""Recovers calls and text from what llama-server's own parser could not read."""
+"""Recovers calls and text from an error in which llama-server quotes what it could not read.
+
+Where that is not enough, `proxy/raw.py` gets the model's own text.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from launcher.chat.events import ChoiceEvent, ParserFailed, Text
 from launcher.fixups.replies.base import Report
-from launcher.fixups.replies.call_syntax import CallParser, OfferedTools
+from launcher.fixups.replies.call_syntax import CallParser
+from launcher.fixups.replies.offered import OfferedTools
 
 NAME = "salvage"
 

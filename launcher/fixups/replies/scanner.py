@@ -9,7 +9,8 @@ _INDENT = 16
 
 class Markers:
     def __init__(self, *markers: str) -> None:
-        self.whole = re.compile(f"({'|'.join(map(re.escape, markers))})")
+        longest_first = sorted(markers, key=len, reverse=True)
+        self.whole = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
         self.longest = max(map(len, markers))
         starts = {marker[:length] for marker in markers for length in range(1, len(marker))}
         self._begun = re.compile(rf"(?:{'|'.join(map(re.escape, sorted(starts)))})\Z")

@@ -1,5 +1,6 @@
 """These fixups move text between a reply's answer and its reasoning."""
 
+import functools
 from collections.abc import Iterator
 
 from launcher.chat.events import CallStart, ChoiceEvent, Finish, Reasoning, Text
@@ -10,8 +11,28 @@ from launcher.fixups.replies.scanner import CodeTracker, Markers, Scanner
 SPLIT_THINK = "split-think"
 _CLOSERS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<seed:think>": "</seed:think>"}
 _LONGEST_BLANK = 4096
-_MARKERS = Markers(*_CLOSERS, *_CLOSERS.values(), *TAGS)
 AS_ANSWER = "reasoning-as-answer"
+Thought = tuple[str, str] | None  # These open and close a thought in the model's own template.
+
+
+def _closers(own: Thought) -> dict[str, str]:
+    return _CLOSERS | dict([own] if own else [])
+
+
+def tags(own: Thought) -> list[str]:
+    """An opener may be a tag and a word, of which only the tag is a special token."""
+    return ["".join(it.partition(">")[:2]) for pair in _closers(own).items() for it in pair]
+
+
+def closer_for(prompt: str, own: Thought) -> str:
+    """Returns what closes the thought that a prompt ends by opening, if it does."""
+    end = prompt[-_LONGEST_BLANK:].rstrip()
+    return next((it for opener, it in _closers(own).items() if end.endswith(opener)), "")
+
+
+@functools.lru_cache(maxsize=64)
+def _markers(own: Thought) -> Markers:
+    return Markers(*_closers(own), *_closers(own).values(), *TAGS)
 
 
 class ThinkSplitter:
@@ -20,12 +41,13 @@ class ThinkSplitter:
     A tag in code, JSON or a call, or in the middle of a sentence, is being talked about, and stays.
     """
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, own: Thought = None, raw_prompt: str | None = None) -> None:
         self._report = report
-        self._scanner = Scanner(_MARKERS)
+        self._closers = _closers(own)
+        self._scanner = Scanner(_markers(own))
         self._code = CodeTracker()
         self._blank = ""  # This space waits until it is known whether a thought follows.
-        self._closer = ""  # This tag will close the open thought.
+        self._closer = closer_for(raw_prompt or "", own)  # This tag will close the open thought.
         self._last = ""  # This is the answer's last character, once it has begun.
         self._may_stray = True  # At most one closer is stray, and none after other markup.
         self._trims = False  # The space after a tag is removed with the tag.
@@ -51,11 +73,11 @@ class ThinkSplitter:
             closes = tag == self._closer
             self._closer = "" if closes else self._closer
             return closes
-        if tag in _CLOSERS and not self._last:
-            self._closer = _CLOSERS[tag]
+        if tag in self._closers and not self._last:
+            self._closer = self._closers[tag]
             return True
         ends_a_thought = self._last.isalnum() or self._last in ("", "\n", ".", "!", "?")
-        is_stray = self._may_stray and ends_a_thought and tag in _CLOSERS.values()
+        is_stray = self._may_stray and ends_a_thought and tag in self._closers.values()
         self._may_stray = False
         return is_stray and not self._code.is_open
 

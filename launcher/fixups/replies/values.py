@@ -1,4 +1,4 @@
-"""Gives a rescued call's values the types of its tool's schema. In XML, everything is text."""
+"""Gives a call's values the types of its tool's schema. In XML, everything is text."""
 
 import functools
 from typing import Any
@@ -21,9 +21,23 @@ class ArgumentCaster:
 
     def cast(self, arguments: Json) -> Json:
         return {
-            name: _cast(value, self._allowed(self._top.member(name)))
+            name: _cast(_unquoted(value, at), self._allowed(at))
             for name, value in arguments.items()
+            for at in [self._top.member(name)]
         }
+
+
+def _listed(schema: Json) -> list[Any]:
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    return values if isinstance(values, list) else []
+
+
+def _unquoted(value: Any, position: walk.Position) -> Any:
+    """Takes the quotes off a word that the schema lists only without them."""
+    if not (isinstance(value, str) and value[:1] in ('"', "'") and value[0] == value[-1]):
+        return value
+    words = [it for schema in position.schemas for it in _listed(schema)]
+    return value[1:-1] if value not in words and value[1:-1] in words else value
 
 
 def _allowed(position: walk.Position) -> set[str]:
@@ -34,10 +48,7 @@ def _types(schema: Json) -> list[str]:
     declared = schema.get("type")
     if declared:
         return [str(kind) for kind in (declared if isinstance(declared, list) else [declared])]
-    listed = schema.get("enum")
-    return (
-        [kind for it in listed for kind in _TYPES_OF[type(it)]] if isinstance(listed, list) else []
-    )
+    return [kind for it in _listed(schema) for kind in _TYPES_OF[type(it)]]
 
 
 def _cast(value: Any, allowed: set[str]) -> Any:
