@@ -40,6 +40,16 @@ def calls(message: Message) -> list[ToolCall]:
     return value if isinstance(value, list) else []
 
 
+def is_prefill(message: Message) -> bool:
+    """Tells whether this turn, if it came last, would be an answer for the model to continue."""
+    return role(message) == "assistant" and not calls(message)
+
+
+def prefill_start(messages: Sequence[Message]) -> int:
+    """Returns the index of the prefill's first turn, or the number of turns if there is none."""
+    return len(messages) - sum(1 for _ in itertools.takewhile(is_prefill, reversed(messages)))
+
+
 def function(call: ToolCall) -> Json:
     return call.get("function") or {}
 
@@ -66,6 +76,14 @@ def with_items(mapping: Json, key: str, items: Sequence[Any]) -> Json:
 
 def with_messages(request: Request, messages: Sequence[Message]) -> Request:
     return with_items(request, "messages", messages)
+
+
+def with_instruction(request: Request, text: str) -> Request:
+    """Appends a paragraph to the system prompt, or makes it the system prompt if there is none."""
+    messages = request["messages"]
+    if is_instruction(messages[0]):
+        return with_messages(request, [content.append(messages[0], text), *messages[1:]])
+    return with_messages(request, [{"role": "system", "content": text}, *messages])
 
 
 def template_settings(request: Request) -> Json:

@@ -27,6 +27,8 @@ class ModelTraits:
     template: str = ""
     modalities: Json = field(default_factory=dict)
     refused_efforts: tuple[str, ...] = ()
+    context: int = 0  # One request may have this many tokens. It is 0 if that is not known.
+    media_marker: str = ""  # It is empty unless the server looks for it in a prompt.
     recall: Callable[[ToolCall], str | None] | None = None  # It finds the reasoning behind a call.
     schema_cache: dict[object, list["Fixup"]] = field(
         default_factory=dict, compare=False, repr=False

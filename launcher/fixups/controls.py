@@ -3,7 +3,7 @@
 import functools
 import re
 
-from launcher.chat import turns
+from launcher.chat import tools, turns
 from launcher.chat.types import Json, Request
 from launcher.fixups.base import ModelTraits
 
@@ -11,6 +11,8 @@ _PLAIN_SWITCH = re.compile(r"\b(?:if|elif|not|and|or) thinking\b(?!\.)")
 EFFORT = "reasoning_effort"
 EFFORT_LEVELS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _COMMON_LEVELS = ("low", "medium", "high")
+_WINDOWS = ("repeat_last_n", "dry_penalty_last_n")
+_TOP_LOGPROBS = 20  # This is llama-server's default.
 
 
 def thinking_switch(request: Request, traits: ModelTraits) -> Request:
@@ -85,3 +87,19 @@ def max_completion_tokens(request: Request, traits: ModelTraits) -> Request:
     if limit is None or request.get("max_tokens") is not None:
         return request
     return request | {"max_tokens": limit}
+
+
+def penalty_windows(request: Request, traits: ModelTraits) -> Request:
+    """Writes out a window of -1, which means the whole context, since newer builds refuse it."""
+    whole = [key for key in _WINDOWS if request.get(key) == -1]
+    return request | dict.fromkeys(whole, traits.context) if whole and traits.context else request
+
+
+def streamed_logprobs(request: Request, traits: ModelTraits) -> Request:
+    """Asks for `logprobs` by llama-server's own name, which it takes in a stream with tools."""
+    if not (request.get("logprobs") is True and request.get("stream") and tools.offered(request)):
+        return request
+    count = request.get("top_logprobs")
+    # With no alternatives, llama-server leaves out the chosen token's probability too.
+    count = max(count, 1) if isinstance(count, int) else _TOP_LOGPROBS
+    return turns.without(request, "logprobs", "top_logprobs") | {"n_probs": count}

@@ -19,6 +19,12 @@ _CHANNEL_END = re.compile(r"<\|(?:end|return|call)\|>\s*$")
 _CHANNEL_TAG = re.compile(r"<\|(?=(?:channel|message|start|end|return|call|constrain)\|>)")
 _CUT_AT = re.compile(r"""\.r?split\(\s*['"](<[^'"\s]+>)['"]""")
 _THINK_END = re.compile(r"</(?:\w+:)?think>")
+_THOUGHT = re.compile(
+    r"""\s*(?:<(?P<tag>(?:\w+:)?think)>(?P<tagged>.*?)</(?P=tag)>
+          | \[THINK\](?P<bracketed>.*?)\[/THINK\]
+          | <\|channel>thought(?P<channelled>.*?)<channel\|>)\s*""",
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def reasoning_field(request: Request, traits: ModelTraits) -> Request:
@@ -42,6 +48,39 @@ def _text_of(value: Any) -> str:
         keys = ("text", "thinking", "content", "summary")
         return next(filter(None, (_text_of(value.get(key)) for key in keys)), "")
     return value if isinstance(value, str) else ""
+
+
+def think_in_history(request: Request, traits: ModelTraits) -> Request:
+    """Moves a thought that opens an earlier answer to its reasoning.
+
+    The template then writes it in this model's own markup, or drops it as it would any other. A
+    prefill keeps its tags, since the client put them there to steer the model.
+    """
+    messages = request["messages"]
+    end = turns.prefill_start(messages)
+    earlier = [_move_thoughts(it) if it.get("role") == "assistant" else it for it in messages[:end]]
+    return turns.with_messages(request, earlier + messages[end:])
+
+
+def _move_thoughts(message: Message) -> Message:
+    thoughts = [turns.reasoning(message)]
+    has_spoken = False
+
+    def without_thoughts(text: str) -> str:
+        nonlocal has_spoken
+        start = 0
+        while not has_spoken and (found := _THOUGHT.match(text, start)):
+            thoughts.append(found[str(found.lastgroup)].strip())
+            start = found.end()
+        has_spoken = has_spoken or bool(text[start:].strip())
+        return text[start:]
+
+    moved = content.map_text(message, without_thoughts)
+    if moved is message:
+        return message
+    # Some clients send one thought both ways.
+    reasoning = content.paragraphs(*dict.fromkeys(it.strip() for it in thoughts))
+    return moved | {turns.REASONING: reasoning} if reasoning else moved
 
 
 def recall_reasoning(request: Request, traits: ModelTraits) -> Request:

@@ -3,9 +3,28 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from launcher.fixups import calls, controls, fast_paths, numbers, parts, reasoning, roles, tools
+from launcher.fixups import (
+    calls,
+    controls,
+    fast_paths,
+    formats,
+    markers,
+    numbers,
+    parts,
+    reasoning,
+    roles,
+    tools,
+)
 from launcher.fixups.base import Fixup, Phase
-from launcher.fixups.schemas import grammar, limits, names, references, templates
+from launcher.fixups.schemas import (
+    grammar,
+    limits,
+    names,
+    open_objects,
+    references,
+    roots,
+    templates,
+)
 
 RULE = "rule"  # It is on for every llama-server, since the request shows when it is needed.
 PROBED = "probed"  # It is on where the probe found that the template or build needs it.
@@ -32,6 +51,7 @@ _WELL_FORMED = (
 )
 # Reasoning is recalled by the client's own ids, so this comes before any id changes.
 _HISTORY = (
+    Fixup("think-in-history", reasoning.think_in_history, RULE),
     Fixup("recall-reasoning", reasoning.recall_reasoning, RULE),
     Fixup("lone-surrogates", parts.lone_surrogates, RULE),
     Fixup("channel-tags", reasoning.channel_tags, RULE),
@@ -44,12 +64,20 @@ _HISTORY = (
     ),
     Fixup("drop-reasoning", reasoning.drop_reasoning, ASKED, loses_text=True),
 )
+# The model is shown the answer's schema before any fixup simplifies it.
+_FORMAT = (
+    Fixup("format-fields", formats.format_fields, RULE),
+    Fixup("format-in-prompt", formats.format_in_prompt, RULE),
+)
 # What the grammar needs comes first, and then what the template needs in order to show a schema.
 _SCHEMAS = (
     Fixup("schema-size", limits.schema_size, RULE),
     Fixup("ref-property", names.REF.apply, RULE, names.REF.undo),
     Fixup("schema-dangling-refs", references.schema_dangling_refs, RULE),
     Fixup("schema-shapes", grammar.schema_shapes, RULE),
+    Fixup("schema-roots", roots.schema_roots, RULE),
+    Fixup("schema-open-objects", open_objects.schema_open_objects, RULE),
+    Fixup("free-arguments", open_objects.free_arguments, RULE, open_objects.undo_free_arguments),
     Fixup("schema-patterns", grammar.schema_patterns, RULE),
     Fixup("schema-bounds", grammar.schema_bounds, RULE),
     Fixup("schema-inline-refs", references.schema_inline_refs, PROBED),
@@ -67,6 +95,7 @@ _SCHEMAS = (
 # These turn one role into another.
 _ROLES = (
     Fixup("orphan-results", calls.orphan_results, PROBED),
+    Fixup("speaker-names", roles.speaker_names, PROBED),
     Fixup("merge-system", roles.merge_system, PROBED),
     Fixup("late-system", roles.late_system, PROBED),
     Fixup("reasoning-into-text", reasoning.reasoning_into_text, PROBED),
@@ -97,17 +126,22 @@ _TURN_CONTENT = (
     Fixup("flatten-text", parts.flatten_text, PROBED),
     Fixup("call-numbers", numbers.call_numbers, PROBED),
     Fixup("result-numbers", numbers.result_numbers, PROBED),
+    Fixup("media-marker", markers.media_marker, RULE),
 )
 # These change only the settings beside the turns.
 _SETTINGS = (
     Fixup("prefill-without-thinking", roles.prefill_without_thinking, PROBED),
+    Fixup("prefill-without-grammar", formats.prefill_without_grammar, RULE),
     Fixup("thinking-switch", controls.thinking_switch, RULE),
     Fixup("reasoning-effort", controls.reasoning_effort, RULE),
     Fixup("max-completion-tokens", controls.max_completion_tokens, RULE),
+    Fixup("penalty-windows", controls.penalty_windows, RULE),
+    Fixup("streamed-logprobs", controls.streamed_logprobs, RULE),
 )
 PHASES = (
     Phase(_WELL_FORMED, fast_paths.skip_regular_turns),
     Phase(_HISTORY),
+    Phase(_FORMAT),
     Phase(_SCHEMAS, fast_paths.cache_schemas),
     Phase(_ROLES),
     Phase(_TURN_ORDER),

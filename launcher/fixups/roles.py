@@ -39,6 +39,27 @@ def developer_role(request: Request, traits: ModelTraits) -> Request:
     return turns.map_role(request, "developer", lambda message: message | {"role": "system"})
 
 
+def speaker_names(request: Request, traits: ModelTraits) -> Request:
+    """Opens a turn with its speaker's `name`, which most templates ignore.
+
+    A model copies the form of its earlier answers. So an answer is labelled only when it has text
+    and its speaker has changed, and a prefill never is.
+    """
+    messages = list(request["messages"])
+    answerer = None
+    for at, message in enumerate(messages[: turns.prefill_start(messages)]):
+        name, role, said = message.get("name"), turns.role(message), content.of(message)
+        if not (name and isinstance(name, str)) or role in ("tool", name):
+            continue
+        messages[at] = turns.without(message, "name")
+        if role == "assistant":
+            if name == answerer or content.is_empty(said):
+                continue
+            answerer = name
+        messages[at] = content.replace(messages[at], content.labelled(name, said))
+    return turns.with_messages(request, messages)
+
+
 def merge_system(request: Request, traits: ModelTraits) -> Request:
     """Merges the opening system turns, since many templates refuse or drop the second."""
     messages = request["messages"]
@@ -88,10 +109,17 @@ def opening_user(request: Request, traits: ModelTraits) -> Request:
     """Inserts a short user turn, for templates that need the user to speak first."""
     messages = request["messages"]
     at = turns.leading_instructions(messages)
-    if at < len(messages) and turns.role(messages[at]) == "user":
+    if at < len(messages) and _is_question(messages[at]):
         return request
     opening = {"role": "user", "content": _BEGIN}
     return turns.with_messages(request, [*messages[:at], opening, *messages[at:]])
+
+
+def _is_question(message: Message) -> bool:
+    """Some templates do not count a user turn that is only a tool's result, written as text."""
+    said = content.text(content.of(message)).strip()
+    is_result = said.startswith("<tool_response>") and said.endswith("</tool_response>")
+    return turns.role(message) == "user" and not is_result
 
 
 def merge_turns(request: Request, traits: ModelTraits) -> Request:
@@ -147,10 +175,9 @@ def _fill_if_empty(message: Message) -> Message:
 def single_prefill(request: Request, traits: ModelTraits) -> Request:
     """Repairs a double, empty or lone prefill, each of which some builds refuse."""
     messages = request["messages"]
-    if messages and not _is_prefill(messages[-1]):
+    if messages and not turns.is_prefill(messages[-1]):
         return request
-    others = [at for at, message in enumerate(messages) if not _is_prefill(message)]
-    start = others[-1] + 1 if others else 0
+    start = turns.prefill_start(messages)
     merged = turns.merge_all(messages[start:])
     kept = [it for it in merged if turns.reasoning(it) or not content.is_empty(content.of(it))]
     before = messages[:start] or [{"role": "user", "content": _BEGIN}]
@@ -159,18 +186,14 @@ def single_prefill(request: Request, traits: ModelTraits) -> Request:
 
 def prefill_without_thinking(request: Request, traits: ModelTraits) -> Request:
     """Turns thinking off for a prefill, since some builds refuse the two together."""
-    if not _is_prefill(request["messages"][-1]):
+    if not turns.is_prefill(request["messages"][-1]):
         return request
     return turns.with_template_settings(request, {"enable_thinking": False})
 
 
 def prefill_as_turn(request: Request, traits: ModelTraits) -> Request:
     """Asks the model to continue from its last turn, where a prefill is not possible."""
-    if not _is_prefill(request["messages"][-1]):
+    if not turns.is_prefill(request["messages"][-1]):
         return request
     asking = {"role": "user", "content": _CONTINUE}
     return turns.with_messages(request, [*request["messages"], asking])
-
-
-def _is_prefill(message: Message) -> bool:
-    return turns.role(message) == "assistant" and not turns.calls(message)

@@ -127,6 +127,17 @@ _TURNS = (
     Sample("an assistant who speaks first", _either("opening-user"), opening=[_answer("@a")]),
     Sample("a tool loop with no user turn", _either("opening-user"), opening=_step(), alone=True),
     Sample(
+        "a user turn that is only a result",
+        _either("opening-user"),
+        opening=[_user("<tool_response>\n@r\n</tool_response>")],
+        alone=True,
+    ),
+    Sample(
+        "speakers' names",
+        _either("speaker-names"),
+        history=[_say("user", "@a", name="~n"), _answer("@b", name="~m")],
+    ),
+    Sample(
         "a prefill",
         _either("prefill-without-thinking", "prefill-as-turn"),
         opening=[_user("@a"), _answer("@b")],
@@ -252,6 +263,17 @@ _FOLLOW_UPS = (
                     "description": "One.",
                 },
             }
+        ),
+    ),
+    Sample(
+        "alternative sets of parameters",
+        _either("schema-details", "schema-in-description"),
+        tools=_tool(
+            {},
+            oneOf=[
+                {"description": "~a", "properties": {"p": _STRING}, "required": ["p"]},
+                {"description": "~b", "properties": {"q": _STRING}, "required": ["q"]},
+            ],
         ),
     ),
     Sample(

@@ -163,14 +163,9 @@ def tools_as_text(request: Request, traits: ModelTraits) -> Request:
     )
     must = _MUST_CALL if request.get("tool_choice") == "required" else ""
     text = content.paragraphs(_INTRODUCTION, listed, _HOW, must)
-    messages = request["messages"]
-    if turns.is_instruction(messages[0]):
-        messages = [content.append(messages[0], text), *messages[1:]]
-    else:
-        messages = [{"role": "system", "content": text}, *messages]
     # Without this stop word, the model may go on to make up the result.
     stops = request.get("stop") or []
     request = request | {
         "stop": [*(stops if isinstance(stops, list) else [stops]), "<tool_response>"]
     }
-    return turns.with_messages(tools.with_tools(request, []), messages)
+    return turns.with_instruction(tools.with_tools(request, []), text)

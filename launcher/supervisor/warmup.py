@@ -69,7 +69,6 @@ async def recognise(
     total_slots = props["total_slots"] if isinstance(props["total_slots"], int) else 0
     traits = traits_of(props)
     slots = total_slots if _renders_in_parallel(traits) else 1
-    context = (props.get("default_generation_settings") or {}).get("n_ctx") or 0
     loaded = await asyncio.to_thread(_inspect, props, root_pid, URL(client.url).port or 0)
     process = loaded.process
     argv = process.argv if process else command.argv
@@ -78,7 +77,7 @@ async def recognise(
     reasoning_format = reasoning_format or environment.get("LLAMA_ARG_THINK", "")
     keeps_raw = reasoning_format in ("none", "deepseek-legacy")
     in_effect = await asyncio.to_thread(_settings, command, process)
-    marker = props.get("media_marker") or "<__media__>"
+    context, marker = traits.context, _media_marker(props)
     llama = LlamaServer(
         client, traits, slots, total_slots, context, keeps_raw, loaded, in_effect, marker
     )
@@ -102,7 +101,17 @@ async def recognise(
 
 def traits_of(props: Json) -> ModelTraits:
     templates = (props.get(name) or "" for name in ("chat_template", "chat_template_tool_use"))
-    return ModelTraits("".join(templates), props.get("modalities") or {})
+    modalities = props.get("modalities") or {}
+    return ModelTraits(
+        "".join(templates),
+        modalities,
+        context=(props.get("default_generation_settings") or {}).get("n_ctx") or 0,
+        media_marker=_media_marker(props) if any(modalities.values()) else "",
+    )
+
+
+def _media_marker(props: Json) -> str:
+    return str(props.get("media_marker") or "<__media__>")
 
 
 async def run_probe(client: LlamaClient, traits: ModelTraits) -> probe.Verdict:

@@ -50,11 +50,15 @@ class Writer:
             lambda: (
                 f"<|channel|>analysis<|message|>{self.mark()}<|end|><|channel|>final<|message|>{self.mark()}"
             ),
+            lambda: f"<think>{self.mark()}</think>\n{self.mark()} <__media__>",
+            lambda: f"<tool_response>{self.mark()}</tool_response>",
             lambda: f"x-anthropic-billing-header: cc=1;\n{self.mark()}",
         )
 
     def message(self, role, **fields):
-        extras = self.maybe(name=lambda: None) | {f"own_{self.mark()[2:]}": 1}
+        extras = self.maybe(name=lambda: self.pick(lambda: None, lambda: "ann")) | {
+            f"own_{self.mark()[2:]}": 1
+        }
         return {"role": role, "content": self.content(), **fields, **extras}
 
     def call(self):
@@ -120,7 +124,13 @@ class Writer:
         }
 
     def tool(self):
-        parameters = self.object() | {"$defs": {"Shared": {"type": "boolean"}}}
+        root = self.pick(
+            self.object,
+            lambda: self.object() | {"oneOf": [self.object(1), self.object(1)]},
+            lambda: {"allOf": [self.object(1), self.object(1)]},
+            lambda: {"type": "object", "additionalProperties": True},
+        )
+        parameters = root | {"$defs": {"Shared": {"type": "boolean"}}}
         function = {"name": "peek", "parameters": parameters} | self.maybe(description=self.mark)
         return {"type": "function", "function": function}
 
@@ -136,6 +146,8 @@ def sessions(draw):
         tools=lambda: [writer.tool()],
         reasoning_effort=lambda: writer.pick(lambda: "none", lambda: "xhigh"),
         max_completion_tokens=lambda: 5,
+        repeat_last_n=lambda: -1,
+        response_format=lambda: {"type": "json_object"} | writer.maybe(schema=writer.object),
     )
     first = {"model": "m", "own_setting": 1, "messages": messages, **settings}
     return first, first | {"messages": messages + writer.reply()}

@@ -64,7 +64,7 @@ def test_a_late_result_is_not_given_to_another_call():
 @pytest.mark.parametrize(
     ("template", "said", "sent"),
     [
-        ("x.split('</think>')", "<think>a</think>b </think> c", "<think>a</think>b < /think> c"),
+        ("x.split('</think>')", "b </think> c", "b < /think> c"),
         ("x.split('<end|>') y.split('<|go>')", "a <|go> b <end|> c", "a < |go> b < end|> c"),
         ("</think>", "a </think> b", "a </think> b"),
     ],

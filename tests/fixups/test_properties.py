@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -17,9 +18,11 @@ from tests.support.conversations import PEEK, answer, call, result, system, user
 TRAITS = ModelTraits(
     "<|channel|> enable_thinking reasoning_effort text.split('</think>')",
     {"vision": True},
+    context=4096,
+    media_marker="<__media__>",
     recall=lambda call: "recalled" if str(call.get("id")).endswith("7") else None,
 )
-FORGETFUL = ModelTraits(TRAITS.template, TRAITS.modalities)  # ids in an output are not the client's
+FORGETFUL = replace(TRAITS, recall=None)  # ids in an output are not the client's
 OPTIONAL = sorted(set(registry.NAMES) - registry.RULES)
 # Their losses are of things that the generated requests do not hold, so they are checked too.
 LOSE_ONLY_OTHER_THINGS = {"billing-header", "unsupported-media", "tool-types", "tool-choice"}

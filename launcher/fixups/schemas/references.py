@@ -21,11 +21,11 @@ _BYTES_FOR_AN_OBJECT = 40  # However short an object is, it has to be walked.
 _MOST_REFERENCES_DEEP = 16
 
 
-class _CopiedTooMuchError(Exception):
+class CopiedTooMuchError(Exception):
     pass
 
 
-class _CopyBudget:
+class CopyBudget:
     def __init__(self) -> None:
         self._left = MOST_COPIED
 
@@ -33,22 +33,22 @@ class _CopyBudget:
         text = codec.dumps(definition)
         self._left -= len(text) + _BYTES_FOR_AN_OBJECT * text.count(b"{")
         if self._left < 0:
-            raise _CopiedTooMuchError
+            raise CopiedTooMuchError
 
 
 def schema_dangling_refs(request: Request, traits: ModelTraits) -> Request:
     """Copies nested `$defs` to the root. A model class pasted into a schema brings its own."""
-    allowance = _CopyBudget()
+    allowance = CopyBudget()
     try:
         return walk.roots(request, lambda root: _hoist(root, allowance))
-    except _CopiedTooMuchError:
+    except CopiedTooMuchError:
         cause = (
             f"`$ref`s that do not resolve from the root need over {MOST_COPIED >> 20} MiB copied"
         )
         raise limits.refusal(cause) from None
 
 
-def _hoist(root: Json, allowance: _CopyBudget) -> Json:
+def _hoist(root: Json, allowance: CopyBudget) -> Json:
     hoisted: Json = {}
     taken = root["$defs"] if isinstance(root.get("$defs"), dict) else {}
     new_names: dict[int, str] = {}  # The key is the identity of a definition.
@@ -112,17 +112,17 @@ class _TooLargeError(Exception):
 
 def schema_inline_refs(request: Request, traits: ModelTraits) -> Request:
     """Inlines each `$ref`, except in a recursive schema, which is left for `schema-details`."""
-    allowance = _CopyBudget()
+    allowance = CopyBudget()
     try:
         inlined = walk.tool_roots(request, lambda root: _inline(root, allowance))
         if inlined is not request:
             limits.schema_expansion(inlined, traits)  # The copies must not get it refused.
-    except (_CopiedTooMuchError, ApiError):
+    except (CopiedTooMuchError, ApiError):
         return request
     return inlined
 
 
-def _inline(root: Json, allowance: _CopyBudget) -> Json:
+def _inline(root: Json, allowance: CopyBudget) -> Json:
     budget = itertools.count(MOST_NODES, -1)
     inlined = False
 

@@ -113,10 +113,13 @@ def _describe(schema: Json) -> Json:
 
 def _describe_beyond_members(function: Json) -> Json:
     root = function.get("parameters")
-    beyond = (*walk.DEFINITIONS, *walk.UNIONS, "allOf")
-    return _with_schema(
-        function, {k: root[k] for k in beyond if k in root} if isinstance(root, dict) else None
-    )
+    if not isinstance(root, dict):
+        return function
+    beyond = [*walk.DEFINITIONS, *walk.UNIONS, "allOf"]
+    # The root's description holds the constraints that other fixups took out of the grammar.
+    if str(root.get("description", "")) not in str(function.get("description")):
+        beyond.append("description")
+    return _with_schema(function, {key: root[key] for key in beyond if key in root})
 
 
 def _has_details(schema: Json) -> bool:

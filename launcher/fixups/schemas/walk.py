@@ -37,10 +37,14 @@ def tool_roots(request: Request, change: SchemaChange) -> Request:
     return tools.map_functions(request, lambda function: _at(function, ("parameters",), change))
 
 
-def roots(request: Request, change: SchemaChange) -> Request:
+def format_roots(request: Request, change: SchemaChange) -> Request:
     for path in _FORMAT_PATHS:
         request = _at(request, path, change)
-    return tool_roots(request, change)
+    return request
+
+
+def roots(request: Request, change: SchemaChange) -> Request:
+    return tool_roots(format_roots(request, change), change)
 
 
 def each_root(request: Request) -> list[Json]:
@@ -115,6 +119,11 @@ def resolve(reference: Any, root: Json) -> Json | None:
 def properties(schema: Json) -> Json:
     found = schema.get("properties")
     return found if isinstance(found, dict) else {}
+
+
+def may_be_object(schema: Json) -> bool:
+    kind = schema.get("type", "object")
+    return "object" in (kind if isinstance(kind, list) else [kind])
 
 
 def noted(schema: Json, note: str) -> Json:
