@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.corpus, pytest.mark.timeout(1200)]
 LAUNCHER = shlex.join(COMMAND)
 CASES = [
     json.loads(line)
-    for name in ("requests", "controls")
+    for name in ("requests", "reported-requests", "controls")
     for line in (ROOT / f"tests/cases/{name}.jsonl").read_text().splitlines()
 ]
 SHARES = 8  # The sweep is cut into this many tests, so that every worker has some of it.
