@@ -124,6 +124,8 @@ _RESPONSES = SAMPLING | {
         {"type": "web_search_call", "action": {"query": "q"}},
         {"type": "function_call", "call_id": "a", "name": "peek", "arguments": "{}"},
         {"type": "custom_tool_call", "call_id": "b", "name": "p", "namespace": "n", "input": "a"},
+        {"type": "tool_search_call", "call_id": "c", "execution": "client", "arguments": {"q": 1}},
+        {"type": "tool_search_output", "call_id": "c", "tools": [FUNCTION | {"name": "pry"}]},
         {"type": "function_call_output", "call_id": "a", "output": "Seen."},
         {"type": "custom_tool_call_output", "call_id": "b", "output": [text("Done.")]},
     ],
@@ -136,6 +138,7 @@ _RESPONSES = SAMPLING | {
             "tools": [{"type": "custom", "name": "p", "format": GRAMMAR}],
         },
         {"type": "web_search"},
+        {"type": "tool_search", "execution": "client", "description": "S", "parameters": SCHEMA},
     ],
     "tool_choice": {
         "type": "allowed_tools",
@@ -181,6 +184,7 @@ REQUESTS = [
         "/v1/messages": [_MESSAGES, _SHAPED_MESSAGES],
         "/v1/messages/count_tokens": [_SHAPED_MESSAGES | {"stream": False}],
         "/v1/responses": [_RESPONSES, _SHAPED_RESPONSES],
+        "/v1/responses/input_tokens": [_SHAPED_RESPONSES | {"stream": False}],
         "/api/chat": [_OLLAMA_CHAT],
         "/api/generate": [
             _GENERATE | {"system": "Rules.", "images": ["YQ=="], "suffix": "", "context": [1]},

@@ -47,6 +47,11 @@ def _message(item: Reader, settings: RequestSettings) -> Message | None:
             return _call(item, toolset, tools.custom_arguments(item.required("input", str)))
         case "function_call_output" | "custom_tool_call_output":
             return _result(item)
+        case "tool_search_call" if _is_the_clients(item):
+            arguments = tools.arguments_text(item.take("arguments"))
+            return _calling_turn(item, toolset.search_name(), arguments)
+        case "tool_search_output" if _is_the_clients(item):
+            return _search_result(item, toolset)
         case "configuration_update":
             settings.update(item)
             return None
@@ -62,9 +67,7 @@ def _foreign_item(item: Reader, kind: str, toolset: ResponseTools) -> Message:
     """Keeps the work of a hosted tool as text, in the role of whoever did it."""
     shown = turns.without(item.raw, "id", "status")
     if kind in ("tool_search_output", "additional_tools"):
-        for tool in item.children("tools"):
-            toolset.add(tool)
-        shown = shown | {"tools": [tool.get("name") for tool in item.raw.get("tools") or []]}
+        shown = shown | {"tools": _add_tools(item, toolset)}
     item.rest()
     role = "assistant" if kind.endswith(("_call", "_request")) or kind == "program" else "user"
     return {"role": role, "content": attachments.describe(shown)}
@@ -72,6 +75,10 @@ def _foreign_item(item: Reader, kind: str, toolset: ResponseTools) -> Message:
 
 def _call(item: Reader, toolset: ResponseTools, arguments: str) -> Message:
     name = toolset.flat_name(item.required("name", str), item.optional("namespace", str))
+    return _calling_turn(item, name, arguments)
+
+
+def _calling_turn(item: Reader, name: str, arguments: str) -> Message:
     call = writing.tool_call(item.required("call_id", str), name, arguments)
     return {"role": "assistant", "content": "", "tool_calls": [call]}
 
@@ -83,6 +90,22 @@ def _result(item: Reader) -> Message:
         return {"role": "tool", "tool_call_id": call_id, "content": output}
     label = f"result of {item.optional('name', str) or 'a tool'}"
     return {"role": "user", "content": content.labelled(label, output)}
+
+
+def _is_the_clients(search: Reader) -> bool:
+    """Tells a search that the client ran from one that the vendor ran."""
+    return search.take("execution") != "server" and bool(search.optional("call_id", str))
+
+
+def _search_result(item: Reader, toolset: ResponseTools) -> Message:
+    """Only names the tools, since their definitions join those that are offered."""
+    lines = (f"[tool {name} is now available]" for name in _add_tools(item, toolset))
+    found = "\n".join(lines) or "[no tools were found]"
+    return {"role": "tool", "tool_call_id": item.required("call_id", str), "content": found}
+
+
+def _add_tools(item: Reader, toolset: ResponseTools) -> list[str]:
+    return [name for tool in item.children("tools") for name in toolset.add(tool)]
 
 
 def _content(item: Reader, key: str) -> Content:

@@ -1,4 +1,8 @@
-"""Encodes a reply as a Response, or as the events that build one."""
+"""Encodes a reply as a Response, or as the events that build one.
+
+Codex runs any call that gets an `output_item.done`, whatever its status, and other clients run what
+is in a Response's `output`. A call that was cut off therefore gets neither, and is not stored.
+"""
 
 import itertools
 import re
@@ -6,12 +10,13 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator
 
-from launcher.chat import sse, tools
-from launcher.chat.events import ReplyEvent
+from launcher.chat import nesting, sse
+from launcher.chat.events import CallEnd, CallStart, ReplyEvent
 from launcher.chat.types import Json
 from launcher.dialects.base import Dialect, Encoder, StoredItems
 from launcher.dialects.blocks import Block, BlockChange, Blocks, BlockStep
 from launcher.dialects.openai.reply import error_body
+from launcher.dialects.responses.calls import FunctionCall, NamedFields, call_for
 from launcher.dialects.responses.history import to_store
 from launcher.dialects.responses.settings import ResponseTools
 from launcher.dialects.writing import given
@@ -29,9 +34,8 @@ _ECHOED: Json = {
     "text": {"format": {"type": "text"}},
     "store": True,
 }
-_ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
+_ID_PREFIXES = {"reasoning": "rs", "text": "msg"}
 _CUT_OFF = {"length": "max_output_tokens", "content_filter": "content_filter"}
-NamedFields = tuple[str, Json]
 
 
 class ResponseEncoder(Encoder):
@@ -44,11 +48,13 @@ class ResponseEncoder(Encoder):
         self._history = history
         self._to_store: StoredItems = {}
         self._blocks = Blocks()
+        self._calls: dict[int, FunctionCall] = {}  # These are listed by their block's index.
+        self._unfinished: set[int] = set()
         self._numbers = itertools.count()
         self._started = False
 
     def feed(self, chunk: list[ReplyEvent]) -> bytes:
-        return self._start() + self._changes(self._blocks.feed(chunk))
+        return self._start() + self._changes(self._take(chunk))
 
     def finish(self) -> bytes:
         closing = self._start() + self._changes(self._blocks.close())
@@ -66,11 +72,35 @@ class ResponseEncoder(Encoder):
         return started + sse.frame(event, "keepalive")
 
     def whole(self, events: list[ReplyEvent]) -> Json:
-        self._blocks.feed(events)
+        self._take(events)
         return self._final()
 
     def items_to_store(self) -> StoredItems:
         return self._to_store
+
+    def _take(self, chunk: list[ReplyEvent]) -> list[BlockChange]:
+        blocks, changes = self._blocks, []
+        for event in chunk:
+            changes += blocks.feed([event])
+            last = len(blocks.all) - 1
+            if isinstance(event, CallStart) and not event.choice:
+                origin = self._toolset.origin(event.name)
+                self._calls[last] = call_for(event, blocks.all[last], origin)
+                self._unfinished.add(last)
+            elif isinstance(event, CallEnd) and not event.choice:
+                self._unfinished.discard(last)
+        return changes
+
+    def _is_cut_off(self, block: Block) -> bool:
+        is_at_the_cut = self._blocks.was_cut_off and block is self._blocks.all[-1]
+        if block.kind != "call":
+            return is_at_the_cut
+        # A gate that repairs nothing also ends a call whose arguments broke off.
+        is_broken = is_at_the_cut and nesting.loads_object(block.text) is None
+        return is_broken or block.index in self._unfinished
+
+    def _is_withheld(self, block: Block) -> bool:
+        return block.kind == "call" and self._is_cut_off(block)
 
     def _start(self) -> bytes:
         if self._started:
@@ -80,11 +110,13 @@ class ResponseEncoder(Encoder):
         return self._frame("created", fields) + self._frame("in_progress", fields)
 
     def _final(self) -> Json:
-        cut_off = _CUT_OFF.get(self._blocks.finish_reason)
+        reason = _CUT_OFF.get(self._blocks.finish_reason)
+        cut_off = bool(reason or self._unfinished)
+        kept = (block for block in self._blocks.all if not self._is_withheld(block))
         usage = self._blocks.usage
         response = self._response("incomplete" if cut_off else "completed") | {
-            "output": [self._item(block, done=True) for block in self._blocks.all],
-            "incomplete_details": {"reason": cut_off} if cut_off else None,
+            "output": [self._item(block, done=True) for block in kept],
+            "incomplete_details": given(reason=reason) if cut_off else None,
             "usage": {
                 "input_tokens": usage.prompt,
                 "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
@@ -101,27 +133,26 @@ class ResponseEncoder(Encoder):
         return _empty_response(self._unique, self._created, status) | self._settings
 
     def _item(self, block: Block, done: bool) -> Json:
-        cut_off = self._blocks.was_cut_off and block is self._blocks.all[-1]
-        status = "in_progress" if not done else "incomplete" if cut_off else "completed"
+        status = "in_progress"
+        if done:
+            status = "incomplete" if self._is_cut_off(block) else "completed"
         item: Json = {"id": self._item_id(block), "status": status}
-        text = block.text if done else ""
-        parts = [_part(block, text)] if done else []
+        if block.kind == "call":
+            return item | self._calls[block.index].fields(done)
+        parts = [_part(block, block.text)] if done else []
         if block.kind == "reasoning":
             return item | {"type": "reasoning", "summary": [], "content": parts}
-        if block.kind == "text":
-            return item | {"type": "message", "role": "assistant", "content": parts}
-        origin = self._toolset.origin(block.name)
-        item |= given(call_id=block.call_id, name=origin.name, namespace=origin.namespace)
-        if origin.is_custom:
-            return item | {"type": "custom_tool_call", "input": tools.custom_input(text)}
-        return item | {"type": "function_call", "arguments": _arguments(block) if done else ""}
+        return item | {"type": "message", "role": "assistant", "content": parts}
 
     def _item_id(self, block: Block) -> str:
-        return f"{_ID_PREFIXES[block.kind]}_{self._unique}{block.index}"
+        call = self._calls.get(block.index)
+        return f"{call.id_prefix if call else _ID_PREFIXES[block.kind]}_{self._unique}{block.index}"
 
     def _changes(self, changes: Iterable[BlockChange]) -> bytes:
         frames = []
         for step, block, text in changes:
+            if step == "close" and self._is_withheld(block):
+                continue
             place = {"output_index": block.index}
             inner = place | {"item_id": self._item_id(block)}
             if step == "open":
@@ -135,15 +166,10 @@ class ResponseEncoder(Encoder):
         return b"".join(frames)
 
     def _call_events(self, step: BlockStep, block: Block, text: str) -> Iterator[NamedFields]:
-        origin = self._toolset.origin(block.name)
-        if origin.is_custom and step == "close":  # Its text is inside JSON, so it comes whole.
-            yield "custom_tool_call_input.delta", {"delta": tools.custom_input(block.text)}
-            yield "custom_tool_call_input.done", {"input": tools.custom_input(block.text)}
-        elif not origin.is_custom and step == "grow":
-            yield "function_call_arguments.delta", {"delta": text}
+        if step == "grow":
+            yield from self._calls[block.index].grow(text)
         elif step == "close":
-            whole = {"name": origin.name, "arguments": _arguments(block)}
-            yield "function_call_arguments.done", whole
+            yield from self._calls[block.index].close()
 
     def _frame(self, name: str, fields: Json) -> bytes:
         kind = f"response.{name}"
@@ -167,10 +193,6 @@ def _part(block: Block, text: str) -> Json:
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": text}
     return {"type": "output_text", "text": text, "annotations": []}
-
-
-def _arguments(call: Block) -> str:
-    return text if (text := call.text).strip() else "{}"
 
 
 def _empty_response(unique: str, created: int, status: str) -> Json:

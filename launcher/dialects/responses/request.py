@@ -11,14 +11,14 @@ from launcher.dialects.base import StoredItems, Translation, UntranslatableError
 from launcher.dialects.reading import Reader
 from launcher.dialects.responses import conversation, history
 from launcher.dialects.responses.reply import ResponseEncoder
-from launcher.dialects.responses.settings import RequestSettings, ResponseTools
+from launcher.dialects.responses.settings import SEARCH, RequestSettings, ResponseTools
 from launcher.dialects.writing import given
 
 _VENDOR_ONLY = (
     *("include", "truncation", "user", "safety_identifier", "service_tier", "max_tool_calls"),
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "top_logprobs"),
     *("stream_options", "client_metadata", "context_management", "moderation"),
-    *("access_programs", "background_options", "image", "storage_routing"),
+    *("access_programs", "background_options", "image", "storage_routing", "personality"),
 )
 # Ignoring one of these would answer another question than the one that was asked.
 _REFUSED = {
@@ -67,6 +67,8 @@ def translate(body: Json, stored: StoredItems) -> Translation:
 def _tool_choice(source: Reader, toolset: ResponseTools, offered: dict[str, Json]) -> Json:
     def flat_name(tool: Reader) -> str:
         kind = tool.required("type", str)
+        if kind == SEARCH:
+            return toolset.search_name()
         name = tool.optional("name", str) or kind
         return toolset.flat_name(name, tool.optional("namespace", str))
 

@@ -11,12 +11,15 @@ _KINDS = ("function", "custom", "namespace")
 _LONGEST_NAMESPACE = 256  # It is repeated in the name of each member.
 # This pairs a namespace with a tool's name, or with None for all of its tools.
 ToolName = tuple[str | None, str | None]
+SEARCH = "tool_search"
+# No namespace has an empty name, so a function may be called `tool_search` too.
+_SEARCH_KEY = ("", SEARCH)
 
 
 class ToolOrigin(NamedTuple):
     name: str
     namespace: str | None = None
-    is_custom: bool = False
+    kind: str = "function"  # It may also be "custom" or "tool_search".
 
 
 class ResponseTools:
@@ -38,21 +41,23 @@ class ResponseTools:
     def offered(self) -> dict[str, Json]:
         return {flat: tool for flat, tool in self._declared.items() if self._is_on(flat)}
 
-    def add(self, tool: Reader, namespace: str | None = None) -> None:
+    def add(self, tool: Reader, namespace: str | None = None) -> list[str]:
+        """Returns the flat names of what it added. A deferred tool is offered at once."""
         kind = tool.required("type", str)
+        if kind == SEARCH and tool.take("execution") == "client":
+            return [self._add_search(tool)]
         if kind not in _KINDS:
             # The vendor runs these, or keeps their schema. Offering one would invite a dead call.
             tool.drop_whole(kind)
-            return
+            return []
         name, description = tool.required("name", str), tool.optional("description", str) or ""
         if kind == "namespace":
-            self._add_namespace(tool, name, description)
-            return
+            return self._add_namespace(tool, name, description)
         description = content.paragraphs(*self._introductions, description)
         self._introductions.clear()
         flat = self.flat_name(name, namespace)
         self._switches[namespace, name] = next(self._clock), True
-        self._origins[flat] = ToolOrigin(name, namespace, kind == "custom")
+        self._origins[flat] = ToolOrigin(name, namespace, kind)
         if kind == "custom":
             custom = {"description": description, "format": tool.take("format")}
             self._declared[flat] = tools.declare_custom(flat, custom)
@@ -60,6 +65,7 @@ class ResponseTools:
             tool.take("strict")  # The grammar holds every call to its schema.
             schema = tool.optional("parameters", dict)
             self._declared[flat] = tools.declare(flat, description, schema)
+        return [flat]
 
     def update(self, changes: Reader) -> None:
         """Applies the `tools` of a configuration update."""
@@ -74,28 +80,45 @@ class ResponseTools:
                 self._switch(entry.child("reference"), is_on=True)
 
     def flat_name(self, name: str, namespace: str | None) -> str:
-        namespace = namespace or None
+        return self._flat_name(ToolOrigin(name, namespace or None))
+
+    def search_name(self) -> str:
+        """Returns the name of the function that stands for the client's tool search."""
+        return self._flat_name(ToolOrigin(SEARCH, namespace="", kind=SEARCH))
+
+    def origin(self, flat: str) -> ToolOrigin:
+        return self._origins.get(flat) or ToolOrigin(flat)
+
+    def _flat_name(self, origin: ToolOrigin) -> str:
+        name, namespace, _ = origin
         if (flat := self._flat_names.get((namespace, name))) is None:
             flat = plain = f"{namespace.rstrip('_')}__{name}" if namespace else name
             while flat in self._origins:
                 flat = f"{plain}_{next(self._suffixes)}"
             self._flat_names[namespace, name] = flat
-            self._origins[flat] = ToolOrigin(name, namespace)
+            self._origins[flat] = origin
         return flat
 
-    def origin(self, flat: str) -> ToolOrigin:
-        return self._origins.get(flat) or ToolOrigin(flat)
+    def _add_search(self, tool: Reader) -> str:
+        flat = self.search_name()
+        description = tool.optional("description", str) or "Searches for more tools to call."
+        self._declared[flat] = tools.declare(flat, description, tool.optional("parameters", dict))
+        self._switches[_SEARCH_KEY] = next(self._clock), True
+        return flat
 
-    def _add_namespace(self, tool: Reader, name: str, description: str) -> None:
+    def _add_namespace(self, tool: Reader, name: str, description: str) -> list[str]:
         if len(name) > _LONGEST_NAMESPACE:
             raise tool.refuse("name", f"is longer than {_LONGEST_NAMESPACE} characters")
         self._introductions.append(description)
-        for member in tool.children("tools"):
-            self.add(member, name or None)
+        added = [flat for it in tool.children("tools") for flat in self.add(it, name or None)]
         del self._introductions[-1:]
+        return added
 
     def _switch(self, reference: Reader, is_on: bool) -> None:
         kind = reference.required("type", str)
+        if kind == SEARCH:
+            self._switches[_SEARCH_KEY] = next(self._clock), is_on
+            return
         if kind not in _KINDS:
             reference.drop_whole(kind)
             return
