@@ -1,8 +1,8 @@
 """Stage 9: writes one reply to the client, streamed or whole.
 
 Headers go out as late as they can, because until then a failure can still have its HTTP status.
-After that, a failure goes into the stream. A write waits for the client, so a slow one slows only
-its own reply and costs no memory.
+After that, a failure goes into the stream, as an overflow always does for Responses. A write waits
+for the client, so a slow one slows only its own reply and costs no memory.
 """
 
 import asyncio
@@ -11,7 +11,6 @@ import fcntl
 import termios
 import time
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
@@ -19,9 +18,12 @@ from multidict import CIMultiDict
 
 from launcher.activity.records import Record
 from launcher.chat.events import ReplyEvent
+from launcher.chat.types import Json
 from launcher.config.schema import Settings
 from launcher.dialects.base import Dialect, Encoder, StoredItems, Translation
-from launcher.errors import ApiError
+from launcher.dialects.responses.reply import DIALECT as RESPONSES
+from launcher.errors import CONTEXT_OVERFLOW, ApiError
+from launcher.proxy.endpoints import ENDPOINTS
 from launcher.proxy.responses import error_response, json_response
 
 KEEP_ALIVE_INTERVAL = 10
@@ -102,7 +104,9 @@ class ClientStream:
         else:
             self.respond_with(ending)
 
-    def respond_with(self, value: Any) -> None:
+    def respond_with(self, value: Json) -> None:
+        if (endpoint := ENDPOINTS.get(self.request.path)) and endpoint.reply_object:
+            value = {"object": endpoint.reply_object, **value}
         headers = self.response.headers.copy()
         headers.popall("Content-Type", None)
         self.respond(json_response(value, headers=headers))
@@ -112,12 +116,14 @@ class ClientStream:
         self._answer_whole(response)
 
     async def fail(self, error: ApiError) -> None:
-        if not self.is_open:
+        # Codex compacts its conversation on this event, and never on an HTTP status.
+        wants_an_event = self._dialect is RESPONSES and error.code == CONTEXT_OVERFLOW
+        if not (self.is_open or (self._is_a_stream and wants_an_event)):
             self._answer_whole(error_response(self.request, error))
         elif self._is_a_stream:
             encode = self._encoder.fail if self._encoder else self._dialect.stream_error
             with contextlib.suppress(ClientGoneError):
-                await self.write(encode(error))
+                await self.write_filler(encode(error))
         else:
             self._abort()  # Half a body would otherwise look whole.
 

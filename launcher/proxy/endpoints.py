@@ -38,6 +38,7 @@ class Endpoint:
     has_known_ending: bool = True  # A stream that lacks the ending was then cut short.
     methods: tuple[str, ...] = ("POST",)
     forwarded_as: str | None = None
+    reply_object: str | None = None  # A reply that no encoder writes has this as its `object`.
 
     @property
     def generates(self) -> bool:
@@ -51,11 +52,16 @@ class Endpoint:
 
 _OTHER = Endpoint(has_known_ending=False)
 _LOOKUP = Endpoint(wanted=Wanted.FACTS, has_known_ending=False)
+_COUNT = Endpoint(wanted=Wanted.TOKEN_COUNT, reply_object="response.input_tokens")
 
 _VERSIONED = {
     "chat/completions": Endpoint(translate=openai.translate),
+    "chat/completions/input_tokens": replace(_COUNT, translate=openai.translate),
     "completions": Endpoint(),
     "responses": Endpoint(RESPONSES, responses.translate, references=history.references),
+    "responses/input_tokens": replace(
+        _COUNT, dialect=RESPONSES, translate=responses.translate, references=history.references
+    ),
     "messages": Endpoint(ANTHROPIC, anthropic.translate),
     "messages/count_tokens": Endpoint(ANTHROPIC, anthropic.translate, Wanted.TOKEN_COUNT),
     **dict.fromkeys(("embeddings", "rerank", "reranking"), _OTHER),

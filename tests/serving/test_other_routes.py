@@ -11,6 +11,7 @@ from tests.support.harness import CHAT, HELLO, eventually, run, standin
 VERSIONED = (
     *("chat/completions", "completions", "responses", "messages", "messages/count_tokens"),
     *("embeddings", "rerank", "reranking"),
+    *("responses/input_tokens", "chat/completions/input_tokens"),
 )
 AS_THEY_ARE = (
     *(f"/v1/{name}" for name in VERSIONED),
