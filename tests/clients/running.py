@@ -22,7 +22,7 @@ OFFLINE = dict.fromkeys(
 
 def run_agent(settings, arguments, home, work, timeout=120):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run it as 'make test-clients'"
-    home.mkdir()
+    home.mkdir(exist_ok=True)
     for path, text in settings["files"].items():
         file = home / path.removeprefix("~/")
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,9 @@ class ScriptedModel(Tap):
         rendered = self.server.behind.post("/apply-template", raw)
         self.server.seen.append(rendered)
         request = json.loads(raw)
-        message = self.script(request, rendered.text)
+        self.answer(request, self.script(request, rendered.text))
+
+    def answer(self, request, message):
         reason = "tool_calls" if "tool_calls" in message else "stop"
         usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
         reply = {"id": "chatcmpl-1", "created": 1, "model": "m", "usage": usage}
