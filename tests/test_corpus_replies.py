@@ -12,6 +12,9 @@ from tests.support.scripted_gguf import as_pieces
 pytestmark = pytest.mark.corpus
 LINES = (ROOT / "tests/cases/replies.jsonl").read_text().splitlines()
 CASES = {case["id"]: case for case in map(json.loads, LINES)}
+REPORTED = [
+    *map(json.loads, (ROOT / "tests/cases/reported-replies.jsonl").read_text().splitlines())
+]
 NOTES = ("peek", {"path": "notes.txt"})
 LIMITED = ("peek", {"path": "notes.txt", "limit": 5})
 PROSE = "No tool needed, just prose from me."
@@ -74,6 +77,23 @@ def test_the_reply_is_right_streamed_or_not(replay, name):
     whole = launcher.chat("a", **request)
     assert (whole.said, whole.json["usage"]["prompt_tokens"] > 0) == (RIGHT[name], True)
     assert launcher.chat("a", **request, stream=True).said == RIGHT[name]
+
+
+@pytest.mark.parametrize("case", REPORTED, ids=lambda it: it["id"])
+def test_so_is_each_reported_one(launch, llama, corpus, each_recent_server, case):
+    pieces = case.get("pieces") or as_pieces(case["model_output"])
+    entry = llama(
+        *pieces, template=corpus / "templates" / case["template"], binary=each_recent_server
+    )
+    launcher, expected = launch({"models": {"a": entry}}), case["expected"]
+    request = {"tools": [PEEK], "max_tokens": 200, **case["request_overrides"]}
+    for stream in (False, True):
+        _, said, calls, reason = launcher.chat("a", **request, stream=stream).said
+        if "content_json" in expected:
+            assert isinstance(json.loads(said), dict)
+            continue
+        assert (said, reason) == (expected.get("content", ""), expected["finish"])
+        assert [*map(list, calls)] == expected.get("calls", [])
 
 
 def test_a_truncated_call_is_withheld_in_every_dialect(replay):

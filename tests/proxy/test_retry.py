@@ -7,12 +7,12 @@ import pytest
 from launcher.errors import ApiError
 from launcher.llama.errors import CROWDED
 from launcher.proxy.retry import Outcome, Reason, decide
-from tests.support.conversations import PEEK, answer, result
+from tests.support.conversations import PEEK, answer, call, result
 from tests.support.harness import HELLO
 
 WHOLE = {"messages": HELLO}
 STREAM = WHOLE | {"stream": True}
-FINE = Outcome(WHOLE, STREAM, answer("Hi."), "stop", 5, is_llama=True, may_swallow_calls=True)
+FINE = Outcome(WHOLE, STREAM, answer("Hi."), "stop", 5, is_llama=True, may_ask_raw=True)
 UNPARSED = replace(FINE, error=ApiError(500, "server_error", "No."), unparsed="")
 SILENT = replace(FINE, reply=answer(""))
 CASES = {
@@ -22,11 +22,10 @@ CASES = {
         sent={"messages": [result("a", "Done.")]},
         error=ApiError(400, "invalid_request_error", "No."),
     ),
-    Reason.PARSER_FAILED: replace(UNPARSED, sent=WHOLE),
-    Reason.LOST_CALL: replace(UNPARSED, sent=STREAM | {"tools": [PEEK]}),
-    Reason.SWALLOWED_CALL: SILENT,
-    Reason.STREAM_FAILED: replace(FINE, error=UNPARSED.error, is_streamed_instead=True),
-    Reason.WRONG_ANSWER: replace(SILENT, may_swallow_calls=False, retries=1),
+    Reason.UNREAD: UNPARSED,
+    Reason.STREAM_FAILED: replace(UNPARSED, may_ask_raw=False, is_streamed_instead=True),
+    Reason.WRONG_FORMAT: replace(FINE, format={"type": "object"}),
+    Reason.WRONG_ANSWER: replace(SILENT, may_ask_raw=False, retries=1),
 }
 
 
@@ -41,9 +40,15 @@ def test_each_reason_counts_once(reason):
         replace(FINE, retries=5),
         replace(CASES[Reason.CROWDED], may_start_over=False),
         replace(CASES[Reason.REFUSED_RESULT], is_llama=False),
-        replace(CASES[Reason.LOST_CALL], unparsed="It was all salvaged."),
+        replace(
+            UNPARSED, unparsed="It was all salvaged.", reply=answer("", tool_calls=[call("a")])
+        ),
+        replace(UNPARSED, has_sent_a_call=True),
+        replace(FINE, error=ApiError(400, "invalid_request_error", "No.")),
+        replace(FINE, unread_tokens=2),
+        replace(FINE, format={"type": "object"}, reply=answer("{}")),
         replace(SILENT, finish_reason="length", retries=5),
-        replace(UNPARSED, retries=5),
+        replace(UNPARSED, may_ask_raw=False, retries=5),
     ],
 )
 def test_nothing_else_is_asked_again(outcome):
@@ -51,10 +56,18 @@ def test_nothing_else_is_asked_again(outcome):
 
 
 def test_a_new_answer_may_meet_the_same_trouble_again():
-    tried = [Reason.LOST_CALL, Reason.WRONG_ANSWER]
-    assert decide(CASES[Reason.LOST_CALL], tried) is Reason.LOST_CALL
+    tried = [Reason.UNREAD, Reason.WRONG_ANSWER]
+    assert decide(CASES[Reason.UNREAD], tried) is Reason.UNREAD
 
 
-def test_two_regenerations_do_not_undo_each_other():
-    assert decide(CASES[Reason.PARSER_FAILED], [Reason.SWALLOWED_CALL]) is None
-    assert decide(SILENT, [Reason.PARSER_FAILED]) is None
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        SILENT,
+        replace(FINE, unread_tokens=3),
+        replace(FINE, error=ApiError(500, "server_error", "Words that no build has used.")),
+        replace(FINE, error=CASES[Reason.REFUSED_RESULT].error, sent=STREAM | {"tools": [PEEK]}),
+    ],
+)
+def test_the_models_own_text_is_asked_for_whatever_the_error_says(outcome):
+    assert decide(outcome, []) is Reason.UNREAD

@@ -20,7 +20,7 @@ from launcher.dialects.responses.calls import FunctionCall, NamedFields, call_fo
 from launcher.dialects.responses.history import to_store
 from launcher.dialects.responses.settings import ResponseTools
 from launcher.dialects.writing import given
-from launcher.errors import CONTEXT_OVERFLOW, ApiError
+from launcher.errors import CONTEXT_OVERFLOW, ApiError, context_overflow
 
 # A Response repeats its request's settings; these are what it says of those left out.
 _ECHOED: Json = {
@@ -58,6 +58,9 @@ class ResponseEncoder(Encoder):
 
     def finish(self) -> bytes:
         closing = self._start() + self._changes(self._blocks.close())
+        if self._blocks.finish.filled_the_context:  # Codex would end its turn, and not compact.
+            tokens = self._blocks.usage.prompt + self._blocks.usage.generated
+            return closing + self.fail(context_overflow(tokens + 1, tokens))
         response = self._final()
         return closing + self._frame(response["status"], {"response": response})
 
