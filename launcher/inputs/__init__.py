@@ -1,0 +1,1 @@
+"""This package converts the PDFs and images that llama-server cannot read."""
