@@ -14,6 +14,7 @@ from launcher.config.problems import Complaint, KeyPath, Problem, first_few, sug
 from launcher.config.schema import ServerConfig, Settings
 from launcher.fixups import registry
 from launcher.fixups.replies import registry as reply_registry
+from launcher.inputs import names as input_names
 from launcher.llama import arguments
 from launcher.prompt_cache import files
 from launcher.system import paths
@@ -159,7 +160,7 @@ def _key_naming(path: str, entry: Entry) -> str:
 
 
 def _unknown_fixups(settings: Settings) -> Iterator[Complaint]:
-    known = (*registry.NAMES, *reply_registry.NAMES)
+    known = (*registry.NAMES, *reply_registry.NAMES, *input_names.NAMES)
     for section in ("models", "peers"):
         owners: dict[str, ServerConfig] = getattr(settings, section)
         for owner, served in owners.items():

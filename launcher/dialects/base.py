@@ -57,6 +57,7 @@ class Translation:
     dropped: tuple[str, ...] = ()  # These fields have no counterpart.
     route: str | None = None  # A request that is no conversation goes here.
     keep_alive: float | None = None  # These seconds take the place of the model's ttl.
+    truncates: bool = False  # What does not fit the context is cut, instead of being refused.
 
     @property
     def streams(self) -> bool:

@@ -7,6 +7,7 @@ refuse a request comes before the lease, so that a bad one evicts no model.
 from aiohttp import web
 
 from launcher.proxy import leases, payloads, relay, tracking
+from launcher.proxy.adapt import Replay, adapt
 from launcher.proxy.app_keys import CALLER, NAMES, STORES, SUPERVISOR
 from launcher.proxy.client_stream import ClientStream
 from launcher.proxy.endpoints import Wanted
@@ -15,7 +16,7 @@ from launcher.proxy.generate import generate
 from launcher.proxy.outgoing import Outgoing
 from launcher.proxy.prepare import Prepared, prepare
 from launcher.proxy.rendering import count_tokens, render
-from launcher.proxy.repair import Replay, fixups_for, repair
+from launcher.proxy.repair import fixups_for, notes_on, repair
 from launcher.proxy.servers import Server
 from launcher.proxy.stores import CallerStore
 from launcher.routing.targets import Local
@@ -38,7 +39,8 @@ async def handle(request: web.Request) -> web.StreamResponse:
                     break
                 async with leases.for_request(prepared, client) as server:  # 6. Lease.
                     fixups = fixups_for(server.config, server.llama)
-                    outgoing = repair(prepared, server.llama, fixups, store)  # 7. Repair.
+                    adapted = await adapt(prepared, server, fixups, store)  # 7. Adapt and repair.
+                    outgoing = repair(adapted, server.llama, fixups, store)
                     await _answer(server, outgoing, client, store)  # 8 and 9.
     return client.response
 
@@ -49,7 +51,7 @@ async def _answer(
     """Relays the server's own bytes, or generates reply events and encodes them."""
     wanted = outgoing.prepared.payload.endpoint.wanted
     client.expect(outgoing.translation, outgoing.prepared.streams)
-    client.record.notes |= outgoing.notes()
+    client.record.notes |= notes_on(outgoing)
     client.record.replay = Replay.of(outgoing, store)
     if outgoing.translation is None:
         await relay.forward(server, outgoing, client)

@@ -4,12 +4,13 @@ llama-server gets the translated form, and another server gets the client's own 
 the two a target is shows only once it runs, so `Prepared` offers both.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from launcher.chat.types import Json
-from launcher.dialects import sampling
+from launcher.chat.types import Json, Request
+from launcher.dialects import sampling, vectors
 from launcher.dialects.base import StoredItems, Translation, UntranslatableError
 from launcher.errors import forbidden
 from launcher.fixups import filters
@@ -18,6 +19,8 @@ from launcher.proxy.endpoints import Wanted
 from launcher.proxy.payloads import Payload
 from launcher.routing.callers import Rights
 from launcher.routing.targets import Remote, Target
+
+EMBEDDING_ROUTES = ("/v1/embeddings", "/embeddings")
 
 
 class Snapshot(NamedTuple):
@@ -28,16 +31,32 @@ class Snapshot(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Cut:
+    """Shortens a request that does not fit. A capture keeps it, so it holds none of the request."""
+
+    apply: Callable[[Request], Request]
+    notes: tuple[str, ...] = ()  # These name what is cut.
+
+
+@dataclass(frozen=True)
 class Prepared:
     original: Payload
     payload: Payload  # This is the untouched form, with only the filters applied.
     target: Target
     stored: StoredItems
     rights: Rights
+    # These two depend on the server, so `adapt` fills them in after the lease.
+    conversions: tuple[Snapshot, ...] = ()
+    cut: Cut | None = None
 
     @property
     def translation(self) -> Translation:
         return self._translated[0]
+
+    @property
+    def adapted_request(self) -> Request:
+        """Returns the translated request with its files converted, and cut to fit."""
+        return self.steps(is_translated=True)[-1].body
 
     @property
     def only_loads(self) -> bool:
@@ -54,7 +73,10 @@ class Prepared:
         endpoint = self.payload.endpoint
         is_asked_for = self.target.config.wants_chat and endpoint.wanted is Wanted.ANSWER
         if endpoint.translate is None:
-            sampling.check((self.payload.fields or {}) if is_llama else {})
+            fields = (self.payload.fields or {}) if is_llama else {}
+            sampling.check(fields)
+            if self.payload.forwarded_path in EMBEDDING_ROUTES:
+                vectors.check(fields)
         elif is_llama or is_asked_for or endpoint.always_translated:
             return self.translation
         return None
@@ -71,7 +93,15 @@ class Prepared:
     def steps(self, is_translated: bool) -> list[Snapshot]:
         steps = [Snapshot("", self.original.fields or {})]
         steps.append(Snapshot("filters", self.payload.fields or {}))
-        return steps + self._translated[1] if is_translated else steps
+        if is_translated:
+            steps += *self._translated[1], *self.conversions
+        return [*steps, Snapshot("truncate", self.cut.apply(steps[-1].body))] if self.cut else steps
+
+    def adapted(self, conversions: tuple[Snapshot, ...], cut: Cut | None = None) -> "Prepared":
+        """Returns a copy that shares this one's translation, whose encoder may be in use."""
+        copy = replace(self, conversions=conversions, cut=cut)
+        vars(copy)["_translated"] = self._translated
+        return copy
 
     @cached_property
     def _translated(self) -> tuple[Translation, list[Snapshot]]:

@@ -1,16 +1,19 @@
 """Stage 8 for an untouched request: copies the reply as it arrives, and notes its usage."""
 
+import asyncio
 import contextlib
 
 from aiohttp import web
 
 from launcher.chat import codec, sse, streaming
-from launcher.chat.decoder import Decoder
+from launcher.chat.decoder import Decoder, malformed
+from launcher.dialects import vectors
 from launcher.dialects.base import Dialect
 from launcher.dialects.openai.reply import ChatEncoder
 from launcher.errors import ApiError, is_the_servers_fault
 from launcher.fixups.replies.base import Report
 from launcher.fixups.replies.gate import Gate
+from launcher.inputs import names
 from launcher.llama import errors
 from launcher.proxy import upstream
 from launcher.proxy.client_stream import ClientStream
@@ -39,6 +42,8 @@ async def forward(server: Server, outgoing: Outgoing, client: ClientStream) -> N
             or (client.has_fallback and is_the_servers_fault(reply.status))
         ):
             raise reply.error_in(await reply.read())
+        elif dimensions := _dimensions(outgoing):
+            await _copy_shortened(reply, client, dimensions)
         else:
             await copy(reply, client, endpoint.dialect if endpoint.has_known_ending else None)
 
@@ -103,6 +108,24 @@ async def _copy_as_stream(reply: Reply, client: ClientStream) -> None:
     decoder, gate = Decoder(reads_synonyms=False), Gate(Report(), streams=False)
     gate.feed(decoder.feed(whole) + decoder.end())
     await client.write(ChatEncoder().feed(gate.held[0]) + sse.DONE)
+
+
+def _dimensions(outgoing: Outgoing) -> int | None:
+    is_repaired = any(step.name == names.EMBEDDINGS for step in outgoing.steps)
+    return outgoing.request.get("dimensions") if is_repaired else None
+
+
+async def _copy_shortened(reply: Reply, client: ClientStream, dimensions: int) -> None:
+    body = await reply.read()
+    _note(client, reply.status, body[:_EDGE] + body[_EDGE:][-_EDGE:])
+
+    def shorten() -> bytes:
+        try:
+            return codec.dumps(vectors.shortened_reply(codec.loads(body), dimensions))
+        except ValueError:
+            raise malformed("data") from None
+
+    client.respond(web.Response(body=await asyncio.to_thread(shorten), headers=reply.headers))
 
 
 def _error_in(whole_events: bytes) -> ApiError | None:

@@ -5,22 +5,21 @@ Serving, `explain` and a capture's diffs all come through here, so they show the
 
 import functools
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from launcher.chat.types import Message, Request
 from launcher.config.schema import ServerConfig
 from launcher.fixups import base, registry
-from launcher.fixups.base import ModelTraits
+from launcher.fixups.base import AppliedFixup, Fixup, ModelTraits, Repair
 from launcher.fixups.replies import registry as reply_registry
 from launcher.fixups.replies.gate import WHOLE_CALLS
+from launcher.inputs import names as input_names
+from launcher.proxy import route_fixups
 from launcher.proxy.endpoints import CHAT_COMPLETIONS
 from launcher.proxy.outgoing import Outgoing
-from launcher.proxy.payloads import Payload
 from launcher.proxy.planning import plan_reply
-from launcher.proxy.prepare import Prepared, Snapshot, prepare
+from launcher.proxy.prepare import Prepared, Snapshot
 from launcher.proxy.stores import CallerStore
-from launcher.routing.callers import Rights
-from launcher.routing.targets import Target
 from launcher.supervisor.warmup import LlamaServer
 
 _chain = functools.lru_cache(maxsize=64)(registry.chain)
@@ -35,13 +34,16 @@ def repair(
 ) -> Outgoing:
     payload, translation = prepared.payload, prepared.translation_for(llama is not None)
     steps = tuple(prepared.steps(is_translated=translation is not None))
+    if llama and (translation is None or translation.route):
+        route = (translation and translation.route) or payload.forwarded_path
+        steps += route_fixups.steps(route, steps[-1].body, llama.context, fixups)
     if translation is None:
         query = payload.query and f"?{payload.query}"
         outgoing = Outgoing(prepared, llama, None, payload.forwarded_path + query, steps)
     elif translation.route:
         outgoing = Outgoing(prepared, llama, translation, translation.route, steps)
     else:
-        request = translation.request
+        request = steps[-1].body
         if added_turns:
             request = request | {"messages": [*request["messages"], *added_turns]}
         traits = replace(llama.traits if llama else ModelTraits(), recall=store.recall)
@@ -54,10 +56,29 @@ def repair(
 
         steps += (Snapshot("retry", request),) if added_turns else ()
         steps += tuple(Snapshot(step.fixup.name, step.after) for step in repaired.steps)
+        repaired = _with_conversions(prepared, repaired)
         is_versionless = payload.path.startswith("/v/") and llama is None
         path = CHAT_COMPLETIONS.removeprefix("/v1" if is_versionless else "")
         outgoing = Outgoing(prepared, llama, translation, path, steps, fixups, repaired, variant)
     return plan_reply(outgoing)
+
+
+def _with_conversions(prepared: Prepared, repaired: Repair) -> Repair:
+    """Lists the conversions first among the fixups, so that they are reported in the same way."""
+    before, steps = prepared.translation.request, []
+    for name, after in prepared.conversions:
+        done = Fixup(name, lambda request, traits: request, registry.RULE)
+        steps.append(AppliedFixup(done, before, after))
+        before = after
+    return replace(repaired, steps=(*steps, *repaired.steps))
+
+
+def notes_on(outgoing: Outgoing) -> dict[str, list[str]]:
+    """Adds to a request's notes what was done outside the fixups' chain."""
+    notes, cut = outgoing.notes(), outgoing.prepared.cut
+    if outgoing.repair is None:
+        notes["fixups"] += (it.name for it in outgoing.steps if it.name in input_names.NAMES)
+    return notes | {"truncated": list(cut.notes) if cut else []}
 
 
 def fixups_for(
@@ -67,6 +88,7 @@ def fixups_for(
     automatic = {WHOLE_CALLS} if config.retries else set()
     if llama:
         automatic = {*registry.RULES, *reply_registry.RULES, *llama.verdict.fixups, *llama.learned}
+        automatic |= {*input_names.NAMES}
         automatic |= registry.AFTER_REFUSAL if was_refused else set()
         automatic -= reply_registry.SPLIT_REASONING if llama.keeps_raw_reasoning else set()
     choice = config.fixups
@@ -76,22 +98,3 @@ def fixups_for(
     if config.reasoning_replay == "none":
         names.discard(registry.RECALL)
     return names
-
-
-@dataclass(frozen=True)
-class Replay:
-    """Works out a captured request's steps again, since a capture keeps only its bytes."""
-
-    target: Target
-    rights: Rights
-    llama: LlamaServer | None
-    store: CallerStore
-
-    @classmethod
-    def of(cls, outgoing: Outgoing, store: CallerStore) -> "Replay":
-        return cls(outgoing.prepared.target, outgoing.prepared.rights, outgoing.llama, store)
-
-    def run(self, payload: Payload, fixups: Set[str]) -> Outgoing:
-        stored = self.store.fetch(payload.references())
-        prepared = prepare(payload, self.target, stored, self.rights)
-        return repair(prepared, self.llama, fixups, self.store)

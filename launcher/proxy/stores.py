@@ -1,4 +1,4 @@
-"""What a request may refer to from earlier replies: stored responses, and reasoning."""
+"""What a request may refer to from earlier ones: responses, reasoning and converted files."""
 
 from dataclasses import dataclass, field
 
@@ -6,6 +6,8 @@ from launcher.chat import turns
 from launcher.chat.types import Message, ToolCall
 from launcher.dialects.base import StoredItems
 from launcher.fixups.reasoning import recall_key
+from launcher.inputs.converter import Converter
+from launcher.inputs.results import Conversion, Task
 from launcher.storage.per_key_store import PerKeyStore
 
 RESPONSES_BYTES = 64 << 20
@@ -16,6 +18,7 @@ class Stores:
     def __init__(self) -> None:
         self.responses = PerKeyStore(RESPONSES_BYTES)
         self.reasoning = PerKeyStore(REASONING_BYTES)
+        self.files = Converter()
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class CallerStore:
 
     def keep(self, items: StoredItems) -> None:
         self.stores.responses.put(self.owner, items)
+
+    async def convert(self, task: Task, data: str) -> Conversion:
+        return await self.stores.files.convert(self.owner, task, data)
 
     def recall(self, call: ToolCall) -> str | None:
         """Returns the reasoning that led to a call."""

@@ -114,7 +114,11 @@ def document(media_type, data):
     ("block", "expected"),
     [
         (document("text/csv", b"a,b"), "[file T]\na,b"),
-        (document("application/pdf", b"%PDF-1"), "[file T omitted: this model cannot read it]"),
+        (
+            document("x/y", b"%PDF-1"),
+            [{"type": "file", "file": {"filename": "T", "file_data": "data:x/y;base64,JVBERi0x"}}],
+        ),
+        (document("text/plain", b"It has %PDF-1."), "[file T]\nIt has %PDF-1."),
         ({"type": "tool_reference", "tool_name": "x"}, "[tool x is now available]"),
         ({"type": "novel", "said": "x", "encrypted_content": "y"}, '{"type":"novel","said":"x"}'),
         (

@@ -218,5 +218,5 @@ def test_what_would_abort_the_server_or_fail_every_time_is_a_400(launch, llama):
         refusal = launcher.post(path, {"model": "a", "prompt": "Hi", "mirostat": 3})
         assert (refusal.status, "mirostat" in refusal.error) == (400, True)
     for path in ("/v1/embeddings", "/api/embed"):
-        refusal = launcher.post(path, {"model": "e", "input": "word " * 900})
+        refusal = launcher.post(path, {"model": "e", "input": "word " * 900, "truncate": False})
         assert (refusal.status, "too large to process" in refusal.text) == (400, True)

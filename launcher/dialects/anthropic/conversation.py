@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from launcher.chat import attachments, codec, content, tools
 from launcher.chat.content import text_part
 from launcher.chat.types import Content, Json, Message, Part
-from launcher.dialects import writing
+from launcher.dialects import files, writing
 from launcher.dialects.reading import Reader
 
 _STATUSES: dict[str | None, str] = {"failed": "error", "running": "still running"}
@@ -167,7 +167,9 @@ def _image(source: Reader) -> Part:
 def _document(block: Reader) -> Iterator[Part]:
     source = block.child("source")
     kind = source.required("type", str)
-    title = block.optional("title", str) or source.optional("url", str)
+    url = source.optional("url", str)
+    inline = url if url and url.startswith("data:") else None
+    title = block.optional("title", str) or (None if inline else url)
     if context := block.optional("context", str):
         yield text_part(context)
     if kind == "content":
@@ -175,9 +177,10 @@ def _document(block: Reader) -> Iterator[Part]:
         for inner in source.blocks("content"):
             yield from _parts(inner)
         return
-    source.take("media_type")  # The bytes tell whether it is text.
-    data = source.optional("data", str)
-    text = data if kind == "text" else attachments.decode_text(data)
-    if text is None:
+    media_type, data = source.take("media_type"), inline or source.optional("data", str)
+    if data is None:
         source.drop_whole(kind)
-    yield text_part(attachments.file_text(title, text))
+    if data is None or kind == "text":
+        yield text_part(attachments.file_text(title, data))
+    else:
+        yield files.part(title, data, media_type if isinstance(media_type, str) else None)

@@ -11,6 +11,7 @@ from launcher.chat.events import Reasoning, ReplyEvent, ReplyFields, Text, joine
 from launcher.chat.types import Json
 from launcher.dialects.base import Dialect, Encoder
 from launcher.dialects.blocks import Blocks
+from launcher.dialects.vectors import shortened
 from launcher.dialects.writing import given
 from launcher.errors import ApiError
 from launcher.quantities import timestamp
@@ -119,7 +120,11 @@ class EmbeddingsEncoder(OllamaChatEncoder):
         if type(rows) is not list or not all(map(_holds_a_vector, rows)):
             raise malformed("data")
         rows = sorted(rows, key=lambda row: figure(row, "index"))
-        vectors = [self._shortened(row["embedding"]) for row in rows]
+        vectors = [row["embedding"] for row in rows]
+        if not all(vectors) or len(set(map(len, vectors))) > 1:
+            raise malformed("data")
+        if self._dimensions:
+            vectors = [shortened(it, self._dimensions) for it in vectors]
         if self._only_one:
             return {"embedding": next(iter(vectors), [])}
         return {
@@ -128,12 +133,6 @@ class EmbeddingsEncoder(OllamaChatEncoder):
             "total_duration": time.monotonic_ns() - self._began,
             "prompt_eval_count": self._blocks.usage.prompt,
         }
-
-    def _shortened(self, vector: list[float]) -> list[float]:
-        if not self._dimensions or not 0 < self._dimensions < len(vector):
-            return vector
-        length = math.hypot(*vector[: self._dimensions]) or 1
-        return [value / length for value in vector[: self._dimensions]]
 
 
 def _holds_a_vector(row: Any) -> bool:

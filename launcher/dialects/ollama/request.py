@@ -6,7 +6,7 @@ from typing import Any
 
 from launcher.chat import codec, nesting
 from launcher.chat.types import Json
-from launcher.dialects import sampling, writing
+from launcher.dialects import sampling, vectors, writing
 from launcher.dialects.base import StoredItems, Translation
 from launcher.dialects.ollama import conversation
 from launcher.dialects.ollama.reply import EmbeddingsEncoder, GenerateEncoder, OllamaChatEncoder
@@ -55,11 +55,13 @@ def translate_embed(body: Json, stored: StoredItems) -> Translation:
     source = Reader(body)
     texts = _texts_to_embed(source) or source.optional("prompt", str)
     only_one = not body.get("input")
-    encoder = EmbeddingsEncoder(_model(source), only_one, source.optional("dimensions", int))
+    dimensions = source.optional("dimensions", int) or None  # Ollama reads 0 as not set.
+    vectors.check({"dimensions": dimensions})
+    encoder = EmbeddingsEncoder(_model(source), only_one, dimensions)
     request = _parsable({"model": source.take("model"), "input": texts}) if texts else {}
-    keep_alive = _keep_alive(source)
+    keep_alive, truncates = _keep_alive(source), _truncates(source)
     source.drop_rest()
-    return Translation(request, encoder, source.dropped, "/v1/embeddings", keep_alive)
+    return Translation(request, encoder, source.dropped, "/v1/embeddings", keep_alive, truncates)
 
 
 def _translation(
@@ -74,10 +76,15 @@ def _translation(
     request |= _reply_format(source, is_chat=route is None)
     request |= writing.streaming(streams or None)
     request = _parsable(request) if route else request | _thinking(source)
-    keep_alive = _keep_alive(source)
+    keep_alive, truncates = _keep_alive(source), route is None and _truncates(source)
     source.drop_rest()
     encoder = encoder_type(_model(source), unloads=keep_alive == 0)
-    return Translation(request if fields else {}, encoder, source.dropped, route, keep_alive)
+    request = request if fields else {}
+    return Translation(request, encoder, source.dropped, route, keep_alive, truncates)
+
+
+def _truncates(source: Reader) -> bool:
+    return source.optional("truncate", bool) is not False
 
 
 def _model(source: Reader) -> str:

@@ -13,10 +13,11 @@ from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.errors import ApiError, bad_field
 from launcher.proxy import payloads, rendering
+from launcher.proxy.adapt import Replay, adapt
 from launcher.proxy.app_keys import BODY, CALLER, HISTORY, MASK, NAMES, STORES, SUPERVISOR
 from launcher.proxy.endpoints import CHAT_COMPLETIONS, ENDPOINTS
 from launcher.proxy.prepare import Snapshot, prepare
-from launcher.proxy.repair import Replay, fixups_for, repair
+from launcher.proxy.repair import fixups_for, notes_on, repair
 from launcher.proxy.responses import json_response
 from launcher.proxy.servers import LocalServer
 from launcher.proxy.stores import CallerStore
@@ -53,15 +54,17 @@ async def explain(request: web.Request) -> web.Response:
     if "messages" not in prepared.translation.request:
         raise bad_field("endpoint", "this request holds no conversation")
     async with _llama_server(request.app[SUPERVISOR], target) as (server, llama):
-        outgoing = repair(prepared, llama, fixups_for(server.config, llama), store)
+        fixups = fixups_for(server.config, llama)
+        outgoing = repair(await adapt(prepared, server, fixups, store), llama, fixups, store)
         with rendering.asking(server) as client:
             rendered = await client.render(outgoing.request)
-    notes = outgoing.notes()
+    notes = notes_on(outgoing)
     report = {
         "endpoint": path,
         "steps": diffs.between(outgoing.steps),
         "dropped": notes["dropped"],
         "failed": notes["failed"],
+        "truncated": notes["truncated"],
         "request": outgoing.request,
         **dataclasses.asdict(rendered),
     }
@@ -75,7 +78,7 @@ async def changes(request: web.Request) -> web.Response:
     record = history.captures[await activity.captured_id(history, request.match_info["id"])]
     was_passed_through = record.replay is None and record.reply_size and not record.error
     sent = record.sent_body or (record.request_body if was_passed_through else b"")
-    steps, mask = _replayed(record), request.app[MASK]
+    steps, mask = await _replayed(record), request.app[MASK]
 
     def describe() -> Json:
         masked = base64.b64encode(mask.in_bytes(sent)).decode()
@@ -84,14 +87,14 @@ async def changes(request: web.Request) -> web.Response:
     return json_response(await asyncio.to_thread(describe))
 
 
-def _replayed(record: Record) -> list[Snapshot]:
+async def _replayed(record: Record) -> list[Snapshot]:
     body = codec.loads_object(record.request_body)
     if body is None or not isinstance(record.replay, Replay):
         return []
     steps = [Snapshot("", body)]
     with contextlib.suppress(ApiError):  # A stored response that it went on from may be gone.
         payload = payloads.parse_json(record.path, record.request_body)
-        steps = list(record.replay.run(payload, {*record.notes["fixups"]}).steps)
+        steps = list((await record.replay.run(payload, {*record.notes["fixups"]})).steps)
     # The diffs must add up to what the model got, even after a retry.
     if (sent := codec.loads_object(record.sent_body)) and sent != steps[-1].body:
         steps.append(Snapshot("other changes", sent))
