@@ -5,9 +5,11 @@ import json
 import pytest
 
 from launcher.chat.events import CallArguments, CallStart, Finish, Reasoning, Text, joined
-from launcher.fixups.replies import markup, registry
+from launcher.fixups.replies import markup, registry, thoughts
 from tests.support.conversations import answer, result, user
+from tests.support.harness import HELLO
 from tests.support.replies import Passage
+from tests.support.scripted_gguf import as_pieces
 
 pytestmark = [pytest.mark.corpus, pytest.mark.timeout(600)]
 SHARES = 4
@@ -15,10 +17,11 @@ PROPERTIES = {"lines": {"type": "array"}, "more": {"type": "boolean"}, "path": {
 FUNCTION = {"name": "read_file", "parameters": {"type": "object", "properties": PROPERTIES}}
 ARGUMENTS = {"lines": [1, 20], "more": True, "path": "a b,\nc}.txt"}
 CALL = "read_file", ARGUMENTS
+ENDS_OF_TURNS = "<|observation|>", "<|eom_id|>", "<|call|>", "<|tool_response>"
 
 
 def written_call(launcher, name, learned):
-    """Has the template write a call, and cuts it out by the tags and words that open and close it."""
+    """Has the template write a call, and cuts it out by its opening and its closing."""
     function = {"name": CALL[0], "arguments": json.dumps(ARGUMENTS)}
     calls = [{"id": "abcdefgh1", "type": "function", "function": function}]
     messages = [user("Question"), answer("", tool_calls=calls), result("abcdefgh1", "Result")]
@@ -31,8 +34,11 @@ def written_call(launcher, name, learned):
     first = learned.triggers[-1][0] if "to=" in turn else learned.opening[0]
     start = turn.rindex(first, 0, turn.index(CALL[0]))
     end = turn.index("c}.txt") + len("c}.txt")
+    end = end if learned.pairs else turn.index("}", end) + 1
     for atom in (it for it in learned.closing if it != markup.ANY_WORD):
         end = turn.index(atom, end) + len(atom)
+        if atom in ENDS_OF_TURNS:
+            break
     return turn[start:end]
 
 
@@ -72,4 +78,37 @@ def test_every_templates_calls_are_read(launch, llama, corpus, each_recent_serve
             check(learned, written_call(launcher, name, learned))
         except (AssertionError, AttributeError, ValueError) as error:
             faults[name] = repr(error)
+    assert not faults, "\n".join(map(str, faults.items()))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("share", range(SHARES))
+def test_and_so_they_are_when_a_model_says_them(launch, llama, corpus, each_recent_server, share):
+    templates = sorted((corpus / "templates").glob("*.jinja"))[share::SHARES]
+    launcher, faults = launch({"models": {}}), {}
+    request = {"tools": [{"type": "function", "function": FUNCTION}], "max_tokens": 99}
+    for template in templates:
+
+        def load(text, template=template):
+            entry = llama(*as_pieces(text), template=template, binary=each_recent_server)
+            launcher.reload({"models": {"a": entry}})
+
+        load("Hello")
+        learned = markup.learn(*launcher.get("/api/probe/a").json["excerpts"])
+        call = written_call(launcher, "a", learned.call)
+        prompt = launcher.post("/apply-template", {"model": "a", "messages": HELLO, **request})
+        closer = thoughts.closer_for(prompt.json["prompt"], learned.thought)
+        texts = {"well formed": f"Hmm.{closer}{call}" if closer else call}
+        if learned.call.triggers and (closer or learned.thought):
+            texts["in a thought"] = f"{'' if closer else learned.thought[0]}\nHmm.{call}"
+        for way, text in texts.items():
+            load(text)
+            for stream in (False, True):
+                said = launcher.chat("a", **request, stream=stream).said
+                if said[1:] != ("", [CALL], "tool_calls"):
+                    faults[template.stem, way, stream] = said
+            before_its_end = text.index("c}.txt") // 8
+            said = launcher.chat("a", **request | {"max_tokens": before_its_end}).said
+            if said[2:] != ([], "length") or (said[1] and learned.call.triggers):
+                faults[template.stem, way, "cut off"] = said
     assert not faults, "\n".join(map(str, faults.items()))

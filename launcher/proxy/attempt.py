@@ -122,6 +122,7 @@ class Attempt:
             may_start_over=self._may_ask_again or not self._client.has_replied,
             is_llama=llama is not None,
             is_streamed_instead=self.outgoing.is_streamed_instead,
+            is_raw=self.outgoing.raw is not None,
             may_ask_raw=bool(llama and self.outgoing.repair and self._may_salvage and is_free),
             unread_tokens=generated - self._read_tokens if self._may_hide_text() else 0,
             has_sent_a_call=self._gate.has_sent_a_call,

@@ -23,7 +23,6 @@ from launcher.config.schema import Settings
 from launcher.dialects.base import Dialect, Encoder, StoredItems, Translation
 from launcher.dialects.responses.reply import DIALECT as RESPONSES
 from launcher.errors import CONTEXT_OVERFLOW, ApiError
-from launcher.proxy.endpoints import ENDPOINTS
 from launcher.proxy.responses import error_response, json_response
 
 KEEP_ALIVE_INTERVAL = 10
@@ -105,8 +104,6 @@ class ClientStream:
             self.respond_with(ending)
 
     def respond_with(self, value: Json) -> None:
-        if (endpoint := ENDPOINTS.get(self.request.path)) and endpoint.reply_object:
-            value = {"object": endpoint.reply_object, **value}
         headers = self.response.headers.copy()
         headers.popall("Content-Type", None)
         self.respond(json_response(value, headers=headers))

@@ -14,7 +14,7 @@ from launcher.proxy import raw, retry
 from launcher.proxy.attempt import Attempt
 from launcher.proxy.client_stream import ClientStream
 from launcher.proxy.outgoing import Outgoing
-from launcher.proxy.repair import fixups_for, repair
+from launcher.proxy.repair import fixups_for, notes_on, repair
 from launcher.proxy.retry import Reason
 from launcher.proxy.servers import Server
 from launcher.proxy.stores import CallerStore
@@ -52,6 +52,8 @@ async def generate(
                     earlier = attempt if earlier is None or not outcome.failure else earlier
                     attempt = Attempt(server, asked, client, attempt)
                     noted.append(salvage.NAME)
+            case Reason.RAW_FAILED:
+                attempt = Attempt(server, raw.unchecked(attempt.outgoing), client, attempt)
             case Reason.STREAM_FAILED:
                 whole = outgoing.changing(salvage.NAME, {"stream": False})
                 attempt = Attempt(server, whole, client, attempt)
@@ -69,7 +71,7 @@ async def generate(
                 refusal = outcome.error if reason is Reason.REFUSED_RESULT else None
                 fixups = fixups_for(server.config, server.llama, was_refused=refusal is not None)
                 outgoing = repair(outgoing.prepared, server.llama, fixups, store, added_turns)
-                client.record.notes |= outgoing.notes()
+                client.record.notes |= notes_on(outgoing)
                 attempt = await _first_attempt(server, outgoing, client)
 
     if failure := outcome.failure:

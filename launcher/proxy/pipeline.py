@@ -49,15 +49,16 @@ async def _answer(
     server: Server, outgoing: Outgoing, client: ClientStream, store: CallerStore
 ) -> None:
     """Relays the server's own bytes, or generates reply events and encodes them."""
-    wanted = outgoing.prepared.payload.endpoint.wanted
+    endpoint = outgoing.prepared.payload.endpoint
     client.expect(outgoing.translation, outgoing.prepared.streams)
     client.record.notes |= notes_on(outgoing)
     client.record.replay = Replay.of(outgoing, store)
     if outgoing.translation is None:
         await relay.forward(server, outgoing, client)
-    elif wanted is Wanted.TOKEN_COUNT:
-        client.respond_with({"input_tokens": await count_tokens(server, outgoing.request)})
-    elif wanted is Wanted.PROMPT:
+    elif endpoint.wanted is Wanted.TOKEN_COUNT:
+        kind = {"object": endpoint.reply_object} if endpoint.reply_object else {}
+        client.respond_with({**kind, "input_tokens": await count_tokens(server, outgoing.request)})
+    elif endpoint.wanted is Wanted.PROMPT:
         client.respond_with({"prompt": await render(server, outgoing.request)})
     else:
         await client.deliver(generate(server, outgoing, client, store), store.keep)

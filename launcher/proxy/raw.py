@@ -4,13 +4,14 @@ The prompt is the one that the chat request gives, so its cache is reused. The m
 what it has already said, and the reply fixups read the whole text.
 """
 
+import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
 from launcher.chat import content, streaming, turns
 from launcher.chat.echo import Echo
 from launcher.chat.types import Json, Message, Request
-from launcher.errors import ApiError, bad_gateway
+from launcher.errors import bad_gateway
 from launcher.fixups.replies import harmony, thoughts
 from launcher.fixups.replies.call_syntax import TAGS
 from launcher.prompt_cache.reading import PromptReader, as_base64
@@ -23,6 +24,7 @@ _ONLY_FOR_CHATS = (
     *("logprobs", "top_logprobs", "n_probs", "echo"),
 )
 _ANSWER_MARK = "Qza"
+_READS_NOTHING = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 
 
 async def ask(
@@ -49,12 +51,18 @@ async def ask(
         "prompt": {"prompt_string": prompt, "multimodal_data": data} if data else prompt,
         "preserved_tokens": [*dict.fromkeys(tags)],  # Other special tokens come without text.
         "timings_per_token": True,
-        # With nothing before it, a first byte that is not UTF-8 would end the stream.
-        **({"json_schema": schema} if schema else {"generation_prompt": " "}),
+        **({"json_schema": schema} if schema else {}),
     }
     answer = "" if schema or not begun else content.text(content.of(said))
     checked = None if schema else outgoing.format
     return replace(outgoing, raw=Raw(body, texts[-1], begun, answer), format=checked)
+
+
+def unchecked(outgoing: Outgoing) -> Outgoing:
+    """The server parses even a plain completion, and fails on half a UTF-8 character."""
+    assert outgoing.raw
+    body = outgoing.raw.body | {"chat_parser": _READS_NOTHING}
+    return replace(outgoing, raw=replace(outgoing.raw, body=body))
 
 
 async def _as_written(reader: PromptReader, request: Request, prompt: str, said: Message) -> str:
@@ -71,25 +79,11 @@ async def _as_written(reader: PromptReader, request: Request, prompt: str, said:
 async def as_chat(chunks: AsyncGenerator[Json, None], raw: Raw) -> AsyncGenerator[Json, None]:
     """Gives a completion's chunks as a chat's, with the text that it went on from."""
     echoes, begun = [Echo(raw.begun), Echo(raw.answer)], raw.begun  # A model may start over.
-    last: Json = {}
-
-    def converted(chunk: Json, text: str, reason: str | None) -> Json:
-        for echo in echoes:
-            text = echo.feed(text) + (echo.finish() if reason else "")
-        delta = {"role": "assistant", "content": begun + text}
-        return chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
-
-    try:
-        async for last in chunks:
-            for choice in last.get("choices") or ():
-                yield converted(last, choice.get("text") or "", choice.get("finish_reason"))
-                begun = ""
-    except ApiError as error:
-        # The server checks even plain text at its end, and fails on half a UTF-8 character.
-        if error.status != 500 or "timings" not in last:
-            raise
-        limit = streaming.token_limit(raw.body)
-        is_cut = limit is not None and last["timings"].get("predicted_n", 0) + 1 >= limit
-        yield converted(last, "", "length" if is_cut else "stop")
-    finally:
-        await chunks.aclose()
+    async with contextlib.aclosing(chunks):
+        async for chunk in chunks:
+            for choice in chunk.get("choices") or ():
+                text, reason = choice.get("text") or "", choice.get("finish_reason")
+                for echo in echoes:
+                    text = echo.feed(text) + (echo.finish() if reason else "")
+                delta, begun = {"role": "assistant", "content": begun + text}, ""
+                yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}

@@ -16,6 +16,7 @@ class Reason(Enum):
     CROWDED = auto()  # Other requests filled the context that the slots share.
     REFUSED_RESULT = auto()  # The server refused a last tool result, which a fixup may cure.
     UNREAD = auto()  # The server's grammar or parser failed, or left some of the reply out.
+    RAW_FAILED = auto()  # The server failed even on the plain completion.
     STREAM_FAILED = auto()  # Some builds fail to stream a reply that they can give whole.
     WRONG_FORMAT = auto()  # The answer had no grammar, and breaks its schema.
     WRONG_ANSWER = auto()  # The config's `retries` allow telling the model what was wrong.
@@ -39,6 +40,7 @@ class Outcome:
     may_start_over: bool = True  # The client has nothing that another attempt would repeat.
     is_llama: bool = False
     is_streamed_instead: bool = False
+    is_raw: bool = False
     may_ask_raw: bool = False
     unread_tokens: int = 0  # This many were generated after the last one that gave something.
     has_sent_a_call: bool = False  # No other attempt could take a call back from the client.
@@ -101,6 +103,10 @@ def _was_left_unread(it: Outcome) -> bool:
     return bool(it.error.status == 500 or is_the_grammars) and errors.may_be_the_templates(it.error)
 
 
+def _failed_raw(it: Outcome) -> bool:
+    return bool(it.is_raw and it.error and it.error.status == 500)
+
+
 def _broke_its_format(it: Outcome) -> bool:
     if it.format is None or it.failure or it.finish_reason != "stop":
         return False
@@ -119,6 +125,7 @@ _RULES: dict[Reason, Callable[[Outcome], bool]] = {
     Reason.CROWDED: _was_crowded_out,
     Reason.REFUSED_RESULT: _refused_a_result,
     Reason.UNREAD: _was_left_unread,
+    Reason.RAW_FAILED: _failed_raw,
     Reason.STREAM_FAILED: _failed_to_stream,
     Reason.WRONG_FORMAT: _broke_its_format,
     Reason.WRONG_ANSWER: _answered_wrongly,

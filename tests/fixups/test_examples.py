@@ -14,6 +14,7 @@ from launcher.fixups.base import Fixup, ModelTraits, Phase, repair
 from launcher.fixups.replies import registry as reply_registry
 from launcher.fixups.schemas import walk
 from launcher.fixups.schemas.grammar import simplify
+from launcher.inputs import names as input_names
 from tests.support.conversations import IMAGE, PEEK, answer, call, result, system, text, user
 from tests.support.harness import HELLO, ROOT
 from tests.support.replies import Passage
@@ -261,4 +262,4 @@ def test_a_fixup_that_raises_is_recorded_and_skipped():
 def test_the_manual_lists_every_fixup_and_says_how_it_is_chosen():
     rows = re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", (ROOT / "docs/fixups.md").read_text(), re.M)
     assert dict(rows).items() >= {(fixup.name, fixup.when) for fixup in registry.FIXUPS}
-    assert dict(rows).keys() == {*registry.NAMES, *reply_registry.NAMES}
+    assert dict(rows).keys() == {*registry.NAMES, *reply_registry.NAMES, *input_names.NAMES}

@@ -18,6 +18,9 @@ SOURCE = {"type": "base64", "media_type": "application/pdf", "data": encoded(REP
 DOCUMENT = {"type": "document", "title": "a.pdf", "source": SOURCE}
 USE = {"type": "tool_use", "id": "t", "name": "peek", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "t", "content": [DOCUMENT]}
+INPUT_FILE = {"type": "input_file", "filename": "a.pdf", "file_data": URL}
+CALL = {"type": "function_call", "call_id": "t", "name": "peek", "arguments": "{}"}
+OUTPUT = {"type": "function_call_output", "call_id": "t", "output": [INPUT_FILE]}
 CARRIERS = [
     (CHAT, {"messages": [user([text("Read."), file_part(REPORT)])]}),
     (CHAT, {"messages": [user([{"type": "image_url", "image_url": {"url": URL}}])]}),
@@ -25,6 +28,8 @@ CARRIERS = [
     (MESSAGES, {"messages": [user([DOCUMENT, text("Read.")])]}),
     (MESSAGES, {"messages": [user("Read."), answer([USE]), user([RESULT])]}),
     ("/api/chat", {"messages": [user("Read.", images=[encoded(REPORT)])], "stream": False}),
+    ("/v1/responses", {"input": [user([INPUT_FILE])]}),
+    ("/v1/responses", {"input": [user("Read."), CALL, OUTPUT]}),
 ]
 
 

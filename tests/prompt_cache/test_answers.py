@@ -77,6 +77,21 @@ def test_with_random_weights(each_box, launch, kind, seed, flags):
     check_against_cold_runs(each_box, launch, f"{EXACT} {flags}", requests(seed, 14, 1), tolerance)
 
 
+def test_a_restored_slot_never_steps_back_into_another_conversations_checkpoint(
+    box, launch, each_recent_server
+):
+    box.binary = each_recent_server
+    box.use("hybrid", pieces=(), seed=0)
+
+    def conversations():
+        for letters in ("ab", "cd", "ef"):
+            ours, other = [user(letters[0] * 300)], [user(letters[1] * 280)]
+            yield from (ours, other, [*ours, answer("One"), user("two")])
+            yield [*ours, answer("Own"), user("three")]
+
+    check_against_cold_runs(box, launch, f"{EXACT} -np 1", conversations(), 5e-5)
+
+
 @pytest.mark.real_weights
 @pytest.mark.timeout(900)
 def test_with_smollm2(box, launch, each_recent_server):

@@ -23,6 +23,7 @@ CASES = {
         error=ApiError(400, "invalid_request_error", "No."),
     ),
     Reason.UNREAD: UNPARSED,
+    Reason.RAW_FAILED: replace(UNPARSED, may_ask_raw=False, is_raw=True),
     Reason.STREAM_FAILED: replace(UNPARSED, may_ask_raw=False, is_streamed_instead=True),
     Reason.WRONG_FORMAT: replace(FINE, format={"type": "object"}),
     Reason.WRONG_ANSWER: replace(SILENT, may_ask_raw=False, retries=1),

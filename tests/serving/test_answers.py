@@ -111,9 +111,9 @@ def test_half_a_character_is_no_error(saying, stream):
 
 
 def test_a_repaired_reply_is_recorded_with_the_models_own_text(saying):
-    launcher = saying("<think>\n", "I will look.", OPENING, "a.txt", CLOSING)
+    launcher = saying('{"name": "peek", ', '"arguments": {"path": "a.txt"}}')
     reply = launcher.post(CHAT, {"model": "a", "messages": [user("Go")], "tools": [PEEK]})
-    assert reply.said == ("I will look.", "", [("peek", {"path": "a.txt"})], "tool_calls")
+    assert reply.said == ("", "", [("peek", {"path": "a.txt"})], "tool_calls")
     diff = launcher.get("/api/captures/1/changes").json["reply_diff"]
-    assert any(it[0] == "-" and "<function=peek>" in it for it in diff)
+    assert any(it[0] == "-" and '"content": "{' in it for it in diff)
     assert any(it[0] == "+" and '"name": "peek"' in it for it in diff)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from launcher.chat import attachments, content, tools, turns
 from launcher.chat.content import text_part
 from launcher.chat.types import Content, Message, Part
-from launcher.dialects import writing
+from launcher.dialects import files, writing
 from launcher.dialects.base import UntranslatableError
 from launcher.dialects.reading import Reader
 from launcher.dialects.responses.settings import RequestSettings, ResponseTools
@@ -127,10 +127,13 @@ def _part(part: Reader) -> Part:
     if kind != "input_file":
         part.rest()
         return text_part(attachments.describe(part.raw))
-    names = [part.optional(key, str) for key in ("filename", "file_url", "file_id")]
-    if (text := attachments.decode_text(part.optional("file_data", str))) is None:
-        part.drop_whole(kind)
-    return text_part(attachments.file_text(next(filter(None, names), None), text))
+    name, url, file_id = (part.optional(key, str) for key in ("filename", "file_url", "file_id"))
+    if url and url.startswith("data:"):
+        return files.part(name, url)
+    if (data := part.optional("file_data", str)) is not None:
+        return files.part(name or url or file_id, data)
+    part.drop_whole(kind)
+    return text_part(attachments.file_text(name or url or file_id, None))
 
 
 def _audio(part: Reader) -> Part:

@@ -7,6 +7,7 @@ from launcher.chat import nesting
 from launcher.chat.events import Call
 from launcher.chat.types import Json
 from launcher.fixups.replies.cursor import Cursor, NoCallError, UnfinishedError
+from launcher.fixups.replies.markup import is_tag
 from launcher.fixups.replies.offered import OfferedTools
 from launcher.fixups.replies.own_calls import OwnCallParser
 
@@ -52,7 +53,11 @@ class CallParser(Cursor):
     def _calls(self, bare: bool) -> list[Call]:
         start = self.at
         try:
-            return self._common_calls(bare)
+            calls = self._common_calls(bare)
+            # A plain completion also shows the tag with which the model ends its turn.
+            for tag in filter(is_tag, self._tools.markup.closing if self._tools.markup else ()):
+                self._accept(tag)
+            return calls
         except (NoCallError, UnfinishedError) as error:
             is_waiting = isinstance(error, UnfinishedError) and not self._is_final
             if is_waiting or self._tools.markup is None:

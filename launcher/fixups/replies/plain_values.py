@@ -113,7 +113,7 @@ class RunawayValue:
 
     def _has_ended_inside(self, is_final: bool) -> bool:
         _, ending, after = self._recent.rpartition(self._ending)
-        if not ending or self._is_quoting or '"' in after[:1] or after.endswith(('"', '"}')):
+        if not ending or self._is_quoting or '"' in after[:1] or after.endswith(('"', '"}', "\\")):
             return False
         if is_final:
             return not after.startswith(self._opening)

@@ -37,6 +37,7 @@ async def probe(request: web.Request) -> web.Response:
             "chosen": llama.verdict.fixups,
             "active": sorted(fixups_for(server.config, llama)),
             "refused_efforts": llama.verdict.refused_efforts,
+            "excerpts": llama.verdict.excerpts,
             "probed": llama.probed,
         }
     return json_response(report)
@@ -82,7 +83,10 @@ async def changes(request: web.Request) -> web.Response:
 
     def describe() -> Json:
         masked = base64.b64encode(mask.in_bytes(sent)).decode()
-        return {"steps": diffs.between(steps, mask), "sent_body": masked}
+        replies = codec.loads(record.reply_repair or b"[]")
+        repairs = diffs.between([Snapshot("reply", it) for it in replies], mask)
+        reply_diff = repairs[0]["diff"] if repairs else []
+        return {"steps": diffs.between(steps, mask), "sent_body": masked, "reply_diff": reply_diff}
 
     return json_response(await asyncio.to_thread(describe))
 

@@ -15,6 +15,7 @@ export default function inspector(signal, id) {
     const [capture, changes] = await Promise.all([get(`api/captures/${id}`, signal), get(`api/captures/${id}/changes`, signal)]);
     const [sent, got, reply] = [capture.req_body, changes.sent_body, capture.resp_body].map(decoded);
     const spoken = streamedText(reply);
+    const steps = [...changes.steps, ...(changes.reply_diff.length ? [{ name: "reply", diff: changes.reply_diff }] : [])];
     const unchanged = got ? "Nothing in its contents." : "Nothing was sent to the model to answer.";
     fill(page, summary(row),
       capture.first_difference && [
@@ -22,7 +23,7 @@ export default function inspector(signal, id) {
         h("pre.diff", { tabIndex: 0 }, h("span.removed", {}, `-${capture.first_difference.before}`), h("span.added", {}, `+${capture.first_difference.now}`)),
       ],
       h("h2", {}, "What was changed"),
-      changes.steps.length ? h("div.stack", {}, changes.steps.map(step)) : empty(unchanged),
+      steps.length ? h("div.stack", {}, steps.map(step)) : empty(unchanged),
       h("div.halves", {}, body("The client sent", sent, copier(() => curl(capture, sent, row.model))), body("The model got", got)),
       h("div.halves", {}, spoken && body("Its stream, joined", spoken), body("The reply", reply)));
   }, signal);
