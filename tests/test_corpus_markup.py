@@ -1,6 +1,7 @@
 """Each published template's own way of writing a call is learned, and read wherever it stands."""
 
 import json
+import re
 
 import pytest
 
@@ -96,8 +97,12 @@ def test_and_so_they_are_when_a_model_says_them(launch, llama, corpus, each_rece
         load("Hello")
         learned = markup.learn(*launcher.get("/api/probe/a").json["excerpts"])
         call = written_call(launcher, "a", learned.call)
+        # The grammar wants JSON's words and no id, and a real model's end of turn has no text.
+        call = re.sub("|".join(map(re.escape, ENDS_OF_TURNS)), "", call.replace("True", "true"))
+        call = call.replace(', "id": "abcdefgh1"', "") if "Apriel" in template.stem else call
         prompt = launcher.post("/apply-template", {"model": "a", "messages": HELLO, **request})
         closer = thoughts.closer_for(prompt.json["prompt"], learned.thought)
+        closer = "" if "rwkv" in template.stem else closer  # The server knows of no thought there.
         texts = {"well formed": f"Hmm.{closer}{call}" if closer else call}
         if learned.call.triggers and (closer or learned.thought):
             texts["in a thought"] = f"{'' if closer else learned.thought[0]}\nHmm.{call}"

@@ -86,8 +86,8 @@ def test_a_restored_slot_never_steps_back_into_another_conversations_checkpoint(
     def conversations():
         for letters in ("ab", "cd", "ef"):
             ours, other = [user(letters[0] * 300)], [user(letters[1] * 280)]
-            yield from (ours, other, [*ours, answer("One"), user("two")])
-            yield [*ours, answer("Own"), user("three")]
+            longer = [*ours, answer("One"), user("two two two two two two")]
+            yield from (ours, other, longer, [*longer[:-1], user("two two two two two one")])
 
     check_against_cold_runs(box, launch, f"{EXACT} -np 1", conversations(), 5e-5)
 
