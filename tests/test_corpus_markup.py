@@ -100,6 +100,7 @@ def test_and_so_they_are_when_a_model_says_them(launch, llama, corpus, each_rece
         # The grammar wants JSON's words and no id, and a real model's end of turn has no text.
         call = re.sub("|".join(map(re.escape, ENDS_OF_TURNS)), "", call.replace("True", "true"))
         call = call.replace(', "id": "abcdefgh1"', "") if "Apriel" in template.stem else call
+        call = call.replace("[CALL_ID]abcdefgh1", "[ARGS]")  # The server's grammar wants it twice.
         prompt = launcher.post("/apply-template", {"model": "a", "messages": HELLO, **request})
         closer = thoughts.closer_for(prompt.json["prompt"], learned.thought)
         closer = "" if "rwkv" in template.stem else closer  # The server knows of no thought there.

@@ -111,6 +111,8 @@ class Planner:
 
     async def starting(self, model: str) -> None:
         """Returns once what other models have given up is really free."""
+        if model in self._residents:  # It is started again, and its first server has just ended.
+            self._last_exit = time.monotonic()
         resident = self._residents[model] = _Resident(key=self._keys.get(model, ""))
         self._mark_overlaps()
         resident.before = await self._wait_for_release(model)

@@ -21,7 +21,7 @@ from launcher.chat.types import Json, Message
 from launcher.dialects.openai.reply import ChatEncoder, as_message
 from launcher.errors import ApiError
 from launcher.fixups import registry
-from launcher.fixups.replies import plain_values, salvage
+from launcher.fixups.replies import plain_values, salvage, thoughts
 from launcher.fixups.replies import registry as reply_registry
 from launcher.fixups.replies.base import ReplyChain, Report
 from launcher.fixups.replies.gate import WHOLE_CALLS, CallPolicy, Gate
@@ -180,7 +180,8 @@ class Attempt:
     def _may_hide_text(self) -> bool:
         """A parser may drop what follows a stray end of a thought. Only running counts show it."""
         llama, has_answered = self._server.llama, any(type(it) is Text for it in self._decoded)
-        return bool(llama and llama.verdict.markup.thought and has_answered and self._read_tokens)
+        is_unusual = llama and thoughts.is_unusual(llama.verdict.markup.thought)
+        return bool(is_unusual and has_answered and self._read_tokens)
 
     def _explained(self, event: ReplyEvent) -> ReplyEvent:
         llama, usage = self._server.llama, self._usage

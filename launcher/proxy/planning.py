@@ -6,7 +6,7 @@ from dataclasses import replace
 from launcher.chat import streaming, tools, turns
 from launcher.chat.types import Json, Request
 from launcher.dialects.openai.reply import ChatEncoder
-from launcher.fixups.replies import answers, registry
+from launcher.fixups.replies import answers, registry, thoughts
 from launcher.fixups.replies.gate import WHOLE_CALLS
 from launcher.fixups.replies.markup import CallMarkup
 from launcher.fixups.schemas import walk
@@ -57,7 +57,8 @@ def _needs_counts(outgoing: Outgoing) -> bool:
     assert outgoing.llama and outgoing.translation
     is_translated = not isinstance(outgoing.translation.encoder, ChatEncoder)
     wants_them_early = is_translated and outgoing.prepared.streams
-    return bool(outgoing.stops or wants_them_early or outgoing.llama.verdict.markup.thought)
+    may_hide_text = thoughts.is_unusual(outgoing.llama.verdict.markup.thought)
+    return bool(outgoing.stops or wants_them_early or may_hide_text)
 
 
 def _without(outgoing: Outgoing, step: str, *fields: str) -> Outgoing:

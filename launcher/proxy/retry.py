@@ -99,8 +99,8 @@ def _was_left_unread(it: Outcome) -> bool:
         return has_lost_text and it.finish_reason == "stop" and not has_calls
     if it.unparsed and has_calls and not it.lost_a_call and it.sent.get("stream"):
         return False  # The error's own text has given every call.
-    is_the_grammars = it.error.status == 400 and tools.offered(it.sent)
-    return bool(it.error.status == 500 or is_the_grammars) and errors.may_be_the_templates(it.error)
+    was_refused = it.error.status == 400 and errors.may_be_the_templates(it.error)
+    return it.error.status == 500 or bool(was_refused and tools.offered(it.sent))
 
 
 def _failed_raw(it: Outcome) -> bool:

@@ -92,8 +92,10 @@ class CacheSetup:
 
     async def finish(self, llama: LlamaServer | None, pid: int) -> SlotPool | None:
         """Returns None if no saved prompt can be used. It may raise RetuneError."""
-        if llama is None:
-            self._give_up("its server does not answer as one model's llama-server")
+        if llama is None:  # It may be a router, whose own servers need their cache in RAM.
+            self._findings = replace(self._findings, tuning=Tuning(uses_the_store=False))
+            await self._remember()
+            return None
         own = None
         try:
             own = await asyncio.to_thread(identity.identify, llama.loaded, self._snapshot)

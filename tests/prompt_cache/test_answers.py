@@ -78,18 +78,25 @@ def test_with_random_weights(each_box, launch, kind, seed, flags):
 
 
 def test_a_restored_slot_never_steps_back_into_another_conversations_checkpoint(
-    box, launch, each_recent_server
+    box, each_recent_server
 ):
     box.binary = each_recent_server
     box.use("hybrid", pieces=(), seed=0)
 
-    def conversations():
-        for letters in ("ab", "cd", "ef"):
-            ours, other = [user(letters[0] * 300)], [user(letters[1] * 280)]
-            longer = [*ours, answer("One"), user("two two two two two two")]
-            yield from (ours, other, longer, [*longer[:-1], user("two two two two two one")])
+    launcher = box.start(f"{EXACT} -np 1", promptCache={"minTokens": 64})
 
-    check_against_cold_runs(box, launch, f"{EXACT} -np 1", conversations(), 5e-5)
+    def best(prompt, **fields):
+        body = {"model": "a", "prompt": prompt, "n_predict": 2, "n_probs": 1, "temperature": 0}
+        reply = launcher.post("/completion", body | fields).json
+        return reply["completion_probabilities"][0]["logprob"], reply["timings"]["cache_n"]
+
+    ours = "ant bee " * 25
+    for prompt in (ours, "cow doe " * 24, f"{ours}elk"):
+        _, reused = best(prompt)
+    assert reused == len(ours)
+    assert best(f"{ours}eel")[0] == pytest.approx(
+        best(f"{ours}eel", cache_prompt=False)[0], abs=1e-5
+    )
 
 
 @pytest.mark.real_weights

@@ -103,7 +103,9 @@ def test_a_server_that_cannot_use_the_store_keeps_its_cache_in_ram(box, launch, 
     (models := tmp_path / "models").mkdir()
     command = f"{box.binary} --port ${{PORT}} --models-dir {models}"
     launcher = launch({"models": {"a": {"cmd": command}}})
-    assert launcher.get("/upstream/a/health").status == 200
+    for _ in range(2):
+        launcher.get("/unload")
+        assert launcher.get("/upstream/a/health").status == 200
     (server,) = (it for it in launcher.tree() if it.name() == "llama-server")
     assert "LLAMA_ARG_CACHE_RAM" not in server.environ()
 

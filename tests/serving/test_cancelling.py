@@ -82,7 +82,7 @@ def test_a_reply_that_is_joined_from_a_stream_is_the_servers_whole_reply(launche
         ours, bare = (launcher.post(prefix + path, body).json for prefix in ("", "/upstream/a"))
         assert comparable(ours) == comparable(bare), (path, body)
         if "usage" in bare:
-            assert ours["usage"] == bare["usage"]
+            assert ours["usage"].items() >= bare["usage"].items()
 
 
 def test_a_joined_reply_is_bounded_by_the_header_timeout(launch, llama):

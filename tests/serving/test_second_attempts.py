@@ -7,7 +7,7 @@ import json
 import pytest
 
 from tests.support import run_cases, taps
-from tests.support.conversations import PEEK
+from tests.support.conversations import PEEK, answer, user
 from tests.support.harness import CHAT, ROOT
 
 TEXTLESS = {"error": {"code": 500, "message": "The output does not match the expected format"}}
@@ -20,10 +20,10 @@ def saying(text):
 
 class Attempts(taps.Tap):
     def do_POST(self):  # noqa: N802
-        if self.path != CHAT:
+        if self.path not in (CHAT, "/v1/completions"):
             super().do_POST()
             return
-        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         self.begin(200, "text/event-stream")
         for event in self.server.attempts.pop(0):
             self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
@@ -34,27 +34,34 @@ def ask(launch, server):
     def ask(*attempts, **fields):
         with (
             run_cases.serve(server, None, ROOT / "tests/templates/tools.jinja") as real,
-            taps.serving(Attempts, real.port, attempts=list(attempts)) as model,
+            taps.serving(Attempts, real.port, attempts=list(attempts), bodies=ask.bodies) as model,
         ):
             launcher = launch({"models": {"a": {"cmd": "sleep 600", "proxy": model.url}}})
             return launcher.chat("a", stream=True, **fields)
 
+    ask.bodies = []
     return ask
 
 
-@pytest.mark.parametrize(
-    ("second", "said"),
-    [
-        (["Let me ", "look. Done."], "Let me look. Done."),
-        (["Let ", "us see."], "Let me look.\n\nLet us see."),
-    ],
-)
-def test_only_what_is_really_repeated_is_left_out(ask, second, said):
-    reply = ask([saying("Let me look."), TEXTLESS], [*map(saying, second), END], tools=[PEEK])
-    assert reply.said == ("", said, [], "stop")
+def completing(*texts):
+    return [*({"choices": [{"text": it}]} for it in texts), END]
+
+
+@pytest.mark.parametrize("second", [[" Done", "."], ["Let me ", "look. Done."]])
+def test_the_model_goes_on_from_its_text_and_a_repetition_is_left_out(ask, second):
+    reply = ask([saying("Let me look."), TEXTLESS], completing(*second), tools=[PEEK])
+    assert reply.said == ("", "Let me look. Done.", [], "stop")
+    assert ask.bodies[1]["prompt"].endswith("Let me look.")
+
+
+def test_after_a_prefill_it_starts_over_and_another_text_follows_the_first(ask):
+    messages = [user("Go"), answer("Well.")]
+    reply = ask(
+        [saying("Let me look."), TEXTLESS], completing("Let ", "us see."), messages=messages
+    )
+    assert reply.said[1] == "Let me look.\n\nLet us see."
 
 
 def test_a_reply_that_lost_its_end_is_an_error(ask):
-    assert (
-        "does not match" in ask([saying("First half of"), TEXTLESS]).events[-2]["error"]["message"]
-    )
+    reply = ask([saying("First half of"), TEXTLESS], [TEXTLESS], [TEXTLESS])
+    assert "does not match" in reply.events[-2]["error"]["message"]

@@ -19,6 +19,11 @@ def _closers(own: Thought) -> dict[str, str]:
     return _CLOSERS | dict([own] if own else [])
 
 
+def is_unusual(own: Thought) -> bool:
+    """The server leaves a stray one of the usual closers in the text, but may stop at another."""
+    return own is not None and own[1] not in _CLOSERS.values()
+
+
 def tags(own: Thought) -> list[str]:
     """An opener may be a tag and a word, of which only the tag is a special token."""
     return ["".join(it.partition(">")[:2]) for pair in _closers(own).items() for it in pair]
