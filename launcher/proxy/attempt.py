@@ -110,6 +110,7 @@ class Attempt:
         generated = self._usage.generated if self._usage else 0
         # A plain prompt cannot keep a thought out of the answer's grammar.
         is_free = not (planning.schema_of(request) or request.get("grammar") or self.outgoing.raw)
+        is_open = is_free and not self.report.is_over
         return Outcome(
             self._asked,
             request,
@@ -123,7 +124,7 @@ class Attempt:
             is_llama=llama is not None,
             is_streamed_instead=self.outgoing.is_streamed_instead,
             is_raw=self.outgoing.raw is not None,
-            may_ask_raw=bool(llama and self.outgoing.repair and self._may_salvage and is_free),
+            may_ask_raw=bool(llama and self.outgoing.repair and self._may_salvage and is_open),
             unread_tokens=generated - self._read_tokens if self._may_hide_text() else 0,
             has_sent_a_call=self._gate.has_sent_a_call,
             format=self.outgoing.format,
@@ -228,7 +229,7 @@ def _passage(outgoing: Outgoing, report: Report, retries: int) -> tuple[Gate, Re
     )
     last = (request.get("messages") or [{}])[-1] if outgoing.repair else {}
     expected = reply_registry.Expectation(
-        bool(outgoing.format or planning.schema_of(request)),
+        bool(outgoing.format or planning.schema_of(outgoing.raw.body if outgoing.raw else request)),
         markup.thought,
         outgoing.raw.prompt if outgoing.raw else None,
         last if turns.role(last) == "assistant" and not outgoing.raw else None,

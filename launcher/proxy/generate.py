@@ -10,7 +10,7 @@ from launcher.errors import ApiError
 from launcher.fixups import registry
 from launcher.fixups.replies import salvage
 from launcher.fixups.replies.registry import COLLIDING_NAMES
-from launcher.proxy import raw, retry
+from launcher.proxy import planning, raw, retry
 from launcher.proxy.attempt import Attempt
 from launcher.proxy.client_stream import ClientStream
 from launcher.proxy.outgoing import Outgoing
@@ -59,7 +59,10 @@ async def generate(
                 attempt = Attempt(server, whole, client, attempt)
                 noted.append(salvage.NAME)
             case Reason.WRONG_FORMAT:
-                asked = await raw.ask(server, outgoing, outcome.reply, outcome.format)
+                try:
+                    asked = await raw.ask(server, outgoing, outcome.reply, outcome.format)
+                except ApiError:
+                    asked = planning.with_format_for_tools(outgoing)
                 attempt = Attempt(server, asked, client, attempt)
             case Reason.REFUSED_RESULT | Reason.WRONG_ANSWER:
                 if reason is Reason.WRONG_ANSWER:

@@ -45,6 +45,13 @@ def schema_of(request: Request) -> Json | None:
     return it if isinstance(it := request.get("json_schema"), dict) else None
 
 
+def with_format_for_tools(outgoing: Outgoing) -> Outgoing:
+    """Asks for the answer alone. The prompt then changes, so this is the last resort."""
+    asked = _without(outgoing, answers.TOOLS_AND_FORMAT, "tools", "tool_choice")
+    shape = {"type": "json_schema", "json_schema": {"schema": outgoing.format}}
+    return replace(asked.changing("retry", {"response_format": shape}), format=None)
+
+
 def _may_stream_instead(outgoing: Outgoing, request: Request) -> bool:
     assert outgoing.llama
     # On some builds, raw reasoning differs between a stream and a whole reply.

@@ -40,6 +40,7 @@ async def ask(
             raise bad_gateway("this request cannot be sent as a plain prompt")
         said = said | {"content": _ANSWER_MARK} if schema else said
         begun = await _as_written(reader, request, texts[-1], said)
+        spent = len(await client.tokenize(begun, is_start=False)) if begun else 0
     thought = llama.verdict.markup.thought
     if schema:
         begun = begun.removesuffix(_ANSWER_MARK) or thoughts.closer_for(texts[-1], thought)
@@ -53,6 +54,9 @@ async def ask(
         "timings_per_token": True,
         **({"json_schema": schema} if schema else {}),
     }
+    if (limit := streaming.token_limit(request)) is not None:
+        # The count may be off, and a client that meets its limit again should still get some text.
+        body["n_predict"] = max(limit - spent, limit // 2, 1)
     answer = "" if schema or not begun else content.text(content.of(said))
     checked = None if schema else outgoing.format
     return replace(outgoing, raw=Raw(body, texts[-1], begun, answer), format=checked)

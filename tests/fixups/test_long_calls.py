@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.chat.events import CallArguments, CallEnd, CallStart, Finish, Text
+from launcher.chat.events import CallArguments, CallEnd, CallStart, Finish, ParserFailed, Text
 from launcher.fixups.replies import markup, registry
 from tests.support.replies import Passage
 
@@ -105,5 +105,25 @@ def test_a_closing_tag_with_no_newline_ends_its_value(text, size):
     assert result(f"{text}</arg>\n</fn>\n</call>And on it goes", is_closed=False) == [
         {"text": text}
     ]
-    for quoting in (f"{text} <arg=a>b</arg>\n</fn>\n</call> is it.", f"{text} ends at </arg>."):
+    for tail in (
+        *(" <arg=a>b</arg>\n</fn>\n</call> is it.", " ends at </arg>.", "</arg>\n</fn>"),
+        *("</arg>\n</fn>\n<fn name='g'/>", " `</arg></fn></call>` is it", "</arg>\n<arg=x>\ny"),
+    ):
+        quoting = text + tail
         assert result(quoting) == [{"text": quoting}]
+
+
+@pytest.mark.parametrize("lacks", [0, 1, 40])
+def test_the_servers_error_completes_a_streamed_call_and_adds_the_next(lacks):
+    written = json.dumps({"text": LONG.strip()}, ensure_ascii=False)
+    quoted = "".join(
+        f"<call>\n<fn=write>\n<arg=text>\n{it}\n</arg>\n</fn>\n</call>"
+        for it in (LONG.strip(), "b")
+    )
+    passage = Passage(registry.RULES, FUNCTIONS, markup=XML)
+    begun = [CallStart(0, "", "write"), CallArguments(0, f" {written}"[: len(written) + 1 - lacks])]
+    events = passage.feed_events(begun)
+    passage.feed_events([ParserFailed(quoted), Finish("stop")])
+    events += passage.gate.held[0]
+    assert [*map(json.loads, arguments_in(events))] == [{"text": LONG.strip()}, {"text": "b"}]
+    assert events[-1] == Finish("tool_calls")

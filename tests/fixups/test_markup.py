@@ -42,6 +42,35 @@ def test_and_without_its_opener(style, opener):
     assert read(learned(style).call, Text, STYLES[style][1].removeprefix(opener)) == ("", [CALL])
 
 
+@pytest.mark.parametrize(
+    "quoted",
+    [
+        "~~~xml\n{}\n~~~\nThat is it.",
+        "- ```xml\n{}\n```",
+        "Never write: {} It deletes things.",
+        "A call looks like this:\n{}\nI have not made it.",
+    ],
+)
+def test_an_example_stays_text(quoted):
+    text = quoted.format(STYLES["attributes"][1])
+    for reason in ("stop", "length"):
+        assert read(learned("attributes").call, Text, text, reason) == (" ".join(text.split()), [])
+
+
+def test_calls_after_colons_count_if_the_answer_ends_with_one():
+    text = "One:\n{0}\nTwo:\n{0}".format(STYLES["attributes"][1])
+    assert read(learned("attributes").call, Text, text) == ("One: Two:", [CALL] * 2)
+
+
+def test_a_word_opens_a_call_only_at_the_start_or_with_a_tag():
+    sample = "<bot><go>call:qzn{qzka:<q>Qzva<q>,qzkb:7351,qzkc:<q>Qzvc<q>}<stop><end>"
+    own, found = markup.learn(sample, "<bot>Qza<end>").call, [("read_file", {"path": "a"})]
+    assert read(own, Text, 'call:read_file{path:"a"}')[1] == found
+    assert read(own, Reasoning, "So call:read_file{path:<q>a<q>}")[1] == found
+    for prose in ('It said call:read_file{path:"a"}', "Use recall:read_file{path:<q>a<q>}"):
+        assert read(own, Text, prose) == (prose, [])
+
+
 def test_two_calls_may_share_their_opener():
     one = STYLES["python"][1].removeprefix("<|go|>[").removesuffix("]<|done|>")
     assert read(learned("python").call, Text, f"<|go|>[{one}, {one}]<|done|>") == ("", [CALL] * 2)

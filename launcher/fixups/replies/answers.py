@@ -11,30 +11,31 @@ from launcher.fixups.replies.base import Report
 PREFILL_ECHO = "prefill-echo"
 STOP_IN_ANSWER = "stop-in-answer"
 TOOLS_AND_FORMAT = "tools-and-format"
+_LONGEST_TOKEN = 4  # A model repeats no longer text by chance.
 
 
 class PrefillEcho:
-    """Removes the prefill from the reply, since a client adds what it gets to its own text."""
+    """Removes the prefill from the reply, since a client adds what it gets to its own text.
+
+    A server that echoes it does so in one piece, with the first token. Only that piece is looked
+    at, since a model may well follow a prefill such as `[` with the same sign.
+    """
 
     def __init__(self, prefill: Message, report: Report) -> None:
         self._report = report
-        self._echoes: dict[type[Text | Reasoning], Echo] = {
-            Reasoning: Echo(str(prefill.get(turns.REASONING) or "")),
-            Text: Echo(content.text(content.of(prefill))),
+        self._prefills = {
+            Reasoning: str(prefill.get(turns.REASONING) or ""),
+            Text: content.text(content.of(prefill)),
         }
-        self._removed = 0
 
     def feed(self, event: ChoiceEvent) -> Iterator[ChoiceEvent]:
-        if isinstance(event, Text | Reasoning):
-            text = self._echoes[type(event)].feed(event.text)
-            self._removed += len(event.text) - len(text)
-            yield type(event)(text)
-            return
-        if isinstance(event, Finish):
-            held = [kind(echo.finish()) for kind, echo in self._echoes.items()]
-            if self._removed > sum(len(it.text) for it in held):
+        if isinstance(event, Text | Reasoning) and (known := self._prefills.pop(type(event), "")):
+            echo = Echo(known)
+            rest = echo.feed(event.text)
+            is_echoed = not (echo.has_diverged or echo.finish())
+            if is_echoed and (rest or len(known) > _LONGEST_TOKEN):
                 self._report.note(PREFILL_ECHO)
-            yield from held
+                event = type(event)(rest)
         yield event
 
 

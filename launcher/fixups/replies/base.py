@@ -20,6 +20,7 @@ class Report:
 
     applied: list[str] = field(default_factory=list)
     lost_a_call: bool = False
+    ended_a_value: bool = False  # The model could not end it, and what it added means nothing.
     is_over: bool = False  # A fixup has ended the reply, though the server is still generating.
 
     def note(self, name: str) -> None:

@@ -175,7 +175,8 @@ class CallParser(Cursor):
         if not (self._tools.has(name) and isinstance(arguments, dict) and is_only_a_call):
             raise NoCallError
         looks_like_one = keys and value.get("type", "function") == "function"
-        if not (self._is_tagged or (looks_like_one and self._tools.fits(str(name), arguments))):
+        fits = name in self._tools.functions and self._tools.fits(str(name), arguments)
+        if not (self._is_tagged or (looks_like_one and fits)):
             raise NoCallError
         return self._tools.call(str(name), arguments)
 

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from launcher.chat import codec, events
+from launcher.chat.echo import Echo
 from launcher.chat.events import (
     Call,
     CallArguments,
@@ -37,6 +38,7 @@ from launcher.fixups.replies.plain_values import ValueCorrector
 WHOLE_CALLS = "whole-calls"
 # A streaming call that is never found whole only makes what follows it wait for the finish.
 _PARSES_PER_CALL = 8
+_GIST = 200  # Two readings of a call agree in this many characters.
 
 
 @dataclass
@@ -68,6 +70,7 @@ class _ChoiceQueue:
     calls: dict[object, _WaitingCall] = field(default_factory=dict)
     parser_failed: bool = False
     streaming: _WaitingCall | None = None  # This long call has begun to go out.
+    sent: set[str] = field(default_factory=set)  # This has the gist of each call that went out.
     ids: set[str] = field(default_factory=lambda: {""})  # These ids have been given out.
 
     def new_id(self, wanted: str) -> str:
@@ -184,6 +187,7 @@ class Gate:
     def _release(self, queue: _ChoiceQueue, waiting: _WaitingCall) -> Iterator[ChoiceEvent]:
         """Gives a whole call, or the end of one that has streamed."""
         key, choice = waiting.start.key, waiting.start.choice
+        queue.sent.add(_gist(waiting))
         if waiting is not queue.streaming:
             yield from self._events(queue, self._policy.correct(waiting.whole()), choice)
         elif waiting.stream and (ending := waiting.stream.finish()):
@@ -200,13 +204,17 @@ class Gate:
     def _release_whole(self, queue: _ChoiceQueue, finish: Finish) -> Iterator[ChoiceEvent]:
         streamed, reason = queue.streaming, finish.reason
         if streamed:
+            yield from _complete_from_salvage(queue, streamed)
             yield from self._release(queue, streamed)
             if queue.streaming:  # The client has a part of this call, and must not run it.
                 yield replace(finish, reason="length")
                 return
-            # What the server's error quotes is this call again.
-            others = (it for it in queue.calls.values() if not (it.is_salvaged or it is streamed))
-            queue.calls = {it.start.key: it for it in others}
+            # The server's error may quote the calls that have gone out.
+            queue.calls = {
+                key: it
+                for key, it in queue.calls.items()
+                if not (it is streamed or (it.is_salvaged and _gist(it) in queue.sent))
+            }
         calls = [call.whole() for call in queue.calls.values()]
         if self._policy.repairs:
             calls, broken = _whole_and_broken(queue, was_cut_off=reason == "length")
@@ -220,6 +228,20 @@ class Gate:
         for call in calls:
             yield from self._events(queue, self._policy.correct(call), finish.choice)
         yield replace(finish, reason=reason)
+
+
+def _gist(call: _WaitingCall) -> str:
+    return _compact_text(call.whole())[:_GIST]
+
+
+def _complete_from_salvage(queue: _ChoiceQueue, call: _WaitingCall) -> Iterator[ChoiceEvent]:
+    """Gives a streamed call the end that the server's parser did not get to."""
+    twins = (it for it in queue.calls.values() if it.is_salvaged and _gist(it) == _gist(call))
+    if call.stream and not _is_whole(call.whole()) and (twin := next(twins, None)):
+        echo = Echo(call.whole().arguments)
+        rest = echo.feed(twin.whole().arguments)
+        if not echo.has_diverged and (due := call.stream.feed(rest)):
+            yield CallArguments(call.start.key, due, call.start.choice)
 
 
 def _choice_of(event: ReplyEvent) -> int | None:

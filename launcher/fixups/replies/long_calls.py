@@ -93,7 +93,7 @@ class ArgumentStream:
                 self._is_stuck = bool(closer)  # Only the whole call shows what this closes.
                 end = len(own) if closer or is_closed else self._markers.settled(own)
         text, self._string = text[:end], text[end:]
-        is_free_text = not self.head.arguments.startswith("{")
+        is_free_text = self.head.kind == "custom" and not self.head.arguments.startswith("{")
         return before + (codec.loads(f'"{text}"', strict=False) if is_free_text else text)
 
     def _go_live(self) -> str:

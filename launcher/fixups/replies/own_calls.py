@@ -31,17 +31,25 @@ class OwnCallParser(Cursor):
         self._markup = tools.markup
 
     def read(self, may_lack_its_opener: bool) -> Call:
-        is_tagged = self._opening(may_lack_its_opener)
+        start = self.at
+        is_triggered = self._opening(may_lack_its_opener)
         self._skip(_SPACE)
+        is_tagged = self._has_a_tag_since(start)
         name = self._skip(_NAME)
         if not (self._tools.has(name) if is_tagged else name in self._tools.functions):
             raise NoCallError
         if not self._takes(self._markup.middle):
             raise NoCallError
         call = self.finish(name, {})
-        if not (is_tagged or self._tools.fits(name, codec.loads(call.arguments))):
-            raise NoCallError
-        return call
+        # Words and signs alone may be prose, unless the markup has nothing else.
+        if self._has_a_tag_since(start) or (is_triggered and not self._markup.tags):
+            return call
+        if may_lack_its_opener and self._tools.fits(name, codec.loads(call.arguments)):
+            return call
+        raise NoCallError
+
+    def _has_a_tag_since(self, start: int) -> bool:
+        return any(self._text.find(it, start, self.at) >= 0 for it in self._markup.tags)
 
     def finish(self, name: str, arguments: Json) -> Call:
         """Reads the arguments that follow these, and whatever closes the call."""

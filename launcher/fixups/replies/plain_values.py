@@ -61,60 +61,77 @@ class ValueCorrector:
         markup, tags = self._tools.markup, self.tags
         if not (markup and markup.pairs and tags):
             return []
-        for at, (key, value) in enumerate(members := [*arguments.items()]):
-            own, closer, rest = value.partition(tags.closer) if type(value) is str else [""] * 3
-            if not closer or tags.opener in own:
+        key_open, key_close = "".join(markup.pairs.key_open), "".join(markup.pairs.string_open)
+        closing, unused = "".join(markup.closing), self._tools.parameters(name).keys() - arguments
+        follows = closing, *(f"{key_open}{it}{key_close}" for it in unused)
+        members = [
+            (key, it if type(it) is str else codec.dumps_text(it)) for key, it in arguments.items()
+        ]
+        for at, (key, value) in enumerate(members):
+            own, closer, rest = value.partition(tags.closer)
+            if tags.opener in own or not "".join(rest[:_REMEMBERED].split()).startswith(follows):
                 continue
             # The text is written out as the model wrote it, and read again from that closer.
-            key_open, key_close = "".join(markup.pairs.key_open), "".join(markup.pairs.string_open)
-            texts = (
-                (k, v if type(v) is str else codec.dumps_text(v)) for k, v in members[at + 1 :]
-            )
-            later = (f"{key_open}{k}{key_close}\n{v}\n{closer}" for k, v in texts)
-            text = f"{rest}\n{closer}{''.join(later)}{''.join(markup.closing)}"
+            later = (f"{key_open}{k}{key_close}\n{v}\n{closer}" for k, v in members[at + 1 :])
+            ending = f"\n{closer}{''.join(later)}{closing}"
             with contextlib.suppress(NoCallError, UnfinishedError):
-                first = OwnCallParser(text, self._tools, is_final=True)
-                call = first.finish(name, dict(members[:at]) | {key: own})
-                others = CallParser(text, self._tools, is_final=True, start=first.at)
-                others.read(bare=False)
-                return [call, *others.calls]
+                return self._read(name, dict(members[:at]) | {key: own}, rest + ending, ending)
         return []
+
+    def _read(self, name: str, arguments: Json, text: str, ending: str) -> list[Call]:
+        """Returns no calls if any text would be lost, unless the grammar has forced that text."""
+        first = OwnCallParser(text, self._tools, is_final=True)
+        call = first.finish(name, arguments)
+        others = CallParser(text, replace(self._tools, takes_any_name=True), True, first.at)
+        others.read(bare=False)
+        is_all_read = not text[others.end :].removesuffix(ending).strip()
+        return [call, *others.calls] if is_all_read or self._report.ended_a_value else []
 
 
 class RunawayValue:
-    """Ends a reply whose call has ended inside a value, since the grammar would never let it."""
+    """Ends a reply whose call has ended inside a value, since the grammar would never let it.
+
+    It reads the arguments as they come, in JSON, where a newline is a backslash and an `n`.
+    """
 
     def __init__(self, markup: CallMarkup, tags: ValueTags, report: Report) -> None:
         self._tags = tags
-        self._ending = tags.closer + "".join(markup.closing)
+        self._ending = "\\n".join([tags.closer, *markup.closing])
         self._opening = "".join(markup.opening)
         self._report = report
         self._key: object = None
-        self._recent = ""  # These are the call's last arguments, with no white space.
-        self._is_quoting = False
+        self._recent = ""
+        self._has_closer = self._is_quoting = False
 
     def feed(self, event: ChoiceEvent) -> Iterator[ChoiceEvent]:
-        if isinstance(event, Finish) and self._has_ended_inside(is_final=True):
-            yield CallArguments(self._key, '"}')
-            event = replace(event, reason="tool_calls")
+        if isinstance(event, Finish) and self._has_run_away(is_final=True):
+            yield from self._end()
+            return
         yield event
         if not isinstance(event, CallArguments):
             return
         if event.key is not self._key:
-            self._key, self._recent, self._is_quoting = event.key, "", False
+            self._key, self._recent = event.key, ""
+            self._has_closer = self._is_quoting = False
         text = self._recent + event.text
-        self._recent = "".join(text.replace("\\n", "").split())[-_REMEMBERED:]
-        before_closer = self._recent.partition(self._tags.closer)[0]
-        is_first = len(self._recent) < _REMEMBERED or self._tags.closer not in self._recent
-        self._is_quoting |= is_first and self._tags.opener in before_closer
-        if self._has_ended_inside(is_final=False):
-            self._recent, self._report.is_over = "", True
-            yield from (CallArguments(self._key, '"}'), Finish("tool_calls"))
+        own, closer, _ = text.partition(self._tags.closer)
+        self._is_quoting |= not self._has_closer and self._tags.opener in own
+        self._has_closer |= bool(closer)
+        self._recent = text[-_REMEMBERED:]
+        if self._has_run_away(is_final=False):
+            self._report.is_over = True
+            yield from self._end()
 
-    def _has_ended_inside(self, is_final: bool) -> bool:
+    def _end(self) -> Iterator[ChoiceEvent]:
+        self._recent, self._report.ended_a_value = "", True
+        yield from (CallArguments(self._key, '"}'), Finish("tool_calls"))
+
+    def _has_run_away(self, is_final: bool) -> bool:
         _, ending, after = self._recent.rpartition(self._ending)
-        if not ending or self._is_quoting or '"' in after[:1] or after.endswith(('"', '"}', "\\")):
+        after = "".join(after.replace("\\n", "").split())
+        is_quoted = self._is_quoting or after.startswith("`")
+        # The server may have closed the string itself, or be in the middle of an escape.
+        if not ending or is_quoted or after.startswith('"') or after.endswith(('"', '"}', "\\")):
             return False
-        if is_final:
-            return not after.startswith(self._opening)
-        return not (self._opening.startswith(after) or after.startswith(self._opening))
+        may_be_a_call = self._opening.startswith(after) and not is_final
+        return not (may_be_a_call or after.startswith(self._opening))

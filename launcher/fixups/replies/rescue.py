@@ -25,6 +25,7 @@ _SPACE = re.compile(r"\s*")
 _LINE_END = re.compile(r"[ \t]*\r?\n")
 _BETWEEN_SENTENCES = re.compile(r"(?:\A|[\n.!?:。！？：])[ \t]*\Z")  # noqa: RUF001
 _SENTENCE_GOES_ON = re.compile(r"[ \t]*[a-z,.;)`'\"]")
+_COLONS = ":", "\N{FULLWIDTH COLON}"
 _markers = functools.lru_cache(maxsize=64)(Markers)
 
 
@@ -107,6 +108,7 @@ class _CallDetector:
         parser = CallParser(self._text, self._tools, is_final=False)
         with contextlib.suppress(UnfinishedError):
             parser.read(bare=False)
+            return said + self.release()  # Prose has followed the markup.
         self.found += parser.calls
         return said
 
@@ -132,7 +134,8 @@ class _CallDetector:
                     said.append(self._emit(settled))
                     break
                 said.append(self._emit(tag.start()))
-                if self._code.is_open:
+                is_in_a_word = tag[0][0].isalpha() and self._before[-1:].isalnum()
+                if self._code.is_open or is_in_a_word:
                     said.append(self._emit(tag.end()))
                     continue
             try:
@@ -157,7 +160,8 @@ class _CallDetector:
 
     def _read_calls(self, is_final: bool) -> str:
         """Uses up at least one character, and returns the prose among what it used."""
-        is_tagged, limit = bool(self._tags.whole.match(self._opening())), self._at + LONGEST_HELD
+        tag, limit = self._tags.whole.match(self._opening()), self._at + LONGEST_HELD
+        is_tagged = bool(tag and not tag[0][0].isalpha())
         too_long = len(self._text) > limit
         parser = CallParser(self._text[:limit], self._tools, is_final and not too_long, self._at)
         try:
@@ -170,20 +174,27 @@ class _CallDetector:
         opens_answer = self._may_be_bare and is_tagged and bool(parser.calls)
         self._may_be_bare = False
         stands_alone = opens_answer and _LINE_END.match(self._text, parser.end)
-        if (
-            is_all_calls
-            or stands_alone
-            or (parser.calls and self._is_between_sentences(parser.end))
+        is_a_call = is_all_calls or stands_alone
+        if is_a_call or (
+            parser.calls and self._is_between_sentences(parser.end, is_final or too_long)
         ):
             self.found += parser.calls
             self._at = len(self._text) if is_all_calls else parser.end
             return ""
         return self._emit(max(parser.at, self._at + 1))
 
-    def _is_between_sentences(self, end: int) -> bool:
+    def _is_between_sentences(self, end: int, is_final: bool) -> bool:
         is_own = self._opening().startswith(self._own_triggers)
         begins = is_own and _BETWEEN_SENTENCES.search(self._before)
-        return bool(begins) and not _SENTENCE_GOES_ON.match(self._text, end)
+        if not begins or _SENTENCE_GOES_ON.match(self._text, end):
+            return False
+        if not self._before.rstrip().endswith(_COLONS):
+            return True
+        # A colon may lead to an example, unless the answer goes on to end with a call.
+        if not is_final:
+            raise UnfinishedError
+        last = max(self._text.rfind(it, end) for it in self._own_triggers)
+        return last >= 0 and CallParser(self._text, self._tools, True, last).read(bare=False)
 
     def _emit(self, end: int) -> str:
         text, self._at = self._text[self._at : end], end

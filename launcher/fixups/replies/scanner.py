@@ -5,6 +5,7 @@ import re
 LONGEST_HELD = 1 << 20  # A call of more characters than this goes out as text.
 _FENCE = 3
 _INDENT = 16
+_LIST_MARKS = " \t\r-*+.)0123456789"
 
 
 class Markers:
@@ -44,13 +45,15 @@ class CodeTracker:
     _TOKENS = re.compile(r"`+|\n|[^`\n]+")
 
     def __init__(self) -> None:
+        self._is_in_tildes = False
         self._opened_by = 0  # This many backticks opened the code.
         self._run = 0
         self._line = ""  # The current line starts with this, up to any unfinished backticks.
 
     @property
     def is_open(self) -> bool:
-        return bool(self._after_run()) or self._line.startswith((">", "    "))
+        is_in_code = self._after_run() or self._is_in_tildes or self._is_a_tilde_fence()
+        return bool(is_in_code) or self._line.startswith((">", "    "))
 
     def follow(self, text: str) -> None:
         for token in self._TOKENS.findall(text):
@@ -60,12 +63,17 @@ class CodeTracker:
             self._opened_by = self._after_run()
             self._line, self._run = (self._line + "`" * bool(self._run) + token)[:_INDENT], 0
             if token == "\n":
+                self._is_in_tildes ^= self._is_a_tilde_fence() and not self._opened_by
                 self._line = ""
                 if self._opened_by < _FENCE:  # A code span ends with its line.
                     self._opened_by = 0
 
+    def _is_a_tilde_fence(self) -> bool:
+        return self._line.lstrip(_LIST_MARKS).startswith("~" * _FENCE)
+
     def _after_run(self) -> int:
         if not self._opened_by:
-            return self._run if self._run < _FENCE or not self._line.strip() else min(self._run, 1)
+            begins_the_line = not self._line.lstrip(_LIST_MARKS)
+            return self._run if self._run < _FENCE or begins_the_line else min(self._run, 1)
         can_close = self._opened_by < _FENCE or not self._line.strip()
         return 0 if can_close and self._run >= self._opened_by else self._opened_by
