@@ -68,7 +68,7 @@ def check_against_cold_runs(box, launch, flags, conversations, tolerance):
     assert restores >= 3 and "[WARN]" not in warm.log
 
 
-@pytest.mark.parametrize(("seed", "flags"), enumerate(["", "-np 1", "-np 1 --swa-full"]))
+@pytest.mark.parametrize(("seed", "flags"), [*enumerate(["", "-np 1", "-np 1 --swa-full"])])
 def test_with_random_weights(each_box, launch, kind, seed, flags):
     if "swa" in flags and kind != "window":
         flags = "-np 2"
