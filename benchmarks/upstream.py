@@ -2,8 +2,8 @@
 
     upstream.py PORT [LLAMA_SERVER_URL]
 
-With a real llama-server behind it for /props and /apply-template, it passes for one. A streamed
-reply has `max_tokens` chunks, with a pause after each so that they arrive one by one.
+With a real llama-server behind it for the other routes, it passes for one. A streamed reply has
+`max_tokens` chunks, with a pause after each so that they arrive one by one.
 """
 
 import asyncio
@@ -28,6 +28,8 @@ WHOLE = orjson.dumps(
     | IDENTITY
     | {"object": "chat.completion", **COUNTS}
 )
+# The launcher has every prompt rendered and tokenised, which is slow for a large one.
+answers: dict[tuple[str, bytes], tuple[int, bytes]] = {}
 
 
 def event(delta: dict[str, str | None], finish: str | None = None, **fields: object) -> bytes:
@@ -58,8 +60,11 @@ async def other(request: web.Request) -> web.Response:
     if not sys.argv[2:]:
         return web.Response(status=200 if request.path == "/health" else 404)
     url, body = sys.argv[2] + request.path, await request.read()
-    async with aiohttp.request(request.method, url, data=body or None) as reply:
-        return web.Response(body=await reply.read(), status=reply.status)
+    if (url, body) not in answers:
+        async with aiohttp.request(request.method, url, data=body or None) as reply:
+            answers[url, body] = reply.status, await reply.read()
+    status, answer = answers[url, body]
+    return web.Response(body=answer, status=status)
 
 
 app = web.Application(client_max_size=128 << 20)

@@ -1,7 +1,6 @@
 """Records the finished requests. Rows are written on a thread, so no request waits for the disk.
 
 A reader first has the pending rows written, so it sees every request that has ended.
-A reader first has the batch written, so it sees every request that has ended.
 """
 
 import asyncio
