@@ -29,6 +29,7 @@ KEEP_ALIVE_INTERVAL = 10
 UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _CHECKS = 4  # A client that holds up a write is checked this often in each time-out.
 _LONGEST_HEADER = 2000
+_FITS_AN_EMPTY_BUFFER = 8192
 
 
 class ClientGoneError(Exception):
@@ -52,6 +53,7 @@ class ClientStream:
         self._last_write = time.monotonic()
         self._writing = asyncio.Lock()
         self._keeping_alive: asyncio.Task[None] | None = None
+        self._next_check: asyncio.TimerHandle | None = None
 
     @property
     def has_begun(self) -> bool:
@@ -139,13 +141,15 @@ class ClientStream:
         """Writes bytes that are not the model's, and which any reply could follow."""
         try:
             async with self._writing:
-                self._watch_for_a_stall()
+                if _may_wait(self.request, data):
+                    self._watch_for_a_stall()
                 try:
                     if not self.is_open:
                         await self._send_headers()
                     await self.response.write(data)
                 finally:
-                    self._next_check.cancel()
+                    if self._next_check:
+                        self._next_check.cancel()
         except ConnectionError as error:
             self._abort()
             raise ClientGoneError from error
@@ -212,6 +216,12 @@ class ClientStream:
     def _abort(self) -> None:
         if self.request.transport:
             self.request.transport.abort()
+
+
+def _may_wait(request: web.Request, data: bytes) -> bool:
+    """Most writes are one token for a client that has read all the others, and need no timer."""
+    transport = request.transport
+    return not transport or transport.get_write_buffer_size() + len(data) > _FITS_AN_EMPTY_BUFFER
 
 
 def _backlog(request: web.Request) -> tuple[int, bytes]:

@@ -49,6 +49,8 @@ class Reply:
     async def next_bytes(self) -> bytes:
         """Returns the next bytes of the body, or none at its end."""
         try:
+            if self.deadline is None:
+                return await self._server.client.read(self._response)
             async with asyncio.timeout_at(self.deadline):
                 return await self._server.client.read(self._response)
         except TimeoutError:

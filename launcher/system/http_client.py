@@ -1,6 +1,7 @@
 """Sends requests to servers through aiohttp, and keeps count of each server's traffic."""
 
 import contextlib
+import functools
 import ipaddress
 import time
 import urllib.request
@@ -86,6 +87,7 @@ def key_headers(key: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}", "x-api-key": key}
 
 
+@functools.lru_cache(maxsize=64)  # Each request asks about its Host.
 def as_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(host)
