@@ -87,7 +87,9 @@ async def as_chat(chunks: AsyncGenerator[Json, None], raw: Raw) -> AsyncGenerato
         async for chunk in chunks:
             for choice in chunk.get("choices") or ():
                 text, reason = choice.get("text") or "", choice.get("finish_reason")
+                # A model that is cut off while it repeats itself has said nothing new.
+                is_whole = reason and reason != "length"
                 for echo in echoes:
-                    text = echo.feed(text) + (echo.finish() if reason else "")
+                    text = echo.feed(text) + (echo.finish() if is_whole else "")
                 delta, begun = {"role": "assistant", "content": begun + text}, ""
                 yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
