@@ -33,7 +33,7 @@ async def ask(
     """With a `schema`, the model's thought is closed, and its answer must follow that."""
     llama, request = server.llama, outgoing.request
     assert llama
-    with rendering.asking(server) as client:
+    async with rendering.asking(server) as client:
         reader = PromptReader(client, llama.media_marker)
         texts, media = await reader.render(request)
         if not texts or (data := as_base64(media)) is None:

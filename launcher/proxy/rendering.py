@@ -1,7 +1,7 @@
 """Asks llama-server what prompt a request gives, without generating anything."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
 import aiohttp
 
@@ -9,6 +9,7 @@ from launcher.chat.types import Request
 from launcher.errors import ApiError, bad_gateway
 from launcher.llama import errors
 from launcher.llama.client import LlamaClient
+from launcher.proxy import upstream
 from launcher.proxy.outgoing import Outgoing
 from launcher.proxy.servers import Server
 
@@ -16,7 +17,7 @@ _REFUSED = "template_error"
 
 
 async def render(server: Server, request: Request) -> str:
-    with asking(server) as llama:
+    async with asking(server) as llama:
         rendering = await llama.render(request)
     if rendering.refusal:
         hint = "'llama-launcher explain' shows more"
@@ -30,7 +31,7 @@ async def count_tokens(server: Server, request: Request) -> int:
 
 
 async def count_text(server: Server, text: str) -> int:
-    with asking(server) as llama:
+    async with asking(server) as llama:
         return len(await llama.tokenize(text))
 
 
@@ -44,10 +45,15 @@ async def diagnose(server: Server, outgoing: Outgoing, error: ApiError) -> ApiEr
     return error
 
 
-@contextlib.contextmanager
-def asking(server: Server) -> Iterator[LlamaClient]:
+@contextlib.asynccontextmanager
+async def asking(server: Server) -> AsyncIterator[LlamaClient]:
+    """A server that dies here is treated like one that dies when it is asked for an answer."""
     assert server.llama
     try:
         yield server.llama.client
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise bad_gateway(f"the server could not render or count it: {error}") from error
+    except TimeoutError as error:
+        raise await server.broken("took too long to render or count it") from error
+    except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
+        raise await upstream.failure(server, error) from error
+    except aiohttp.ClientError as error:
+        raise bad_gateway(f"{server.name} could not render or count it: {error}") from error

@@ -43,7 +43,7 @@ async def find_cut(
     async def count(cut: Cut | None) -> int:
         """A refused request counts as empty, since the refusal is reported when it is sent."""
         repaired = repair(prepared.adapted(prepared.conversions, cut), llama, fixups, store).request
-        with rendering.asking(server) as client:
+        async with rendering.asking(server) as client:
             prompt = (await client.render(repaired)).prompt
             tokens = await client.tokenize(prompt)
         return len(tokens) + _IMAGE_TOKENS * sum(map(_images, repaired["messages"]))

@@ -26,7 +26,7 @@ async def find_cut(server: Server, request: Request) -> Cut | None:
     longest = llama.context - 1
     always_fits = min(batch, longest)
     kept: dict[int, Sequence[int]] = {}
-    with rendering.asking(server) as client:
+    async with rendering.asking(server) as client:
         for index, given in enumerate(_inputs(request)):
             if type(given) is str and len(given.encode()) + _ADDED_TOKENS > always_fits:
                 tokens = await client.tokenize(given)

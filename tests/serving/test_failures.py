@@ -90,14 +90,24 @@ def test_a_death_before_any_answer_is_a_502_and_is_not_retried(launch):
     assert (answer.status, launcher.log.count("a: starting")) == (502, 1)
 
 
-def test_a_request_that_meets_a_server_just_killed_gets_the_next_one(launch, llama):
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (CHAT, {}),
+        # The server is asked to render and count these before it is asked for any answer.
+        ("/v1/messages/count_tokens", {}),
+        ("/api/chat", {"messages": [user("Long. " * 3000), user("Hello")], "stream": False}),
+    ],
+    ids=["answer", "count", "truncation"],
+)
+def test_a_request_that_meets_a_server_just_killed_gets_the_next_one(launch, llama, path, fields):
     launcher = launch({"models": {"a": llama("Hi.")}})
     launcher.chat("a")
     keeper, server = launcher.tree()
     keeper.suspend()  # so the launcher cannot have heard of the death
     server.kill()
     eventually(lambda: not is_alive(server.pid))
-    waiting = launcher.begin_chat("a")
+    waiting = launcher.begin_chat("a", path, **fields)
     time.sleep(0.2)
     keeper.resume()
     assert finish(waiting.getresponse()).status == 200

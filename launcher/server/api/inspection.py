@@ -57,7 +57,7 @@ async def explain(request: web.Request) -> web.Response:
     async with _llama_server(request.app[SUPERVISOR], target) as (server, llama):
         fixups = fixups_for(server.config, llama)
         outgoing = repair(await adapt(prepared, server, fixups, store), llama, fixups, store)
-        with rendering.asking(server) as client:
+        async with rendering.asking(server) as client:
             rendered = await client.render(outgoing.request)
     notes = notes_on(outgoing)
     report = {
