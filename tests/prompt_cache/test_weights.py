@@ -1,5 +1,6 @@
 """A saved prompt goes back only to the weights that made it, on a real llama-server."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+import psutil
 import pytest
 
 from tests.setup.test_first_run import Hub
@@ -77,6 +79,15 @@ def ask(box):
     return reply.said[1], reply.json["timings"]["cache_n"] > 0
 
 
+def servers_port(launcher):
+    """The binary also runs briefly with no port, when it is asked what it supports."""
+    for process in launcher.tree():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "--port" in (argv := process.cmdline()):
+                return int(argv[argv.index("--port") + 1])
+    return None
+
+
 @pytest.mark.parametrize("replace", REPLACEMENTS)
 def test_a_replacement_with_the_same_size_and_mtime_is_noticed(box, weights, replace):
     box.start(**CACHE)
@@ -96,8 +107,7 @@ def test_weights_replaced_during_the_load_get_nothing_saved(
     (static := tmp_path / "static").mkdir()
     launcher = box.start(f"--no-mmap --path {static}", {"checkEndpoint": "/ready"}, **CACHE)
     waiting = launcher.begin_chat("a", messages=LONG)
-    argv = eventually(lambda: [it.cmdline() for it in launcher.tree() if "llama-s" in it.name()])[0]
-    eventually(Client(int(argv[argv.index("--port") + 1])).is_up)
+    eventually(Client(eventually(lambda: servers_port(launcher))).is_up)
     replace(weights)
     (static / "ready").touch()
     assert finish(waiting.getresponse()).said[1] == "Old"
