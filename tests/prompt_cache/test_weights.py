@@ -1,16 +1,15 @@
 """A saved prompt goes back only to the weights that made it, on a real llama-server."""
 
-import contextlib
 import hashlib
 import json
 import os
 import shutil
 import zlib
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import gguf
 import numpy as np
-import psutil
 import pytest
 
 from tests.setup.test_first_run import Hub
@@ -79,13 +78,9 @@ def ask(box):
     return reply.said[1], reply.json["timings"]["cache_n"] > 0
 
 
-def servers_port(launcher):
-    """The binary also runs briefly with no port, when it is asked what it supports."""
-    for process in launcher.tree():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if "--port" in (argv := process.cmdline()):
-                return int(argv[argv.index("--port") + 1])
-    return None
+def has_server_up(launcher):
+    rows = launcher.get("/running").json["running"]
+    return any(Client(urlsplit(row["proxy"]).port).is_up() for row in rows)
 
 
 @pytest.mark.parametrize("replace", REPLACEMENTS)
@@ -107,7 +102,7 @@ def test_weights_replaced_during_the_load_get_nothing_saved(
     (static := tmp_path / "static").mkdir()
     launcher = box.start(f"--no-mmap --path {static}", {"checkEndpoint": "/ready"}, **CACHE)
     waiting = launcher.begin_chat("a", messages=LONG)
-    eventually(Client(eventually(lambda: servers_port(launcher))).is_up)
+    eventually(lambda: has_server_up(launcher))
     replace(weights)
     (static / "ready").touch()
     assert finish(waiting.getresponse()).said[1] == "Old"
