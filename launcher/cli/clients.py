@@ -129,3 +129,4 @@ CLIENTS: dict[str, Callable[[ClientTarget], ClientSettings]] = {
     "aider": _aider,
     "open-webui": _open_webui,
 }
+AGENTS = [name for name in CLIENTS if name != "open-webui"]

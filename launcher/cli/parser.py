@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher import __version__
-from launcher.cli.clients import CLIENTS
+from launcher.cli.clients import AGENTS, CLIENTS
 from launcher.errors import LauncherError
 from launcher.system import paths
 
@@ -31,10 +31,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     commands = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     _serve_flags(_command(commands, "serve", "run the router"), default_host="127.0.0.1")
     _add_setting_up(commands)
+    _add_launch(commands)
     _add_everyday(commands)
     _add_inspecting(commands)
 
-    arguments = top.parse_args(argv)
+    # argparse would take the client's first argument for the MODEL that was left out.
+    end = argv.index("--") if "launch" in argv[:1] and "--" in argv else len(argv)
+    arguments = top.parse_args(argv[:end], argparse.Namespace(passed_on=list(argv[end + 1 :])))
     if arguments.command not in (None, *argv[:1]):
         top.error(f"put the flags after '{arguments.command}'")
     arguments.command = arguments.command or "serve"
@@ -91,6 +94,15 @@ def _add_setting_up(commands: Any) -> None:
     _flag(unit, "listen", **_ADDRESS, help="where to listen (127.0.0.1:8080)")
     _flag(unit, "user", action="store_true", help="print the user service instead")
     _flag(unit, "socket", action="store_true", help="print the socket unit instead")
+
+
+def _add_launch(commands: Any) -> None:
+    launch = _command(commands, "launch", "start a coding agent that uses the launcher's models")
+    launch.epilog = "Whatever follows -- is passed on to the agent."
+    launch.add_argument("client", metavar="CLIENT", choices=AGENTS, help=", ".join(AGENTS))
+    launch.add_argument("model", metavar="MODEL", nargs="?")
+    _flag(launch, "context", type=int, metavar="N", help="the model's context size, in tokens")
+    _url_flag(launch)
 
 
 def _add_everyday(commands: Any) -> None:
@@ -160,9 +172,13 @@ def _config_flags(parser: argparse.ArgumentParser) -> None:
     _flag(parser, "config-dir", type=_path, metavar="DIR", help="a directory of such files")
 
 
-def _remote_flags(parser: argparse.ArgumentParser) -> None:
+def _url_flag(parser: argparse.ArgumentParser) -> None:
     url = os.environ.get("LLAMA_LAUNCHER_URL") or "http://127.0.0.1:8080"
     _flag(parser, "url", default=url, help="the launcher's (%(default)s)")
+
+
+def _remote_flags(parser: argparse.ArgumentParser) -> None:
+    _url_flag(parser)
     _flag(parser, "json", action="store_true", help="print JSON")
 
 
