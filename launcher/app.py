@@ -7,6 +7,7 @@ import resource
 import signal
 from collections.abc import AsyncIterator, Sequence
 
+from launcher.backends import machine
 from launcher.config.files import Source
 from launcher.errors import LauncherError
 from launcher.host import heap
@@ -44,10 +45,12 @@ async def serve(
             for listener in addresses
         ]
         runtime.applied.subscribe(lambda _: _renew(certificate))
+        _say_what_is_next(runtime)
         runtime.preload(may_evict=True)
         systemd.ready(runtime.status())
         jobs = [_reload_on(hangup, runtime), heap.keep_trimming(lambda: apps.bodies.released)]
         jobs += watchers.watch_key_files(runtime), watchers.retry_backends(runtime)
+        jobs += watchers.watch_library(runtime), watchers.save_last_uses(runtime)
         if watch:
             jobs.append(watchers.watch_config(runtime))
         async with asyncio.TaskGroup() as group:
@@ -71,6 +74,22 @@ async def serve_privately(source: Source) -> AsyncIterator[tuple[str, str]]:
         runner = await listeners.start(Listener("127.0.0.1", 0), app, None, stack)
         keys = sorted(runtime.catalog.keyring.keys, key=lambda key: key.models is not None)
         yield f"http://127.0.0.1:{runner.addresses[0][1]}", keys[0].secret if keys else ""
+
+
+def _say_what_is_next(runtime: Runtime) -> None:
+    catalog = runtime.catalog
+    if runtime.source.paths() and (catalog.entries or catalog.settings.peers):
+        return
+    if not runtime.source.paths():
+        log.info("there is no config, so ~/models and the pulled models are served")
+    if not catalog.builds:
+        log.warning(
+            "there is no llama-server yet. Run: llama-launcher backend install %s",
+            machine.best_kind(),
+        )
+    if not catalog.entries:
+        log.info("to get a model, run: llama-launcher pull ggml-org/gpt-oss-20b-GGUF")
+    log.info("to start a coding agent, run: llama-launcher launch claude-code")
 
 
 async def _shut_down(runtime: Runtime, stop: asyncio.Event) -> None:

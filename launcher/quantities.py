@@ -19,6 +19,16 @@ def seconds_in(text: str) -> float | None:
     return -seconds if text.startswith("-") else seconds
 
 
+def size_text(size: float) -> str:
+    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / MIB:.1f} MiB"
+
+
+def count_text(count: int) -> str:
+    """Spells a number of parameters as Ollama does, such as `20.9B`."""
+    scale, letter = (1e9, "B") if count >= 1e9 else (1e6, "M") if count >= 1e6 else (1e3, "K")
+    return f"{count / scale:.1f}{letter}" if count else ""
+
+
 def timestamp(seconds: float) -> str:
     """Formats a time as RFC 3339, in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")

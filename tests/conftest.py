@@ -29,6 +29,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name != "soak")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_folders(tmp_path_factory):
+    """The models that the developer has pulled would otherwise join every config."""
+    with pytest.MonkeyPatch.context() as patch:
+        for kind in ("STATE", "CACHE"):
+            patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp(kind)))
+        yield
+
+
 @pytest.fixture(scope="session")
 def builds():
     return {number: installed_build(number) for number in (9222, 7880)} | EXTRA_BUILD

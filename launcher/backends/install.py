@@ -3,14 +3,14 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import rattler
+from rattler import RepoDataRecord
+from rattler.exceptions import SolverError
 
 from launcher.backends.builds import BINARY, INSTALLED_MARK, install_prefix
 from launcher.errors import LauncherError
 from launcher.system import paths
-
-if TYPE_CHECKING:
-    from rattler import RepoDataRecord
 
 CHANNEL = "conda-forge"
 PACKAGE = "llama.cpp"
@@ -21,12 +21,6 @@ async def install(kind: str, number: int | None, report: Callable[[str], None]) 
     """Installs the build with this number, or else the newest, and returns its binary."""
     if number and (install_prefix(kind, number) / INSTALLED_MARK).exists():
         return install_prefix(kind, number) / "bin" / BINARY
-    try:
-        import rattler
-    except ImportError:
-        raise LauncherError(
-            "this needs py-rattler; run \"pip install '.[install]'\" in the checkout"
-        ) from None
     try:
         records = await _resolve(kind, number, report)
         chosen = next(record for record in records if record.name.normalized == PACKAGE)
@@ -48,10 +42,7 @@ async def install(kind: str, number: int | None, report: Callable[[str], None]) 
 
 async def _resolve(
     kind: str, number: int | None, report: Callable[[str], None]
-) -> "list[RepoDataRecord]":
-    import rattler
-    from rattler.exceptions import SolverError
-
+) -> list[RepoDataRecord]:
     report(f"Looking for a {kind} build of {PACKAGE} on {CHANNEL}")
     gateway = rattler.Gateway(cache_dir=paths.cache_dir() / "repodata")
     platform = rattler.Subdir.current()
@@ -87,7 +78,7 @@ async def _resolve(
     )
 
 
-def _serves(record: "RepoDataRecord", kind: str) -> bool:
+def _serves(record: RepoDataRecord, kind: str) -> bool:
     variant = str(record.build)
     if kind == "vulkan" and variant.startswith("cpu"):  # Later CPU builds include Vulkan.
         return any(need.startswith("libvulkan-loader") for need in record.depends)

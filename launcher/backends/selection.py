@@ -5,11 +5,11 @@ for by name must show a device, and that device is named on the command line whe
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from launcher.backends import devices
+from launcher.backends import devices, machine
 from launcher.backends.builds import BINARY, Build, Inspector
-from launcher.backends.devices import Listing
+from launcher.backends.devices import Device, Listing
 from launcher.config.schema import BACKEND_KINDS, Backend, BackendKind
 from launcher.errors import LauncherError
 
@@ -30,6 +30,7 @@ class BackendChoice:
     env: tuple[str, ...]
     kind: BackendKind | None  # None stands for a GPU of an unknown kind.
     devices: tuple[str, ...]  # These go to --device. With none, llama-server chooses.
+    gpus: tuple[Device, ...] = field(default=(), compare=False)  # It may run on these.
 
 
 class BackendSelector:
@@ -58,7 +59,8 @@ class BackendSelector:
                 # A fork may lack --list-devices. One that was named for the CPU is trusted.
                 trusted = named is not None or len(builds) == 1
                 if (chosen := _devices_for(listing, each_kind, wanted, trusted)) is not None:
-                    return BackendChoice(build.binary, env, each_kind, chosen)
+                    used = [it for it in listing.gpus if it.name in chosen or not chosen]
+                    return BackendChoice(build.binary, env, each_kind, chosen, tuple(used))
         missing = f"device {', '.join(wanted)}" if wanted else f"{kind or 'usable'} device"
         seen = "; ".join(f"{binary}: {listing}" for binary, listing in asked.items())
         raise NoDeviceError(
@@ -104,7 +106,7 @@ def _no_build(backend: str, named: Build | None) -> NoBuildError:
     if named:
         message = f"{named.binary} is missing or not executable; fix backends.{backend}.binary"
         return NoBuildError(message, named.binary)
-    kind = "cpu" if backend == "auto" else backend
+    kind = devices.kind_of(backend) or machine.best_kind()
     return NoBuildError(
         f"no {BINARY} was found. Run 'llama-launcher backend install {kind}', put one on PATH, "
         f"or set backends.{kind}.binary"

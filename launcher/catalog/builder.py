@@ -1,20 +1,25 @@
 """Builds the catalog. It runs `--list-devices`, so call it off the event loop."""
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from launcher.backends import builds
 from launcher.backends.selection import BackendChoice, BackendSelector, NoBuildError, NoDeviceError
-from launcher.catalog import keys, policy, preflight, secrets, specs
+from launcher.catalog import keys, outlook, policy, preflight, secrets, specs, weights
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
+from launcher.catalog.rooms import Rooms
 from launcher.config.loader import Config
-from launcher.config.problems import Complaint, KeyPath, Problem, first_few, suggest
+from launcher.config.problems import MAX_SHOWN, Complaint, KeyPath, Problem, first_few, suggest
 from launcher.config.schema import ServerConfig, Settings
 from launcher.fixups import registry
 from launcher.fixups.replies import registry as reply_registry
 from launcher.inputs import names as input_names
+from launcher.library.headers import Headers
+from launcher.library.sizing import Room
 from launcher.llama import arguments
 from launcher.prompt_cache import files
 from launcher.system import paths
@@ -23,21 +28,43 @@ SHORTEST_START_TIMEOUT = 15  # llama-swap has the same minimum.
 DEFAULT_STOP_TIMEOUT = 10
 
 
-def build(config: Config, inspector: builds.Inspector, running: Catalog | None = None) -> Catalog:
+def build(
+    config: Config,
+    inspector: builds.Inspector,
+    running: Catalog | None = None,
+    headers: Headers | None = None,
+) -> Catalog:
     """Returns the catalog, or raises ConfigError. A model that cannot run here fails alone."""
-    config.refuse(_unknown_fixups(config.settings))
     keyring = keys.gather(config, running.keyring if running else keys.Keyring())
-    return _CatalogBuilder(config, inspector, keyring).catalog()
+    found = builds.discover(config)
+    return _CatalogBuilder(config, found, inspector, keyring, headers or Headers()).catalog()
+
+
+def extend(
+    config: Config, inspector: builds.Inspector, running: Catalog, headers: Headers
+) -> Catalog:
+    """Builds with the running catalog's builds, so that only the library's models can change."""
+    keyring = keys.with_names_of(config, running.keyring)
+    return _CatalogBuilder(config, running.builds, inspector, keyring, headers).catalog()
 
 
 class _CatalogBuilder:
-    def __init__(self, config: Config, inspector: builds.Inspector, keyring: keys.Keyring) -> None:
+    def __init__(
+        self,
+        config: Config,
+        found: Sequence[builds.Build],
+        inspector: builds.Inspector,
+        keyring: keys.Keyring,
+        headers: Headers,
+    ) -> None:
+        config.refuse(_unknown_fixups(config.settings))
         self._config = config
+        self._builds = tuple(found)
         self._keyring = keyring
+        self._headers = headers
+        self._rooms = Rooms()
         self._settings = config.settings
-        self._selector = BackendSelector(
-            builds.discover(config), config.settings.backends, inspector
-        )
+        self._selector = BackendSelector(found, config.settings.backends, inspector)
         self._warnings = config.warnings()
         self._backend_warnings: set[str] = set()
         self._errors: list[Problem] = list(keyring.problems)
@@ -69,15 +96,22 @@ class _CatalogBuilder:
             frozenset(masked),
             tuple(self._warnings),
             tuple(dict.fromkeys(self._errors)),
+            self._builds,
+            partial(_default_room, self._selector, self._settings.backend),
         )
 
     def _entry(self, model_id: str) -> Entry:
         settings, model = self._settings, self._settings.models[model_id]
         if model.model or model.hf:
             choice, unavailable = self._choose_backend(model_id)
-            spec, backend = specs.from_parts(self._config, model_id, choice), choice.kind or ""
+            room = self._rooms.of(None if unavailable else choice, model.flags)
+            located = weights.locate(self._config, model_id, choice.env)
+            implied = weights.flags_for(model, located, self._headers, room)
+            spec = specs.from_parts(model_id, model, choice, located, implied)
+            backend, download = choice.kind or "", located.download
         else:
-            spec, unavailable, backend = specs.from_cmd(model), "", ""
+            spec, unavailable, backend, download = specs.from_cmd(model), "", "", None
+            room = self._rooms.of(None, spec.command.argv)
         spec = self._with_prompt_cache(model_id, spec)
         start_timeout = model.health_check_timeout or settings.health_check_timeout
         hang_timeout = model.hang_timeout
@@ -93,14 +127,17 @@ class _CatalogBuilder:
             unavailable=unavailable,
             backend=backend,
             withheld_variables=secrets.variables_to_withhold(self._keyring, spec.command),
+            outlook=outlook.of(model, spec, self._headers, room),
+            download=download,
         )
+        missing = [*itertools.islice(preflight.missing_files(entry), MAX_SHOWN + 1)]
         self._warnings += first_few(
             self._config.problem(
                 ("models", model_id, _key_naming(path, entry)), message, is_host_specific=True
             )
-            for path, message in preflight.missing_files(entry)
+            for path, message in missing
         )
-        return entry
+        return replace(entry, problem=unavailable or next((it.message for it in missing), ""))
 
     def _with_prompt_cache(self, model_id: str, spec: LaunchSpec) -> LaunchSpec:
         model = self._settings.models[model_id]
@@ -151,12 +188,19 @@ class _CatalogBuilder:
             self._warnings.append(self._config.problem(key, text, is_host_specific))
 
 
+def _default_room(selector: BackendSelector, backend: str) -> Room:
+    try:
+        return Rooms().of(selector.choose(backend))
+    except (NoBuildError, NoDeviceError):
+        return Rooms().of(None)
+
+
 def _key_naming(path: str, entry: Entry) -> str:
     model = entry.config
     if not (model.model or model.hf):
         return "cmd"
-    weights = arguments.shards(Path(arguments.last(entry.spec.command.argv, "-m")))
-    return "model" if Path(path) in weights else "flags"
+    shards = arguments.shards(Path(arguments.last(entry.spec.command.argv, "-m")))
+    return "model" if Path(path) in shards else "flags"
 
 
 def _unknown_fixups(settings: Settings) -> Iterator[Complaint]:

@@ -2,16 +2,22 @@
 
 import difflib
 import fnmatch
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
+from launcher.backends.builds import Build
 from launcher.catalog.keys import Keyring
+from launcher.catalog.outlook import Outlook
 from launcher.config.loader import Config
 from launcher.config.macros import PORT
 from launcher.config.problems import Problem
 from launcher.config.schema import COMFYUI, BackendKind, Model, Settings
 from launcher.errors import ApiError
+from launcher.library.hub import references
+from launcher.library.hub.download import Download
+from launcher.library.sizing import Room
 from launcher.llama.detection import Detection
 from launcher.process.command import Command
 from launcher.scheduler.eviction import Policy
@@ -69,6 +75,17 @@ class Entry:
     unavailable: str = ""  # This says why its backend cannot run it.
     backend: str = ""  # This is the backend's kind, if the launcher chose it.
     withheld_variables: tuple[str, ...] = ()  # These inherited variables hold a launcher key.
+    outlook: Outlook = field(default_factory=Outlook)
+    download: Download | None = None  # This must come before its first start.
+    problem: str = ""  # This kept it from starting when the catalog was built.
+
+    @property
+    def kind(self) -> str | None:
+        return self.outlook.kind
+
+    @property
+    def context(self) -> int:
+        return self.outlook.context
 
     @property
     def aliases(self) -> list[str]:
@@ -90,6 +107,9 @@ class Catalog:
     secrets: frozenset[str]
     warnings: tuple[Problem, ...]
     errors: tuple[Problem, ...]  # Each of these keeps one model from starting.
+    builds: tuple[Build, ...]
+    room: Callable[[], Room]  # This is for a model on the default backend. It blocks.
+    library_state: object = None
 
     @property
     def settings(self) -> Settings:
@@ -99,7 +119,8 @@ class Catalog:
         """Returns a catalog in which these models keep their earlier launch spec and port."""
         entries = dict(self.entries)
         for old in older:
-            entries[old.id] = replace(entries[old.id], spec=old.spec, port=old.port, unavailable="")
+            new = replace(entries[old.id], unavailable="", download=None)
+            entries[old.id] = replace(new, spec=old.spec, port=old.port, outlook=old.outlook)
         names = {name: entries[entry.id] for name, entry in self.names.items()}
         return replace(self, entries=entries, names=names)
 
@@ -110,12 +131,46 @@ class Catalog:
         return self.names[known]
 
     def match_name(self, name: str) -> str | None:
-        """Returns the id or alias that matches exactly, without `:latest`, or by a wildcard."""
+        """Returns the id or alias that matches exactly, without `:latest`, or by a wildcard.
+
+        A model from Hugging Face also answers to its name there.
+        """
         for exact in (name, name.removesuffix(LATEST)):
             if exact in self.names:
                 return exact
+        if "/" in name and (pulled := self.from_hub(name)):
+            return pulled.id
         patterns = (it for it in self.names if name and WILDCARD in it and _matches(it, name))
         return max(patterns, key=lambda it: len(it.replace(WILDCARD, "")), default=None)
+
+    def exactly(self, name: str, may_see: Callable[[str], bool] = lambda _: True) -> Entry:
+        """Resolves a name for a command that acts on a model, where no wildcard may stand in."""
+        entry = self.names.get(name) or self.names.get(name.removesuffix(LATEST))
+        entry = entry or self.from_hub(name)
+        if entry is None or not may_see(entry.id):
+            raise unknown_model(
+                name, [it for it in self.listed_names() if may_see(self.names[it].id)]
+            )
+        return entry
+
+    def origin_of(self, model_id: str) -> Literal["config", "pulled", "edited", "found"]:
+        if model_id in self.config.own.settings.models:
+            return "config"
+        if self.config.place_of(model_id).file.suffix != ".yaml":
+            return "found"
+        return "pulled" if self.entries[model_id].config.hf else "edited"
+
+    def from_hub(self, name: str) -> Entry | None:
+        """Returns the one model that a name such as `hf.co/USER/REPO` can mean."""
+        if (asked := references.find(name)) is None:
+            return None
+        matching = (
+            entry
+            for entry in self.entries.values()
+            if (own := references.find(entry.config.hf)) and asked.covers(own)
+        )
+        first, second = next(matching, None), next(matching, None)
+        return None if second else first
 
     def listed_names(self) -> list[str]:
         shown = (name for name, entry in self.names.items() if not entry.config.unlisted)

@@ -20,6 +20,7 @@ class Key:
     is_admin: bool = True  # Every key is an admin's in llama-swap.
     models: frozenset[str] | None = None  # None allows every model.
     concurrency_limit: int = 0
+    written_models: tuple[str, ...] = field(default=(), compare=False)  # These may be aliases.
     digest: bytes = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -71,6 +72,18 @@ def gather(config: Config, running: Keyring) -> Keyring:
     return keyring
 
 
+def with_names_of(config: Config, running: Keyring) -> Keyring:
+    """Keeps the keys, but looks their models' aliases up again, since the library has changed."""
+    owners = config.settings.owners
+    keys = (
+        replace(key, models=frozenset(owners.get(it, it) for it in key.written_models))
+        if key.models is not None
+        else key
+        for key in running.keys
+    )
+    return replace(running, keys=tuple(keys))
+
+
 def _declared(config: Config) -> Iterator[tuple[KeyPath, Key, Path | None]]:
     """Yields each entry's place, its rights, and the file that holds its keys if one does."""
     settings = config.settings
@@ -79,7 +92,8 @@ def _declared(config: Config) -> Iterator[tuple[KeyPath, Key, Path | None]]:
         models = None
         if given.models is not None:
             models = frozenset(settings.owners.get(name, name) for name in given.models)
-        rights = Key(given.key, given.name, given.admin, models, given.concurrency_limit)
+        limits = models, given.concurrency_limit, tuple(given.models or ())
+        rights = Key(given.key, given.name, given.admin, *limits)
         yield place, rights, config.path(place, given.key_file) if given.key_file else None
     place = ("apiKeysFile",)
     if settings.api_keys_file:

@@ -44,15 +44,17 @@ def _matrix(config: Config, matrix: routing.Matrix) -> MatrixPolicy:
     ids = {model: model for model in config.settings.models} | matrix.vars
     sets: dict[str, Expression] = {}
     config.refuse(_too_many_names(key, matrix))
-    config.refuse(
-        itertools.chain(_bad_names(key, matrix, config.settings), _parse(key, matrix, ids, sets))
-    )
+    settings = config.settings
+    bad_names = _bad_names(key, matrix, settings)
+    bad_names = (it for it in bad_names if not references.may_appear(it, settings))
+    parsed = _parse(key, matrix, ids, sets, knows_all=not settings.model_dirs)
+    config.refuse(itertools.chain(bad_names, parsed))
     try:
         sets = expressions.in_solving_order(sets)
     except CycleError as cycle:
         text = "refers to itself, directly or through other sets"
         raise config.error((*key, "sets", cycle.name), text) from None
-    return MatrixPolicy(sets, {ids[name]: cost for name, cost in matrix.evict_costs.items()})
+    return MatrixPolicy(sets, {ids.get(k, k): cost for k, cost in matrix.evict_costs.items()})
 
 
 def _too_many_names(key: KeyPath, matrix: routing.Matrix) -> Iterator[Complaint]:
@@ -65,13 +67,17 @@ def _too_many_names(key: KeyPath, matrix: routing.Matrix) -> Iterator[Complaint]
 
 
 def _parse(
-    key: KeyPath, matrix: routing.Matrix, ids: Mapping[str, str], into: dict[str, Expression]
+    key: KeyPath,
+    matrix: routing.Matrix,
+    ids: Mapping[str, str],
+    into: dict[str, Expression],
+    knows_all: bool,
 ) -> Iterator[Complaint]:
     def model_named(name: str) -> str:
-        if name not in ids:
+        if name not in ids and knows_all:
             hint = suggest(name, ids, "add it to 'vars'")
             raise ExpressionError(f"{name!r} is neither a var nor a model id; {hint}")
-        return ids[name]
+        return ids.get(name, name)
 
     for name, text in matrix.sets.items():
         try:

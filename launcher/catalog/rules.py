@@ -10,7 +10,7 @@ COMFYUI_CONCURRENCY = 50  # Its page alone makes dozens of requests at once.
 def of(catalog: Catalog) -> Rules:
     settings, models = catalog.settings, {}
     ranked = settings.routing.scheduler.settings.fifo.priority
-    priorities = {settings.owners[name]: priority for name, priority in ranked.items()} | ranked
+    priorities = {settings.owners.get(name, name): it for name, it in ranked.items()} | ranked
     for entry in catalog.entries.values():
         limit = max(entry.config.concurrency_limit, 0)
         if limit and entry.id == COMFYUI:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from launcher.backends.selection import BackendChoice
 from launcher.catalog.entries import SLOT_FLAG, LaunchSpec
+from launcher.catalog.weights import Weights
 from launcher.config import argv
-from launcher.config.loader import Config
 from launcher.config.macros import PORT
 from launcher.config.schema import Model
 from launcher.llama import arguments, detection
@@ -36,14 +36,15 @@ def from_cmd(model: Model) -> LaunchSpec:
     )
 
 
-def from_parts(config: Config, model_id: str, choice: BackendChoice) -> LaunchSpec:
-    model = config.settings.models[model_id]
-    flags = [os.path.expanduser(word) for word in model.flags]  # noqa: PTH111
+def from_parts(
+    model_id: str, model: Model, choice: BackendChoice, weights: Weights, implied: Sequence[str]
+) -> LaunchSpec:
+    """`implied` has the flags that the model's `kind` and `context` stand for."""
+    flags = [*implied, *map(os.path.expanduser, model.flags)]
     words = [choice.binary, "--host", "127.0.0.1", "--port", PORT]
-    if model.hf:
-        words += "-hf", model.hf
-    else:
-        words += "-m", str(config.path(("models", model_id, "model"), model.model))
+    words += ("-m", str(weights.path)) if weights.path else ("-hf", model.hf)
+    if weights.projector:
+        words += "--mmproj", str(weights.projector)
     if not any(arguments.values(flags, "-a", "--alias")):
         words += "--alias", model_id
     pinned_by_flag = any(arguments.values(flags, "-dev", "--device"))

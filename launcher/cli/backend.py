@@ -22,9 +22,9 @@ def run(arguments: Namespace) -> int:
 
 def _list(arguments: Namespace) -> int:
     source = Source(arguments.config, arguments.config_dir)
-    config = loader.load(source, os.environ) if source.file or source.directory else None
+    config = loader.read(source, os.environ)
     found, inspector = builds.discover(config), builds.Inspector()
-    selector = BackendSelector(found, config.settings.backends if config else {}, inspector)
+    selector = BackendSelector(found, config.settings.backends, inspector)
     # A table would wrap a path in a narrow terminal, and it could then not be copied.
     console = Console(soft_wrap=True)
     for build in found:

@@ -2,14 +2,10 @@
 
 import json
 from argparse import Namespace
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
+from launcher.cli import tables
 from launcher.cli.remote import LauncherClient
 from launcher.quantities import MIB
 
@@ -34,16 +30,14 @@ def run(arguments: Namespace) -> int:
 
 
 def _show(store: dict[str, Any]) -> None:
-    table, console = Table(*_COLUMNS, box=None, pad_edge=False), Console()
-    table.columns[0].overflow = "fold"
-    for it in store["prompts"]:
-        used = datetime.fromisoformat(it["last_used"]).astimezone().strftime("%Y-%m-%d %H:%M")
-        named = (str(it[name] or "-") for name in ("model", "key", "kind", "tokens"))
-        table.add_row(*map(Text, (*named, _size(it["bytes"]), used)))
-    console.width = console.width if console.is_terminal else 1000
     if store["prompts"]:
-        console.print(table)
+        tables.show(_COLUMNS, map(_cells, store["prompts"]))
     print(f"{_size(store['bytes'])} of {_size(store['max_bytes'])} are in use, in {store['path']}")
+
+
+def _cells(prompt: dict[str, Any]) -> list[str]:
+    named = (str(prompt[name] or "-") for name in ("model", "key", "kind", "tokens"))
+    return [*named, _size(prompt["bytes"]), tables.local_time(prompt["last_used"])]
 
 
 def _size(size: int) -> str:

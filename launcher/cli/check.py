@@ -1,16 +1,15 @@
 """`check` validates the config, and prints what each model would run."""
 
 import json
-import os
 import shlex
 import sys
 from argparse import Namespace
+from dataclasses import replace
 
-from launcher.backends.builds import Inspector
-from launcher.catalog import builder
+from launcher.catalog import flag_checks
 from launcher.catalog.entries import Catalog, Entry
+from launcher.catalog.reader import CatalogReader
 from launcher.chat.types import Json
-from launcher.config import loader
 from launcher.config.files import Source
 from launcher.system.logs import Masker
 
@@ -39,10 +38,10 @@ def validate(arguments: Namespace) -> int:
 
 
 def _load(arguments: Namespace) -> tuple[Catalog, Masker]:
-    config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
-    catalog, mask = builder.build(config, Inspector()), Masker()
+    catalog, mask = CatalogReader(Source(arguments.config, arguments.config_dir)).read(), Masker()
     mask.learn(catalog.secrets)
-    return catalog, mask
+    bad_flags = flag_checks.problems(catalog, catalog.entries.values())
+    return replace(catalog, errors=(*catalog.errors, *bad_flags)), mask
 
 
 def _report(catalog: Catalog, mask: Masker) -> int:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import ssl
 from argparse import Namespace
 from collections.abc import Iterator
@@ -12,9 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from launcher.backends.builds import Inspector
-from launcher.catalog import builder
-from launcher.config import loader
+from launcher.catalog.reader import CatalogReader
 from launcher.config.files import Source
 from launcher.config.problems import ConfigError
 from launcher.memory.footprints import FootprintStore
@@ -48,10 +45,9 @@ def _as_json(diagnosis: Diagnosis) -> dict[str, str]:
 
 
 def _examine(arguments: Namespace, mask: Masker) -> Iterator[Diagnosis]:
-    inspector = Inspector()
+    reader = CatalogReader(Source(arguments.config, arguments.config_dir))
     try:
-        config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
-        catalog = builder.build(config, inspector)
+        catalog = reader.read()
     except ConfigError as error:
         yield from (_of_the_config("error", line) for line in str(error).splitlines())
         return
@@ -60,7 +56,9 @@ def _examine(arguments: Namespace, mask: Masker) -> Iterator[Diagnosis]:
     yield from (
         _of_the_config("warning", str(it)) for it in catalog.warnings if not it.is_host_specific
     )
-    yield from host_checks.of_builds(config, inspector)
+    for path, why in reader.folders.last_scan.skipped.items():
+        yield Diagnosis("warning", "library", f"{str(path)!a} is not served: {why}")
+    yield from host_checks.of_builds(catalog.config, reader.inspector)
     yield from host_checks.of_devices(Path("/dev"))
     pools, measured = Pools(), FootprintStore(paths.cache_dir() / "footprints")
     for entry in catalog.entries.values():

@@ -31,6 +31,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     commands = top.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     _serve_flags(_command(commands, "serve", "run the router"), default_host="127.0.0.1")
     _add_setting_up(commands)
+    _add_library(commands)
     _add_launch(commands)
     _add_everyday(commands)
     _add_inspecting(commands)
@@ -54,22 +55,17 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _find_config(arguments: argparse.Namespace) -> None:
-    if arguments.command not in ("serve", "check", "doctor", "service", "backend"):
-        return
-    usual = paths.usual_configs()
-    arguments.config = next((file for file in usual if os.path.exists(file)), None)  # noqa: PTH110
-    if arguments.config is None and arguments.command not in ("service", "backend"):
-        places = ", ".join(map(str, usual))
-        raise LauncherError(
-            f"there is no config at {places}; run '{PROGRAM} init', or give -config"
-        )
+    if arguments.command in ("serve", "check", "doctor", "service", "backend"):
+        arguments.config = paths.usual_config()
 
 
 def _add_setting_up(commands: Any) -> None:
-    init = _command(commands, "init", "write a first config for the GGUF files on this machine")
-    where = "where to look; by default, in llama.cpp's, Hugging Face's and LM Studio's caches"
+    init = _command(
+        commands, "init", "write a first config, which serves the models in some folders"
+    )
+    where = "by default, ~/models and llama.cpp's, Hugging Face's and LM Studio's caches"
     init.add_argument("folders", type=Path, metavar="DIR", nargs="*", help=where)
-    _flag(init, "config", type=_path, metavar="FILE", help="where to write; it must not exist")
+    _flag(init, "config", type=_path, metavar="FILE", help="where to write; none is overwritten")
 
     check = _command(commands, "check", "validate the config, and print each model's command line")
     _config_flags(check)
@@ -94,6 +90,27 @@ def _add_setting_up(commands: Any) -> None:
     _flag(unit, "listen", **_ADDRESS, help="where to listen (127.0.0.1:8080)")
     _flag(unit, "user", action="store_true", help="print the user service instead")
     _flag(unit, "socket", action="store_true", help="print the socket unit instead")
+
+
+def _add_library(commands: Any) -> None:
+    pull = _command(commands, "pull", "download a model from Hugging Face, and serve it")
+    pull.add_argument(
+        "source", metavar="USER/REPO[:QUANT]", help="or its URL, or a model to update"
+    )
+    _flag(pull, "name", default="", help="what to call it; by default, after the repository")
+    listing = _command(commands, "list", "show every model, its size, and whether it fits")
+    show = _command(commands, "show", "describe a model in full, with its command")
+    change = _command(commands, "set", "change a pulled or found model")
+    remove = _command(commands, "rm", "remove a pulled model, and delete its files")
+    _flag(remove, "yes", action="store_true", help="do not ask")
+    run = _command(commands, "run", "ask a model once, or chat with it")
+    for parser in (show, change, remove, run):
+        parser.add_argument("model", metavar="MODEL")
+    keys = "context, flags, ttl, backend or aliases; an empty value restores the default"
+    change.add_argument("changes", type=_assignment, metavar="KEY=VALUE", nargs="+", help=keys)
+    run.add_argument("prompt", metavar="PROMPT", nargs="?", help="piped text is added to it")
+    for parser in (pull, listing, show, change, remove, run):
+        _remote_flags(parser)
 
 
 def _add_launch(commands: Any) -> None:
@@ -208,6 +225,13 @@ def _address(text: str) -> tuple[str, int] | None:
     if not (colon and port.isascii() and port.isdigit() and int(port) <= 65535):
         raise argparse.ArgumentTypeError(f"{text!r} is no address; write 127.0.0.1:8080 or :8080")
     return host.strip("[]"), int(port)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, such as context=65536, not {text!r}")
+    return key, value
 
 
 def _boolean(text: str) -> bool:

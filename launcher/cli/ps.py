@@ -4,10 +4,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
+from launcher.cli import tables
 from launcher.cli.remote import LauncherClient
 
 _COLUMNS = ("Model", "State", "Running", "Waiting", "Devices", "Context", "RAM", "Unloads in")
@@ -20,13 +17,7 @@ def run(arguments: Namespace) -> int:
     elif not status["models"]:
         print("No model is loaded.")
     else:
-        table, console = Table(*_COLUMNS, box=None, pad_edge=False), Console()
-        table.columns[0].overflow = "fold"
-        for model in status["models"]:
-            table.add_row(*map(Text, _cells(model)))
-        # A script needs whole names.
-        console.width = console.width if console.is_terminal else 1000
-        console.print(table)
+        tables.show(_COLUMNS, map(_cells, status["models"]))
     return 0
 
 

@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import ssl
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from launcher.cli.clients import KEY_VARIABLE
 from launcher.errors import LauncherError
 
 CONNECT_TIMEOUT = 10
+START_WAIT = 5
 _CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
 
 
@@ -26,6 +28,16 @@ class LauncherClient:
     url: str
     key: str = field(default_factory=lambda: os.environ.get(KEY_VARIABLE, ""), repr=False)
 
+    def wait_until_up(self) -> None:
+        """`serve &` may have been typed a moment ago."""
+        deadline = time.monotonic() + START_WAIT
+        while time.monotonic() < deadline:
+            try:
+                with self.open("/health"):
+                    return
+            except NoLauncherError:
+                time.sleep(0.1)
+
     def ask(self, target: str, body: bytes | None = None, method: str = "GET") -> dict[str, Any]:
         with self.open(target, body, method) as reply:
             if (answer := _as_object(reply.read())) is None:
@@ -37,7 +49,7 @@ class LauncherClient:
         self, target: str, body: bytes | None = None, method: str = "GET"
     ) -> Iterator[http.client.HTTPResponse]:
         """Posts the body if there is one. Raises LauncherError for any status but 200."""
-        method = method if body is None else "POST"
+        method = "POST" if body is not None and method == "GET" else method
         try:
             parts = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
             address = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
@@ -50,7 +62,7 @@ class LauncherClient:
             ) from None
         except (OSError, ValueError, KeyError, http.client.HTTPException) as error:
             cause = getattr(error, "strerror", None) or error
-            hint = "start one, or pass its -url"
+            hint = "start one with 'llama-launcher serve', or pass its -url"
             raise NoLauncherError(f"no launcher answers at {self.url} ({cause}); {hint}") from None
         with contextlib.closing(connection):
             try:

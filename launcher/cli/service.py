@@ -36,6 +36,6 @@ def _warnings(arguments: Namespace) -> Iterator[str]:
         yield str(error)
         return
     if not paths:
-        yield "there is no config yet; run 'llama-launcher init', and print this again"
+        yield "there is no config, so the service will serve only ~/models and what you pull"
     if names := environment.names_in(text) - {"HOME", "USER", "PATH"}:
         yield f"the config needs {', '.join(sorted(names))}; give the unit an EnvironmentFile="

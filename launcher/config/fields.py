@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
@@ -16,6 +16,7 @@ from launcher.config.macros import PORT
 from launcher.quantities import seconds_in
 
 _SHORTEST_PERIOD = 5
+_SMALLEST_CONTEXT, _LARGEST_CONTEXT = 256, 1 << 26
 HTTP_TOKEN = r"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 _SIZE = re.compile(
     r"(?P<amount>\d{1,18}(\.\d{1,9})?) ?((?P<unit>[kmgt])(?P<binary>i)?)?(?P<bytes>b)?",
@@ -88,6 +89,17 @@ def _size(value: Any) -> int:
     return int(float(found["amount"]) * base ** " kmgt".index((found["unit"] or " ").lower()))
 
 
+def _context_size(value: Any) -> int | str:
+    text = _text(value).strip().lower()
+    if found := re.fullmatch(r"([1-9][0-9]{0,7})(k?)", text):
+        tokens = int(found[1]) * (1024 if found[2] else 1)
+        if _SMALLEST_CONTEXT <= tokens <= _LARGEST_CONTEXT:
+            return tokens
+    if text != "auto":
+        raise ValueError(f"expected auto, or at least {_SMALLEST_CONTEXT} tokens, such as 64k")
+    return text
+
+
 def _comma_list(value: Any) -> list[str]:
     items = value if isinstance(value, list) else _text(value).split(",")
     return [text for item in items if (text := _text(item).strip())]
@@ -137,6 +149,9 @@ Seconds = Annotated[Number, Field(ge=0)]
 Duration = Annotated[float, BeforeValidator(_duration), _written_as("number")]
 Integer = Annotated[int, BeforeValidator(lambda value: int(_number(value))), _written_as("number")]
 Size = Annotated[int, BeforeValidator(_size), _written_as("number")]
+ContextSize = Annotated[
+    int | Literal["auto"], BeforeValidator(_context_size), _written_as("number")
+]
 Whole = Annotated[Integer, Field(ge=0)]
 Count = Annotated[Integer, Field(ge=1)]
 HostPort = Annotated[String, AfterValidator(_address)]

@@ -9,19 +9,25 @@ from pathlib import Path
 from launcher.config.limits import MAX_BYTES, MAX_FILES
 from launcher.config.problems import ConfigError, Location, fail
 from launcher.quantities import MIB
-from launcher.system.paths import version
+from launcher.system.paths import usual_config, version
 
+DEFAULTS = "{modelDirs: [~/models], routing: {router: {use: memory}}}"
 Stamp = tuple[tuple[Path, str], ...]
 
 
 @dataclass(frozen=True)
 class Source:
-    """Names the config's files: the `-config` file, then those of `-config-dir` in order."""
+    """Names the config's files: the `-config` file, then those of `-config-dir` in order.
+
+    With neither, it is the first of the usual files that exists, or else DEFAULTS.
+    """
 
     file: Path | None = None
     directory: Path | None = None
 
     def paths(self) -> list[Path]:
+        if not (self.file or self.directory):
+            return [*filter(None, [usual_config()])]
         paths = [self.file] if self.file else []
         if self.directory is None:
             return paths
@@ -47,7 +53,7 @@ class Source:
             data = _contents(path, remaining)
             texts[path] = _decoded(path, data)
             remaining -= len(data)
-        return texts
+        return texts or {Path("the default config"): DEFAULTS}
 
     def stamp(self) -> Stamp | None:
         """Returns a value that any edit changes, or None while a file is missing."""

@@ -10,7 +10,20 @@ _PRIORITY = ("routing", "scheduler", "settings", "fifo", "priority")
 _ON_STARTUP = ("hooks", "on_startup")
 
 
+class _NoSuchModel(str):
+    """Marks the text of a complaint that a file which appears later could settle."""
+
+
 def errors(settings: Settings) -> Iterator[Complaint]:
+    return (it for it in _all(settings) if not may_appear(it, settings))
+
+
+def may_appear(complaint: Complaint, settings: Settings) -> bool:
+    """Files under `modelDirs` come and go, and one that is away must not stop the others."""
+    return bool(settings.model_dirs) and isinstance(complaint[1], _NoSuchModel)
+
+
+def _all(settings: Settings) -> Iterator[Complaint]:
     yield from _aliases(settings)
     yield from _peers(settings)
     yield from _groups(settings)
@@ -30,13 +43,16 @@ def errors(settings: Settings) -> Iterator[Complaint]:
 
 
 def warnings(settings: Settings) -> Iterator[Complaint]:
+    if settings.model_dirs:
+        yield from (it for it in _all(settings) if may_appear(it, settings))
     for index, name in enumerate(settings.hooks.on_startup.preload):
         yield from unknown((*_ON_STARTUP, "preload", index), "model", name, settings.owners)
 
 
 def unknown(key: KeyPath, kind: str, name: str, known: Collection[str]) -> Iterator[Complaint]:
     if name not in known:
-        yield key, f"no {kind} {name!r}; {suggest(name, known, f'name one of the {kind}s')}"
+        text = f"no {kind} {name!r}; {suggest(name, known, f'name one of the {kind}s')}"
+        yield key, _NoSuchModel(text) if kind.startswith("model") else text
 
 
 class _Targets:

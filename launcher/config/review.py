@@ -1,6 +1,6 @@
 """Finds what types alone cannot: keys that contradict each other, and keys that do nothing."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from launcher.config import references
 from launcher.config.macros import PORT
@@ -22,8 +22,7 @@ _KEY_THAT_SETS = {
 def errors(settings: Settings, ports: Mapping[str, int]) -> Iterator[Complaint]:
     if max(ports.values(), default=0) > 65535:
         yield ("startPort",), "leaves too few ports for the models; lower it"
-    backends = dict.fromkeys(["auto", *BACKEND_KINDS, *settings.backends])
-    yield from _unknown_backend(("backend",), settings.backend, backends)
+    yield from _unknown_backend(("backend",), settings.backend, settings)
     for name, backend in settings.backends.items():
         if name == "auto":
             yield ("backends", name), "this name is built in; choose another"
@@ -31,18 +30,22 @@ def errors(settings: Settings, ports: Mapping[str, int]) -> Iterator[Complaint]:
             yield ("backends", name), "needs 'binary: /path/to/llama-server'"
 
     for model_id, model in settings.models.items():
-        key = ("models", model_id)
-        if not model_id:
-            yield key, "a model needs a name"
-        yield from _launch_errors(key, model)
-        if model.backend and not model.cmd:
-            yield from _unknown_backend((*key, "backend"), model.backend, backends)
+        yield from model_errors(model_id, model, settings)
     cors = settings.security.cors
     if cors.allow_credentials and cors.allows_any_origin:
         text = "browsers refuse this for any origin; list yours in allowedOrigins"
         yield ("security", "cors", "allowCredentials"), text
     yield from _router_errors(settings)
     yield from references.errors(settings)
+
+
+def model_errors(model_id: str, model: Model, settings: Settings) -> Iterator[Complaint]:
+    key = ("models", model_id)
+    if not model_id:
+        yield key, "a model needs a name"
+    yield from _launch_errors(key, model)
+    if model.backend and not model.cmd:
+        yield from _unknown_backend((*key, "backend"), model.backend, settings)
 
 
 def _router_errors(settings: Settings) -> Iterator[Complaint]:
@@ -64,8 +67,9 @@ def _router_errors(settings: Settings) -> Iterator[Complaint]:
                     yield key, f"is more than the pool's {pools[pool]}, so it could never load"
 
 
-def _unknown_backend(key: KeyPath, name: str, known: Collection[str]) -> Iterator[Complaint]:
-    if name not in known:
+def _unknown_backend(key: KeyPath, name: str, settings: Settings) -> Iterator[Complaint]:
+    if name not in ("auto", *BACKEND_KINDS) and name not in settings.backends:
+        known = dict.fromkeys(["auto", *BACKEND_KINDS, *settings.backends])
         hint = suggest(name, known, "add it under 'backends', or pick another.")
         yield key, f"unknown backend {name!r}; {hint} Known: {', '.join(known)}"
 
@@ -83,6 +87,8 @@ def _launch_errors(key: KeyPath, model: Model) -> Iterator[Complaint]:
                 yield (*key, "flags"), f"{flag}: {_FLAGS_WE_SET[flag]}"
             elif (setter := _KEY_THAT_SETS.get(flag)) and getattr(model, setter):
                 yield (*key, "flags"), f"{flag}: '{setter}' already sets it; remove this flag"
+            elif flag in ("-c", "--ctx-size") and model.context not in (0, "auto"):
+                yield (*key, "flags"), f"{flag}: 'context' already sets it; remove one"
     elif not model.proxy:
         unknown = [f"{name!r}" for name in model.model_extra or {}]
         hint = f" (found {', '.join(unknown)})" if unknown else ""
@@ -92,10 +98,10 @@ def _launch_errors(key: KeyPath, model: Model) -> Iterator[Complaint]:
 def warnings(settings: Settings) -> Iterator[Complaint]:
     yield from references.warnings(settings)
     yield from _unused_router_keys(settings)
-    if not (settings.models or settings.peers):
+    if not (settings.models or settings.peers or settings.model_dirs):
         yield ("models",), "there are none, so every request will be refused"
     for model_id, model in settings.models.items():
-        for name in ("flags", "backend", "devices"):
+        for name in ("flags", "backend", "devices", "context", "mmproj"):
             if model.cmd and getattr(model, name):
                 yield ("models", model_id, name), "has no effect beside cmd; put it in the command"
         if model.cmd and model.rpc and "--rpc" not in model.cmd:

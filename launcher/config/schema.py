@@ -12,6 +12,7 @@ from launcher.config.fields import (
     ApiKey,
     BareUrl,
     CommaList,
+    ContextSize,
     Count,
     Duration,
     Flags,
@@ -45,6 +46,7 @@ from launcher.config.section import Section
 
 BackendKind = Literal["cuda", "rocm", "metal", "sycl", "vulkan", "cpu"]
 BACKEND_KINDS: tuple[BackendKind, ...] = get_args(BackendKind)  # The fastest kind comes first.
+ModelKind = Literal["chat", "embedding", "rerank"]
 Modality = Literal["text", "audio", "image", "video"]
 COMFYUI = "comfyui_auto"
 _NOT_REUSED = "a connection is closed once it has been idle for a second"
@@ -157,6 +159,9 @@ class Model(ServerConfig):
     cmd: String = ""
     model: String = ""
     hf: String = ""
+    mmproj: String = ""
+    kind: ModelKind | None = None
+    context: ContextSize = 0
     flags: Flags = []
     backend: String = ""
     devices: list[String] = []
@@ -278,6 +283,7 @@ class Settings(Section):
     inert_keys: ClassVar = {"logRequests": "every request is logged", "tailcat": _NO_TUNNELS}
 
     models: dict[str, Model] = {}
+    model_dirs: list[Annotated[String, Field(min_length=1)]] = []
     macros: dict[str, Any] = {}
     backend: String = "auto"
     backends: dict[str, Backend] = {}
@@ -324,6 +330,11 @@ class Settings(Section):
     capture_buffer: Annotated[Number, Field(ge=-(1 << 30), le=1 << 30)] = 5
     performance: Performance = Performance()
     ui: Ui = Ui()
+
+    def with_models(self, models: dict[str, Model]) -> "Settings":
+        copy = self.model_copy(update={"models": models})
+        vars(copy).pop("owners", None)  # A copy takes the cached value along.
+        return copy
 
     @cached_property
     def router(self) -> Router:

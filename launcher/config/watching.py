@@ -43,10 +43,10 @@ class EditDebouncer:
 
     def _wait(self, running: Config) -> float:
         try:
-            saved = loader.load(self._source, self._environ)
+            saved = loader.read(self._source, self._environ)
         except Exception:  # The reload will report the error and change nothing.
             return 0
-        loss = _first_loss(running.written, saved.written, ())
+        loss = _first_loss(running.own.written, saved.written, ())
         if loss is None:
             return 0
         log.warning("%s; waiting %d s, as the file may be half written", loss, WAIT_AFTER_LOSS)

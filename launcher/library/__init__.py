@@ -1,1 +1,1 @@
-"""Finds the GGUF models on this machine."""
+"""Finds, sizes, downloads and defines models that the config does not spell out."""

@@ -5,12 +5,14 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import TypeVar
 
 from launcher.config.argv import split as split_command
 from launcher.llama import detection
 from launcher.system import paths
 
+P = TypeVar("P", bound=PurePath)
 _SECRET_FLAG = re.compile(
     r"-hft|--([a-z-]+-)?(api-?key|(hf|auth|access|api|bearer)-token|secret|password)|--token"
 )
@@ -90,19 +92,12 @@ def _overridden(argv: Sequence[str]) -> set[str]:
     return named - {last(argv, *flags) for flags in _LAST_ONE_WINS}
 
 
-def shards(path: Path) -> list[Path]:
+def shards(path: P) -> list[P]:
     first = _FIRST_SHARD.fullmatch(path.name)
     if not first:
         return [path]
     numbers = range(1, int(first[2]) + 1)
     return [path.with_name(f"{first[1]}-{number:05}-of-{first[2]}.gguf") for number in numbers]
-
-
-def context_for_a_request(argv: Sequence[str]) -> int:
-    """Returns the tokens that one request may use, or 0 if the flags do not say."""
-    is_shared = not {"-kvu", "--kv-unified"}.isdisjoint(argv)
-    slots = 1 if is_shared else number(argv, "-np", "--parallel") or 1
-    return number(argv, "-c", "--ctx-size") // slots
 
 
 def only_embeds(argv: Sequence[str]) -> bool:

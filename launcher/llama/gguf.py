@@ -5,13 +5,14 @@ The file is read and not mapped, since a mapped file that shrinks kills the proc
 """
 
 import contextlib
+import io
 import math
 import os
 import stat
 import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 MAX_FIELDS = 65536  # The same limit applies to tensors.
 MAX_KEPT_BYTES = 32 << 20  # The names and the kept values may take this much memory.
@@ -27,7 +28,8 @@ _NUMBERS = {
 }
 # These are the sizes of 256 values of ggml's common types. Any other takes at least a bit each.
 _BYTES_IN_256 = {0: 1024, 1: 512, 30: 512, 2: 144, 3: 160, 6: 176, 7: 192, 8: 272, 39: 136}
-_BYTES_IN_256 |= {10: 84, 11: 110, 12: 144, 13: 176, 14: 210}
+_BYTES_IN_256 |= {10: 84, 11: 110, 12: 144, 13: 176, 14: 210, 34: 54, 35: 66, 40: 144, 41: 36}
+_BYTES_IN_256 |= {16: 66, 17: 74, 18: 98, 19: 50, 20: 144, 21: 110, 22: 82, 23: 136, 29: 56}
 _UINT32, _STRING, _ARRAY, _UINT64 = 4, 8, 9, 10
 
 
@@ -35,10 +37,38 @@ class GgufError(ValueError):
     pass
 
 
+class Header(NamedTuple):
+    fields: dict[str, Any]
+    parameters: int
+    least_size: int  # The file's last tensor ends here.
+
+    def check_length(self, size: int) -> None:
+        if size < self.least_size:
+            raise GgufError(f"is cut short: it has {size:,} of at least {self.least_size:,} bytes")
+
+
+def header(path: Path) -> Header:
+    """Reads the fields and the list of tensors. It raises GgufError or OSError."""
+    with _reading(path) as reader:
+        fields = dict(reader.fields())
+        alignment = fields.get("general.alignment")
+        alignment = alignment if type(alignment) is int and alignment > 0 else 32
+        return Header(fields, *reader.tensors(alignment))
+
+
+def leading_fields(start: bytes) -> dict[str, Any]:
+    """Returns the fields in the start of a file. A model's shape comes before its vocabulary."""
+    found = {}
+    with contextlib.suppress(GgufError, struct.error, EOFError):
+        for key, value in _HeaderReader(io.BytesIO(start), len(start)).fields():
+            found[key] = value
+    return found
+
+
 def metadata(path: Path) -> dict[str, Any]:
     """Returns all fields but long ones, such as the vocabulary. It raises GgufError or OSError."""
     with _reading(path) as reader:
-        return reader.fields()
+        return dict(reader.fields())
 
 
 def model_number(fields: Mapping[str, Any], name: str) -> float:
@@ -51,13 +81,7 @@ def model_number(fields: Mapping[str, Any], name: str) -> float:
 
 def check_length(path: Path) -> None:
     """Raises GgufError if the file ends before its last tensor does, or OSError."""
-    with _reading(path) as reader:
-        alignment = reader.fields().get("general.alignment")
-        needed = reader.end_of_tensors(
-            alignment if type(alignment) is int and alignment > 0 else 32
-        )
-    if (size := path.stat().st_size) < needed:
-        raise GgufError(f"is cut short: it has {size:,} of at least {needed:,} bytes")
+    header(path).check_length(path.stat().st_size)
 
 
 @contextlib.contextmanager
@@ -65,18 +89,18 @@ def _reading(path: Path) -> Iterator["_HeaderReader"]:
     if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would hang.
         raise GgufError("is not a regular file")
     with path.open("rb") as file:
-        if file.read(4) != b"GGUF":
-            raise GgufError("is not a GGUF file")
         try:
-            yield _HeaderReader(file)
+            yield _HeaderReader(file, os.fstat(file.fileno()).st_size)
         except (struct.error, EOFError):
             raise GgufError("ends in the middle of its header") from None
 
 
 class _HeaderReader:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        if file.read(4) != b"GGUF":
+            raise GgufError("is not a GGUF file")
         self._file = file
-        self._size = os.fstat(file.fileno()).st_size
+        self._size = size
         self._strings_left = MAX_STRINGS
         self._room = MAX_KEPT_BYTES
         version = self._number(_UINT32)
@@ -89,13 +113,13 @@ class _HeaderReader:
                 f"and the limit is {MAX_FIELDS:,} of each"
             )
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> Iterator[tuple[str, Any]]:
         pairs = ((self._text(), self._value(self._number(_UINT32))) for _ in range(self._fields))
-        return {key: value for key, value in pairs if key and value is not None}
+        return ((key, value) for key, value in pairs if key and value is not None)
 
-    def end_of_tensors(self, alignment: int) -> int:
-        """Returns the offset at which the tensors' data ends. Call `fields` first."""
-        end = 0
+    def tensors(self, alignment: int) -> tuple[int, int]:
+        """Returns how many values the tensors have, and where they end. Read `fields` first."""
+        values = end = 0
         for _ in range(self._tensors):
             self._skip(self._number(_UINT64))  # This skips the tensor's name.
             if (dimensions := self._number(_UINT32)) > MAX_DIMENSIONS:
@@ -103,7 +127,8 @@ class _HeaderReader:
             count = math.prod(self._number(_UINT64) for _ in range(dimensions))
             kind, offset = self._number(_UINT32), self._number(_UINT64)
             end = max(end, offset + count * _BYTES_IN_256.get(kind, 32) // 256)
-        return end and end + -(-self._file.tell() // alignment) * alignment
+            values += count
+        return values, end and end + -(-self._file.tell() // alignment) * alignment
 
     def _value(self, kind: int) -> Any:
         if kind == _ARRAY:

@@ -46,6 +46,20 @@ class ServerSettings:
     def may_sleep(self) -> bool:
         return self.value("--sleep-idle-seconds") not in ("", "-1")
 
+    @property
+    def separate_slots(self) -> int:
+        """Returns into how many parts the context is cut."""
+        is_unified = self.switch(["-kvu", "--kv-unified"], ["-no-kvu", "--no-kv-unified"])
+        return 1 if is_unified else self.number(1, "-np", "--parallel", "--n-parallel") or 1
+
+    def expected_context(self, trained: int) -> int:
+        """Returns the tokens that one request will be able to use, or 0 if that is not known."""
+        if any("context_length" in it[-1] for it in self.flags if it[0] == "--override-kv"):
+            trained = 0
+        total = _padded(self.number(0, "-c", "--ctx-size") or trained)
+        limits = trained, self.number(0, "--kv-unified-per-slot")
+        return min([_padded(total // self.separate_slots), *filter(None, limits)])
+
     def shared_context(self, slots: int, context: int) -> int:
         """Returns the size of the context that all slots share, or 0 if each has its own."""
         chose_slots = self.value("-np", "--parallel", "--n-parallel").isdecimal()
@@ -53,3 +67,7 @@ class ServerSettings:
         if slots < 2 or (chose_slots and not is_unified):
             return 0
         return max(context, self.number(0, "-c", "--ctx-size"))  # One request may be held to less.
+
+
+def _padded(tokens: int) -> int:
+    return -(-tokens // 256) * 256

@@ -12,7 +12,7 @@ from typing import Any
 from launcher.backends import tools
 from launcher.host import ram
 from launcher.host.ram import Pool
-from launcher.llama import arguments, detection, gguf
+from launcher.llama import arguments, detection, gguf, kv_cache
 from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
 from launcher.quantities import MIB
@@ -32,7 +32,6 @@ _SIZING_FLAGS = (
 _SIZING_SWITCHES = ("--swa-full", "-nkvo", "--no-kv-offload", "-cmoe", "--cpu-moe", "--no-mmap")
 # The columns are the device, the model, the context and the compute buffers.
 _FIT_ROW = re.compile(r"^(\S+) (\d+) (\d+) (\d+) *$", re.MULTILINE)
-_CACHE_BYTES = {"f32": 4, "q8": 1.07, "q5": 0.75, "q4": 0.63, "iq4": 0.63}
 
 
 def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
@@ -120,16 +119,7 @@ def _ask_estimator(
 
 
 def _context_bytes(fields: Mapping[str, Any], words: Sequence[str]) -> int:
-    """Assumes that every layer attends to the whole context, which errs on the large side."""
-
-    def field(name: str, default: float = 0) -> float:
-        return gguf.model_number(fields, name) or default
-
-    tokens = arguments.number(words, "-c", "--ctx-size") or field("context_length")
-    heads = field("attention.head_count", 1)
-    per_head = 0.0
-    for part, letter in (("key", "k"), ("value", "v")):
-        kind = arguments.last(words, f"-ct{letter}", f"--cache-type-{letter}").partition("_")[0]
-        width = field(f"attention.{part}_length", field("embedding_length") / heads)
-        per_head += width * _CACHE_BYTES.get(kind, 2)
-    return int(tokens * field("block_count") * field("attention.head_count_kv", heads) * per_head)
+    """Counts whole windows, since the prompt cache may add --swa-full."""
+    trained = int(gguf.model_number(fields, "context_length"))
+    tokens = arguments.number(words, "-c", "--ctx-size") or trained
+    return kv_cache.of(fields, words).size(tokens, has_full_window=True)

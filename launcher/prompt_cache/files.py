@@ -104,6 +104,13 @@ class Files:
     def all(self) -> list[SlotFile]:
         return _described(self.root.glob(f"{_READABLE}/*/*.slot"))
 
+    def clear(self, models: set[str]) -> list[SlotFile]:
+        """Removes the files of these models, or with none of all models, and returns them."""
+        files = [it for model in models for it in self.of(model)] if models else self.all()
+        for file in files:
+            file.remove()
+        return files
+
     def room(self) -> int:
         """Returns the bytes that all files may take, including those that are already there."""
         return self._spare() + sum(it.size for it in self.all())

@@ -100,7 +100,7 @@ def served_at(path: str) -> Endpoint | None:
 
 def dialect_at(path: str) -> Dialect:
     """Returns the dialect in which an error on any path should be worded."""
-    if path in ("/api/tags", "/api/show", "/api/ps"):
+    if path in ("/api/tags", "/api/show", "/api/ps", "/api/pull", "/api/copy", "/api/delete"):
         return OLLAMA
     endpoints = (endpoint for route, endpoint in ENDPOINTS.items() if path.endswith(route))
     return (served_at(path) or next(endpoints, _OTHER)).dialect

@@ -7,21 +7,22 @@ A reload has two steps. Building a catalog reads files and may be refused, but c
 import asyncio
 import contextlib
 import logging
-import os
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 import aiohttp
 
 from launcher.activity.history import History
 from launcher.activity.inflight import InFlight
-from launcher.backends.builds import Inspector
-from launcher.catalog import builder
-from launcher.catalog.entries import Catalog
-from launcher.config import loader
+from launcher.catalog import flag_checks
+from launcher.catalog.entries import Catalog, Entry
+from launcher.catalog.reader import CatalogReader
 from launcher.config.files import Source
+from launcher.config.problems import ConfigError
 from launcher.config.schema import Settings
 from launcher.host.monitor import Monitor
+from launcher.library.last_used import LastUsed
 from launcher.llama.verdicts import VerdictStore
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.planner import Planner
@@ -32,12 +33,14 @@ from launcher.prompt_cache.tuning import FindingsStore
 from launcher.routing.names import NameResolver
 from launcher.routing.peers.directory import PeerDirectory
 from launcher.scheduler.states import State
+from launcher.supervisor.fetching import Fetcher
 from launcher.supervisor.launch import Services
 from launcher.supervisor.supervisor import Supervisor
 from launcher.system import http_client, paths, systemd
 from launcher.system.logs import LogHandler
 from launcher.system.publisher import Publisher
 
+_MOST_NAMED = 10
 log = logging.getLogger(__name__)
 
 
@@ -45,11 +48,11 @@ log = logging.getLogger(__name__)
 async def started(source: Source, is_service: bool = True) -> AsyncIterator["Runtime"]:
     """Runs until the block ends. One that is no service prints no log and stores no activity."""
     async with contextlib.AsyncExitStack() as stack:
-        stamp, inspector = source.stamp(), Inspector()
-        catalog = await asyncio.to_thread(_read, source, inspector, None)
+        stamp, reader = source.stamp(), CatalogReader(source, is_service)
+        catalog = await asyncio.to_thread(reader.read)
         session = await stack.enter_async_context(http_client.new_session(keep_alive=False))
         peer_session = await stack.enter_async_context(http_client.new_session())
-        runtime = Runtime(source, inspector, catalog, session, peer_session, is_service)
+        runtime = Runtime(reader, catalog, session, peer_session, is_service)
         runtime.last_read = stamp
         stack.push_async_callback(runtime.close)
         await runtime.apply(catalog)
@@ -60,15 +63,16 @@ async def started(source: Source, is_service: bool = True) -> AsyncIterator["Run
 class Runtime:
     def __init__(
         self,
-        source: Source,
-        inspector: Inspector,
+        reader: CatalogReader,
         catalog: Catalog,
         session: aiohttp.ClientSession,
         peer_session: aiohttp.ClientSession,
         is_service: bool,
     ) -> None:
-        self.source = source
-        self.last_read = source.stamp()
+        self.reader = reader
+        self.source = reader.source
+        self.last_read = self.source.stamp()
+        self.last_used = LastUsed()
         self.lock = asyncio.Lock()  # Hold it from reading a catalog until that is applied.
         self.applied: Publisher[Catalog] = Publisher()
         self.closing: Publisher[None] = Publisher()
@@ -84,11 +88,11 @@ class Runtime:
         self.prompts = Archive(catalog.settings.prompt_cache, catalog.prompt_folder, metrics)
         findings = FindingsStore(cache / "slots")
         services = Services(
-            session, verdicts, ledger_dir, mask, self.prompts, findings, memory, metrics
+            *(session, verdicts, ledger_dir, mask, self.prompts, findings, memory, metrics),
+            self.last_used,
         )
-        self.supervisor = Supervisor(catalog, services)
+        self.supervisor = Supervisor(catalog, services, Fetcher(self._take_in_download))
         self.names = NameResolver(self.supervisor, self.peers)
-        self._inspector = inspector
         self._is_service = is_service
         self._settings: Settings | None = None
         self._reload_has_failed = False
@@ -98,8 +102,9 @@ class Runtime:
     def catalog(self) -> Catalog:
         return self.supervisor.catalog
 
-    async def apply(self, catalog: Catalog) -> None:
+    async def apply(self, catalog: Catalog, repeats_problems: bool = True) -> None:
         """Makes `catalog` the running one. Only the activity file's move takes any time."""
+        known = set() if repeats_problems else {*self.catalog.warnings, *self.catalog.errors}
         old, new = self._settings, catalog.settings
         self._settings = None  # If this fails half way, the next one configures every part.
 
@@ -108,9 +113,9 @@ class Runtime:
 
         self.log.mask.learn(catalog.secrets)
         self.log.configure(new.log_level, new.log_to_stdout, new.log_time_format, self._is_service)
-        for warning in catalog.warnings:
+        for warning in (it for it in catalog.warnings if it not in known):
             log.warning("%s", warning)
-        for error in catalog.errors:
+        for error in (it for it in catalog.errors if it not in known):
             log.error("%s", error)
         self.supervisor.configure(catalog)
         if changed("peers", "selectors", "owners"):
@@ -132,7 +137,7 @@ class Runtime:
             self.last_read, failure = self.source.stamp(), None
             systemd.reloading()
             try:
-                catalog = await asyncio.to_thread(_read, self.source, self._inspector, self.catalog)
+                catalog = await asyncio.to_thread(_read_again, self.reader, self.catalog)
             except Exception as error:  # Whatever a file holds, the old config must go on serving.
                 failure = str(error) or repr(error)
                 for line in ("reload failed, so the old config stays", *failure.splitlines()):
@@ -151,9 +156,26 @@ class Runtime:
 
     async def rebuild(self) -> Catalog:
         """Builds the running config again, with today's key files and devices. It may raise."""
-        self._inspector.forget_failures()
-        running = self.catalog
-        return await asyncio.to_thread(builder.build, running.config, self._inspector, running)
+        return await asyncio.to_thread(self.reader.rebuild, self.catalog)
+
+    async def apply_library(self) -> None:
+        """Takes in the library's changes, and no others. Hold the lock. It may raise."""
+        before = self.catalog.entries.keys()
+        catalog = await asyncio.to_thread(self.reader.with_library, self.catalog, {})
+        await self.apply(catalog, repeats_problems=False)
+        after = catalog.entries.keys()
+        for verb, names in (("added", after - before), ("removed", before - after)):
+            if names:
+                shown = (
+                    ", ".join(sorted(names))
+                    if len(names) <= _MOST_NAMED
+                    else f"{len(names)} models"
+                )
+                log.info("library: %s %s", verb, shown)
+
+    async def _take_in_download(self) -> None:
+        async with self.lock:
+            await self.apply_library()
 
     def preload(self, may_evict: bool) -> None:
         if self._preloading:
@@ -181,10 +203,23 @@ class Runtime:
 
     async def close(self) -> None:
         await self.drain(0)
+        if self._is_service:
+            await asyncio.to_thread(self.last_used.save)
         await self.prompts.close()
         await self.history.close()
 
 
-def _read(source: Source, inspector: Inspector, running: Catalog | None) -> Catalog:
-    inspector.forget_failures()
-    return builder.build(loader.load(source, os.environ), inspector, running)
+def _read_again(reader: CatalogReader, running: Catalog) -> Catalog:
+    """A wrong flag refuses the reload only if it is new, since a new build may drop any flag."""
+    catalog = reader.read(running)
+    edited, others = list[Entry](), list[Entry]()
+    for entry in catalog.entries.values():
+        old = running.entries.get(entry.id)
+        is_same = old and (old.config.cmd, old.config.flags) == (
+            entry.config.cmd,
+            entry.config.flags,
+        )
+        (others if is_same else edited).append(entry)
+    if problems := flag_checks.problems(catalog, edited):
+        raise ConfigError(*problems)
+    return replace(catalog, errors=(*catalog.errors, *flag_checks.problems(catalog, others)))

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import os
+import time
 
+from launcher.backends import builds
 from launcher.catalog import keys
 from launcher.catalog.entries import Catalog
 from launcher.config.watching import EditDebouncer
@@ -11,7 +13,9 @@ from launcher.errors import LauncherError
 from launcher.runtime.runtime import Runtime
 
 WATCH_INTERVAL = 0.5
+SCAN_INTERVAL = 1
 BACKEND_RETRY_INTERVAL = 30
+SAVE_INTERVAL = 15
 
 log = logging.getLogger(__name__)
 
@@ -49,21 +53,58 @@ async def watch_key_files(runtime: Runtime) -> None:
             seen = found
 
 
-async def retry_backends(runtime: Runtime) -> None:
-    """Looks again for missing devices, since at boot the service can be up before a driver is."""
+async def watch_library(runtime: Runtime) -> None:
+    refused: object = None
     while True:
-        await asyncio.sleep(BACKEND_RETRY_INTERVAL)
-        async with runtime.lock:
-            if not (before := _unavailable(runtime.catalog)):
-                continue
-            try:
-                catalog = await runtime.rebuild()
-                if found := before - _unavailable(catalog):
-                    log.info("found a backend for %s", ", ".join(sorted(found)))
-                    await runtime.apply(catalog)
-                    runtime.preload(may_evict=False)
-            except Exception as error:  # A key file may have become invalid meanwhile.
-                log.debug("cannot look for backends: %s", error)
+        began = time.monotonic()
+        state = None
+        try:
+            state = await asyncio.to_thread(runtime.reader.library_state, runtime.catalog)
+            if state not in (runtime.catalog.library_state, refused):
+                async with runtime.lock:
+                    await runtime.apply_library()
+        except Exception as error:  # No failure may end the launcher.
+            log.error("the library's changes are not taken in: %s", error)
+            refused = state
+        # A slow disk is left in peace for at least half of the time.
+        await asyncio.sleep(max(SCAN_INTERVAL, min(time.monotonic() - began, 30)))
+
+
+async def save_last_uses(runtime: Runtime) -> None:
+    while True:
+        await asyncio.sleep(SAVE_INTERVAL)
+        await asyncio.to_thread(runtime.last_used.save)
+
+
+async def retry_backends(runtime: Runtime) -> None:
+    """Looks again for a missing build or device. At boot, a driver can come after the service."""
+    due = time.monotonic() + BACKEND_RETRY_INTERVAL
+    while True:
+        await asyncio.sleep(WATCH_INTERVAL)
+        running = runtime.catalog
+        if running.builds and not _unavailable(running):
+            continue
+        try:
+            is_new = running.builds != tuple(
+                await asyncio.to_thread(builds.discover, running.config)
+            )
+            if is_new or time.monotonic() > due:
+                due = time.monotonic() + BACKEND_RETRY_INTERVAL
+                await _take_in_backends(runtime, is_new)
+        except Exception as error:  # A key file may have become invalid meanwhile.
+            log.debug("cannot look for backends: %s", error)
+
+
+async def _take_in_backends(runtime: Runtime, has_a_new_build: bool) -> None:
+    async with runtime.lock:
+        if not ((before := _unavailable(runtime.catalog)) or has_a_new_build):
+            return
+        catalog = await runtime.rebuild()
+        if found := before - _unavailable(catalog):
+            log.info("found a backend for %s", ", ".join(sorted(found)))
+        if found or has_a_new_build:
+            await runtime.apply(catalog)
+            runtime.preload(may_evict=False)
 
 
 def _keyring_or_error(catalog: Catalog) -> keys.Keyring | str:

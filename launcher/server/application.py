@@ -16,7 +16,7 @@ from launcher.proxy.app_keys import MASK, SUPERVISOR
 from launcher.proxy.responses import error_response, text_response
 from launcher.proxy.stores import Stores
 from launcher.runtime.runtime import Runtime
-from launcher.server import access_log, bodies, browsers, cors, routes
+from launcher.server import access_log, bodies, browsers, cors, locality, routes
 from launcher.server.app_keys import RUNTIME
 from launcher.server.auth import Authenticator
 from launcher.server.bodies import BodyReader
@@ -69,8 +69,10 @@ class Applications:
             with self._authenticator.admit(request, catalog) as caller:
                 if needed is None:
                     return await handler(request)  # It raises a 404 or a 405.
-                if needed is Access.ADMIN:
+                if needed in (Access.ADMIN, Access.OWNER):
                     caller.require_admin()
+                if needed is Access.OWNER and not catalog.keyring.is_required:
+                    await locality.require(request)
                 async with self.bodies.read(request, catalog.settings.client_timeout):
                     return await handler(request)
 

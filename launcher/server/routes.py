@@ -15,9 +15,11 @@ from launcher.server.api import (
     events,
     host,
     inspection,
+    library,
     listing,
     logs,
     ollama,
+    pull,
     service,
     status,
     ui,
@@ -31,6 +33,7 @@ class Access(Enum):
     OPEN = auto()  # It needs no key.
     KEY = auto()
     ADMIN = auto()
+    OWNER = auto()  # It needs an admin's key, or with no keys a caller on this machine itself.
 
 
 class RouteSpec(NamedTuple):
@@ -67,6 +70,8 @@ def table(as_ollama: bool) -> Iterator[RouteSpec]:
         ("GET", "/api/status", status.status),
         ("GET", "/ui", ui.without_slash),
         ("GET", "/ui/{name:.*}", ui.file),
+        ("GET", "/api/library", library.listing),
+        ("GET", "/api/library/{name:.+}", library.one_model),
         ("GET", "/api/tags", ollama.tags),
         ("GET", "/api/ps", ollama.ps),
         ("POST", "/api/show", ollama.show),
@@ -99,5 +104,14 @@ def table(as_ollama: bool) -> Iterator[RouteSpec]:
         ("GET", "/api/captures/{id}/changes", inspection.changes),
         ("GET", "/api/metrics/timeline", status.timeline),
     ]
-    for access, routes in zip(Access, (open_to_all, for_any_key, for_admins), strict=True):
+    for_the_owner: list[tuple[str, str, Handler]] = [
+        ("POST", "/api/library", pull.pull),
+        ("PATCH", "/api/library/{name:.+}", library.edit),
+        ("DELETE", "/api/library/{name:.+}", library.remove),
+        ("POST", "/api/pull", pull.pull_as_ollama),
+        ("POST", "/api/copy", library.copy_as_ollama),
+        ("DELETE", "/api/delete", library.delete_as_ollama),
+    ]
+    tables = open_to_all, for_any_key, for_admins, for_the_owner
+    for access, routes in zip(Access, tables, strict=True):
         yield from (RouteSpec(*route, access) for route in routes)

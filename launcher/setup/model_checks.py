@@ -4,7 +4,7 @@ import contextlib
 import resource
 from collections.abc import Iterator
 
-from launcher.catalog import preflight
+from launcher.catalog import flag_checks, preflight
 from launcher.catalog.entries import Entry
 from launcher.llama import arguments, gguf
 from launcher.memory import estimates, footprints
@@ -14,7 +14,6 @@ from launcher.process.command import Command
 from launcher.prompt_cache import tuning
 from launcher.prompt_cache.tuning import FindingsStore
 from launcher.quantities import GIB
-from launcher.setup import flag_checks
 from launcher.setup.diagnosis import Diagnosis
 
 
@@ -24,7 +23,8 @@ def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[D
         text, _, hint = entry.unavailable.partition(". ")
         yield Diagnosis("error", topic, text, hint or "See 'llama-launcher backend list'")
         return
-    unstartable = [*_of_files(entry, topic), *flag_checks.of_command(command, topic)]
+    bad_flags = (Diagnosis("error", topic, *it) for it in flag_checks.of_entry(entry))
+    unstartable = [*_of_files(entry, topic), *bad_flags]
     yield from unstartable
     if not unstartable:
         known = measured.get(footprints.key_for(entry.spec.command))

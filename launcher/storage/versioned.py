@@ -1,5 +1,6 @@
 """Keeps a folder of small JSON files, each with its format's number. Any may be lost."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,3 +34,7 @@ class Folder:
             paths.write_private(self.path / f"{key}.json", data)
         except OSError as error:
             log.warning("cannot keep what was learned in %s: %s", self.path, error)
+
+    def remove(self, key: str) -> None:
+        with contextlib.suppress(OSError):
+            (self.path / f"{key}.json").unlink()

@@ -1,4 +1,4 @@
-"""Sees a server download its weights. Without a terminal, llama-server says nothing of that."""
+"""Sees a `cmd` download its own weights, which llama-server reports only to a terminal."""
 
 import asyncio
 import contextlib

@@ -18,6 +18,7 @@ from launcher.activity.metrics import Metrics
 from launcher.backends import devices
 from launcher.catalog.entries import Entry, LaunchSpec
 from launcher.errors import LauncherError
+from launcher.library.last_used import LastUsed
 from launcher.llama.client import LlamaClient
 from launcher.llama.verdicts import VerdictStore
 from launcher.memory.planner import Planner
@@ -51,6 +52,7 @@ class Services:
     cache_findings: FindingsStore
     memory: Planner
     metrics: Metrics
+    last_used: LastUsed
     spare: Spare = field(default_factory=Spare)
 
 

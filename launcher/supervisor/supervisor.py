@@ -20,6 +20,7 @@ from launcher.scheduler.eviction import Policy
 from launcher.scheduler.machine import Scheduler
 from launcher.scheduler.states import LOADING, State
 from launcher.supervisor import readiness, refusals
+from launcher.supervisor.fetching import Fetcher
 from launcher.supervisor.launch import Launch, Services
 from launcher.supervisor.readahead import Readahead
 from launcher.supervisor.timeline import Timeline
@@ -30,7 +31,8 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, catalog: Catalog, services: Services) -> None:
+    def __init__(self, catalog: Catalog, services: Services, fetcher: Fetcher) -> None:
+        self.fetcher = fetcher
         self._services = services
         self._loop = asyncio.get_running_loop()
         self._scheduler = Scheduler()
@@ -41,6 +43,7 @@ class Supervisor:
         self._seen: dict[LaunchSpec, LlamaServer | None] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._readahead = Readahead()
+        self._is_closing = False
         self.timeline = Timeline(services.metrics)
         self.changes: Publisher[str] = Publisher()  # It publishes a model whose state changed.
         self.configure(catalog)
@@ -57,6 +60,7 @@ class Supervisor:
             given = replace(given, policy=self._memory_policy())
         self._handle(events.Configured(given))
         self._reject_unstartable()
+        self.fetcher.stop_unwanted(self.catalog.entries)
 
     @contextlib.asynccontextmanager
     async def lease(
@@ -65,6 +69,7 @@ class Supervisor:
         """Waits for the model, and keeps it from being evicted until the block ends."""
         if cause := self._obstacle(model) or await self._remote_obstacle(model):
             raise self._explain(model, Refusal.START_FAILED, cause)
+        await self._download(model)
         await self._estimate_size(model)
         ticket = next(self._ticket_ids)
         outcome = self._waiting[ticket] = self._loop.create_future()
@@ -73,6 +78,7 @@ class Supervisor:
             launch = await outcome
             if isinstance(launch, ApiError):
                 raise launch
+            self._services.last_used.note(model)
             yield launch
         finally:
             self._handle(events.Released(ticket))
@@ -99,10 +105,15 @@ class Supervisor:
 
     def busy_models(self) -> set[str]:
         """Returns the models that are not stopped, or that a request waits for."""
-        return {*self._scheduler.states(), *self._scheduler.awaited_models()}
+        return {
+            *self._scheduler.states(),
+            *self._scheduler.awaited_models(),
+            *self.fetcher.under_way,
+        }
 
     def requests_for(self, model: str) -> tuple[int, int]:
-        return self._scheduler.requests_for(model)
+        fetch = self.fetcher.under_way.get(model)
+        return (0, fetch.waiting) if fetch else self._scheduler.requests_for(model)
 
     def measured(self, model: str) -> Mapping[str, int]:
         """Returns the model's size in each pool, as the memory router has measured it."""
@@ -148,6 +159,7 @@ class Supervisor:
         # Waiting models go first, or stopping one model could start the next.
         for model in sorted(chosen, key=lambda model: model in self._scheduler.states()):
             self._handle(events.UnloadAsked(model))
+        await self.fetcher.stop(chosen)
         await _gone(launch for launch in self._launches.values() if launch.entry.id in chosen)
 
     @property
@@ -159,7 +171,22 @@ class Supervisor:
         for launch in self._launches.values() if not grace else ():
             launch.abandon_cache()
         self._handle(events.ShutdownAsked(grace))
+        self._is_closing = True
+        await self.fetcher.stop(self.fetcher.under_way)
         await _gone(self._launches.values())
+
+    async def _download(self, model: str) -> None:
+        entry, fetches = self.catalog.entries.get(model), self.fetcher.under_way.values()
+        if not (entry and entry.download) or self._is_closing:
+            return
+        if sum(it.waiting for it in fetches) >= self.catalog.settings.max_queue:
+            raise self._explain(model, Refusal.QUEUE_FULL, "")
+        failure = await self.fetcher.wait_for(model, entry.download)
+        if failure is None:
+            raise self._explain(model, Refusal.UNLOADED, "")
+        if failure:
+            self.timeline.failures[model] = self._services.mask(failure)
+            raise self._explain(model, Refusal.START_FAILED, failure)
 
     async def _fits_beside_the_others(self, model: str) -> bool:
         await self._estimate_size(model)  # A reload may remove the model meanwhile.

@@ -24,13 +24,20 @@ def usual_configs() -> list[Path]:
     return [folder / "config.yaml" for folder in (_xdg("XDG_CONFIG_HOME", ".config"), *folders)]
 
 
-def write_private(path: Path, data: bytes) -> None:
+def usual_config() -> Path | None:
+    return next(filter(os.path.exists, usual_configs()), None)
+
+
+def write_private(path: Path, data: bytes, is_durable: bool = False) -> None:
     """Replaces `path` in one step with a file that only this user can read."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor, name = tempfile.mkstemp(dir=path.parent, suffix=".part")
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)
+            if is_durable:  # A power cut could otherwise leave an empty file under the name.
+                file.flush()
+                os.fsync(descriptor)
         Path(name).replace(path)
     finally:
         Path(name).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Installing from outside the checkout, and a first download."""
+"""Installing from outside the checkout, and a `cmd` that downloads its own weights."""
 
 import hashlib
 import json
@@ -10,15 +10,19 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import hub as stand_in
 from tests.support import taps
 from tests.support.harness import ROOT, Client, eventually, finish, free_port, run
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_installs_into_a_clean_venv_and_serves_a_chat(tmp_path, scripted, server, source):
+def test_it_installs_into_a_clean_venv_and_serves_a_pulled_model(
+    tmp_path, scripted, server, source
+):
     def do(*command):
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        options = {"capture_output": True, "text": True, "input": ""}
+        done = subprocess.run(command, cwd=tmp_path, env=env, **options)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -33,17 +37,23 @@ def test_it_installs_into_a_clean_venv_and_serves_a_chat(tmp_path, scripted, ser
     env |= {f"XDG_{kind}_HOME": str(tmp_path) for kind in ("CONFIG", "CACHE", "DATA", "STATE")}
     env["PATH"] = f"{Path(server).parent}:{env['PATH']}"
     program, client = tmp_path / "venv/bin/llama-launcher", Client(free_port())
-    do(program, "init", scripted("Installed."))
+    serve = [program, "serve", "-listen", f"127.0.0.1:{client.port}"]
+    with stand_in.serving() as hub:
+        weights = Path(scripted("Installed.")).read_bytes()
+        hub.repositories["org/m-GGUF"] = stand_in.Repository({"m-Q8_0.gguf": weights})
+        env |= hub.env | {"HF_HOME": str(tmp_path / "hf"), "LLAMA_LAUNCHER_URL": client.url}
+        with subprocess.Popen(serve, cwd=tmp_path, env=env) as process:
+            try:
+                eventually(client.is_up)
+                do(program, "pull", "org/m-GGUF")
+                assert do(program, "run", "m", "Hello") == "Installed.\n"
+                assert "llamaswap_memory_total_bytes" in client.get("/metrics").text
+            finally:
+                process.terminate()
+    do(program, "init", tmp_path)
     started = f"ExecStart={program} serve -config {tmp_path}/llama-launcher/config.yaml\n"
     assert started in do(program, "service", "print")
-    serve = [program, "serve", "-listen", f"127.0.0.1:{client.port}"]
-    with subprocess.Popen(serve, cwd=tmp_path, env=env) as process:
-        try:
-            eventually(client.is_up)
-            assert client.chat("model-0").said[1] == "Installed."
-            assert "llamaswap_memory_total_bytes" in client.get("/metrics").text
-        finally:
-            process.terminate()
+    do(tmp_path / "venv/bin/python", "-c", "import launcher.backends.install")
 
 
 class Hub(taps.Tap):
@@ -77,9 +87,8 @@ def downloading(launch, scripted, tmp_path):
             f"HF_ENDPOINT={hub.url}/",
             f"LLAMA_CACHE={tmp_path}/hf",
         ]
-        models = {"a": {"hf": "org/repo", "flags": "--jinja -c 512", "env": env}}
-        backend = {"backend": "cpu", "backends": {"cpu": {"binary": binary}}}
-        return launch({"healthCheckTimeout": 15, "models": models, **backend})
+        command = f"{binary} -hf org/repo --jinja -c 512 --port ${{PORT}}"
+        return launch({"healthCheckTimeout": 15, "models": {"a": {"cmd": command, "env": env}}})
 
     return start
 

@@ -1,13 +1,15 @@
+import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
-import gguf
 import pytest
 import yaml
 
 from tests.support.harness import COMMAND, Client, eventually, free_port, run
+from tests.support.headers import header
 
 
 @pytest.fixture
@@ -21,25 +23,15 @@ def home(tmp_path, server):
     return dict.fromkeys(cleared, "") | env
 
 
-def header(path, architecture="llama", kind=None, **numbers):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    writer = gguf.GGUFWriter(path, architecture)
-    if kind:
-        writer.add_type(kind)
-    for key, value in numbers.items():
-        writer.add_uint32(f"{architecture}.{key.replace('__', '.')}", value)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-    return path
-
-
-def models_written(home, *arguments):
+def models_served(home, *arguments):
+    """Returns each model's flags, as `check` shows them once `init` has run."""
     done = run("init", *arguments, env=home)
     assert done.returncode == 0, done.stderr
-    text = Path(home["HOME"], ".config/llama-launcher/config.yaml").read_text()
-    assert run("check", env=home).returncode == 0
-    return yaml.safe_load(text)["models"], done.stderr
+    checked = run("check", "-json", env=home)
+    assert checked.returncode == 0, checked.stderr
+    models = json.loads(checked.stdout)["models"]
+    ours = r" --alias \S+| --device \S+| --slot-save-path .*"
+    return {k: re.sub(ours, "", " ".join(v["argv"][6:])) for k, v in models.items()}, done.stderr
 
 
 def test_init_and_then_serve_answers_a_chat_with_no_editing(home, scripted, tmp_path):
@@ -86,19 +78,21 @@ def test_shards_kinds_and_projectors_are_told_from_their_headers(home, tmp_path)
     (at / "page.gguf").write_text("<html>")
     (at / "loop").symlink_to(at)
 
-    models, complaints = models_written(home, at)
-    flags = {name: model["flags"] for name, model in models.items()}
-    assert models["big"]["model"] == str(at / "big-00001-of-00002.gguf")
-    seeing = ["--jinja", "-c", "32768", "--mmproj"]
-    assert flags == {
-        **dict.fromkeys(("big", "draft"), "--jinja -c 32768"),
-        **{name: [*seeing, str(unnamed)] for name in ("eye-Q8_0", "eye-UD-Q4_K_XL")},
-        "sees-Q4_K_M": [*seeing, str(named)],
-        "gemma-3-4b-it-q4_0": [*seeing, str(sized)],
-        "FooVL-7B.i1-Q4_K_M": [*seeing, str(dotted)],
-        "judge": "--rerank -c 2048 -b 2048 -ub 2048",
-        "unpooled": "--embeddings -c 2048 -b 2048 -ub 2048 --pooling mean",
-        "vectors": "--embeddings -c 512 -b 512 -ub 512",
+    models, complaints = models_served(home, at)
+    chat = "--jinja -c 32768"
+    assert models == {
+        "big": f"{at}/big-00001-of-00002.gguf --jinja -c 131072",
+        "draft": f"{at}/repo/draft.gguf {chat}",
+        **{
+            it: f"{at}/repo/{it}.gguf --mmproj {unnamed} {chat}"
+            for it in ("eye-Q8_0", "eye-UD-Q4_K_XL")
+        },
+        "sees-Q4_K_M": f"{at}/sees-Q4_K_M.gguf --mmproj {named} {chat}",
+        "gemma-3-4b-it-q4_0": f"{at}/qat/gemma-3-4b-it-q4_0.gguf --mmproj {sized} {chat}",
+        "FooVL-7B.i1-Q4_K_M": f"{at}/FooVL-7B.i1-Q4_K_M.gguf --mmproj {dotted} {chat}",
+        "judge": f"{at}/judge.gguf --rerank -c 2048 -b 2048 -ub 2048",
+        "unpooled": f"{at}/unpooled.gguf --embeddings --pooling mean -c 2048 -b 2048 -ub 2048",
+        "vectors": f"{at}/vectors.gguf --embeddings -c 512 -b 512 -ub 512",
     }
     for words in (
         "lacks cut-00002",
@@ -113,7 +107,7 @@ def test_shards_kinds_and_projectors_are_told_from_their_headers(home, tmp_path)
 def test_a_draft_model_is_not_listed(home, tmp_path):
     for name in ("big", "mtp-big"):
         header(tmp_path / f"models/{name}.gguf")
-    assert list(models_written(home, tmp_path / "models")[0]) == ["big"]
+    assert list(models_served(home, tmp_path / "models")[0]) == ["big"]
 
 
 def test_the_usual_caches_are_searched_and_equal_names_are_told_apart(home, tmp_path):
@@ -127,28 +121,52 @@ def test_the_usual_caches_are_searched_and_equal_names_are_told_apart(home, tmp_
     header(repository / "snapshots/0-stale/same.gguf")
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text("b")
-    assert list(models_written(home)[0]) == ["1.10", "org-same", "studio-same"]
+    assert list(models_served(home)[0]) == ["1.10", "org-same", "studio-same"]
 
 
-def test_it_overwrites_nothing_and_writes_nothing_useless(home, tmp_path):
-    file = tmp_path / "c.yaml"
-    assert "run 'llama-launcher init'" in run("serve", env=home).stderr
-    for folder, cause in (
-        (tmp_path / "bin", "found no model"),
-        (tmp_path / "absent", "does not exist"),
-    ):
-        done = run("init", folder, "-config", file, env=home)
-        assert (done.returncode, cause in done.stderr, file.exists()) == (1, True, False)
-    header(tmp_path / "m.gguf")
-    file.write_text("mine")
-    assert (run("init", tmp_path, "-config", file, env=home).returncode, file.read_text()) == (
-        1,
-        "mine",
-    )
+def test_it_can_run_twice_and_overwrites_nothing(home, tmp_path):
+    file, first, second = tmp_path / "c.yaml", tmp_path / "first", tmp_path / "second"
+    done = run("init", first, "-config", file, env=home)
+    assert (done.returncode, "does not exist" in done.stderr, file.exists()) == (1, True, False)
+    first.mkdir()
+    assert "found no model" in run("init", first, "-config", file, env=home).stderr
+    written = file.read_text()
+    assert yaml.safe_load(written)["modelDirs"] == [str(first)]
+    for folder in (first, second):
+        header(folder / "m.gguf")
+    again = run("init", first, "-config", file, env=home)
+    assert (again.returncode, again.stdout.startswith("m: chat\nKept")) == (0, True)
+    other = run("init", second, "-config", file, env=home)
+    assert (other.returncode, f'modelDirs: ["{first}", "{second}"]' in other.stderr) == (1, True)
+    assert file.read_text() == written
 
 
-def test_a_file_that_is_cut_short_is_written_with_a_warning(home, scripted):
+def test_a_file_that_is_cut_short_is_skipped_with_the_reason(home, scripted):
     file = Path(scripted("Hi."))
     file.write_bytes(file.read_bytes()[:-100])
-    models, said = models_written(home, file)
-    assert (list(models), f"{file} is cut short" in said) == ([file.stem], True)
+    models, said = models_served(home, file)
+    assert (models, f"{file}': is cut short" in said) == ({}, True)
+
+
+def test_with_no_config_and_no_build_serve_says_what_to_do(home, scripted, tmp_path, server):
+    (tmp_path / "bin/llama-server").unlink()
+    client, log = Client(free_port()), tmp_path / "log"
+    serve = [*COMMAND, "serve", "-listen", f"127.0.0.1:{client.port}"]
+    with (
+        log.open("wb") as out,
+        subprocess.Popen(serve, env=os.environ | home, stdout=out) as process,
+    ):
+        try:
+            eventually(lambda: "llama-launcher launch" in log.read_text())
+            assert all(
+                f"llama-launcher {it} " in log.read_text() for it in ("backend install", "pull")
+            )
+            (tmp_path / "models").mkdir()
+            shutil.move(scripted("Hello there."), tmp_path / "models/tiny.gguf")
+            eventually(lambda: client.get("/v1/models").json["data"])
+            assert "Run 'llama-launcher backend install " in client.chat("tiny").error
+            (builds := tmp_path / ".local/share/llama-launcher/backends").mkdir(parents=True)
+            (builds / "cpu-9222").symlink_to(Path(server).parents[1])
+            assert eventually(lambda: client.chat("tiny").status == 200, within=10)
+        finally:
+            process.terminate()

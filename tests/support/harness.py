@@ -80,10 +80,11 @@ def standin(name, /, *flags, port="${PORT}", **keys):
     return {"cmd": f"{shlex.join([*STANDIN, '--name', name, *flags])} --port {port}", **keys}
 
 
-def run(*arguments, env=None):
+def run(*arguments, env=None, input=""):
     environment = os.environ | (env or {})
     command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120)
+    options = {"capture_output": True, "text": True, "timeout": 120}
+    return subprocess.run(command, input=input, env=environment, **options)
 
 
 @dataclass

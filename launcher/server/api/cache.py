@@ -6,7 +6,7 @@ from aiohttp import web
 
 from launcher.catalog.entries import unknown_model
 from launcher.chat.types import Json
-from launcher.prompt_cache.files import Files, SlotFile
+from launcher.prompt_cache.files import SlotFile
 from launcher.proxy.app_keys import SUPERVISOR
 from launcher.proxy.responses import json_response
 from launcher.quantities import timestamp
@@ -35,15 +35,8 @@ async def clear(request: web.Request) -> web.Response:
     for name in names:
         if name not in catalog.names and not await archive.do(partial(store.of, name)):
             raise unknown_model(name, catalog.listed_names())
-    removed = await archive.do(lambda: _remove(store, models))
+    removed = await archive.do(lambda: store.clear(models))
     return json_response({"prompts": len(removed), "bytes": sum(it.size for it in removed)})
-
-
-def _remove(store: Files, models: set[str]) -> list[SlotFile]:
-    files = [it for model in models for it in store.of(model)] if models else store.all()
-    for file in files:
-        file.remove()
-    return files
 
 
 def _describe(file: SlotFile, model: str | None, key_names: dict[bytes, str]) -> Json:

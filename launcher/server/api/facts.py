@@ -1,10 +1,8 @@
 """Describes a model by what its config declares, and else by what its server has shown."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from launcher.catalog.entries import Entry
 from launcher.chat.types import Json
@@ -31,7 +29,6 @@ class Facts:
     calls_tools: bool | None = None
     reranks: bool = False
     embeds: bool = False
-    thinks: bool = False
 
     def flags(self) -> dict[str, bool]:
         has = {
@@ -61,11 +58,10 @@ def of(entry: Entry, llama: LlamaServer | None) -> Facts:
     words, declared = {*entry.spec.command.argv}, entry.config.capabilities
     reranks = bool(words & {"--rerank", "--reranking"})
     embeds = arguments.only_embeds(entry.spec.command.argv)
-    seen = Facts()
+    seen = Facts(entry.context, ("text", "image") if has_projector(entry) else (), reranks=reranks)
     if llama:
         inputs = ("text", *(k for k, v in _MODALITIES.items() if llama.traits.modalities.get(v)))
-        thinks = bool(_THINKS.search(llama.traits.template))
-        seen = Facts(llama.context, inputs, ("text",), not embeds, reranks, thinks=thinks)
+        seen = Facts(llama.context, inputs, ("text",), not embeds, reranks)
     return Facts(
         declared.context or seen.context,
         declared.inputs or seen.inputs,
@@ -73,7 +69,6 @@ def of(entry: Entry, llama: LlamaServer | None) -> Facts:
         seen.calls_tools if declared.tools is None else declared.tools,
         seen.reranks if declared.reranker is None else declared.reranker,
         embeds,
-        seen.thinks,
     )
 
 
@@ -81,7 +76,5 @@ def has_projector(entry: Entry) -> bool:
     return any(arguments.values(entry.spec.command.argv, "-mm", "--mmproj"))
 
 
-def file_size(entry: Entry) -> int:
-    with contextlib.suppress(OSError, StopIteration):
-        return Path(next(arguments.values(entry.spec.command.argv, "-m", "--model"))).stat().st_size
-    return 0
+def thinks(template: str) -> bool:
+    return bool(_THINKS.search(template))

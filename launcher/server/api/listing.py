@@ -71,6 +71,9 @@ def listed(request: web.Request) -> list[Json]:
         *_models(supervisor),
     ]
     by_id = {item["id"]: item for item in items if caller.may_see(*_names_of(item, settings))}
+    default = settings.owners.get(settings.default_model, settings.default_model)
+    if default in by_id:
+        by_id[default]["meta"]["default"] = True
     return [by_id[name] for name in sorted(by_id)]
 
 
@@ -94,6 +97,8 @@ def _models(supervisor: Supervisor) -> Iterator[Json]:
         item = _item(name, meta, model.name, model.description, entry.id in loaded) | abilities
         if context := abilities.get("context_length"):
             item["meta"]["n_ctx"] = context
+        if entry.kind:
+            item["meta"]["kind"] = entry.kind
         yield item
 
 

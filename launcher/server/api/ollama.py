@@ -1,5 +1,7 @@
 """Serves the routes on which Ollama's clients learn about models. None of them loads one."""
 
+import asyncio
+import contextlib
 import hashlib
 import time
 
@@ -7,10 +9,12 @@ from aiohttp import web
 
 from launcher.catalog.entries import LATEST, Entry
 from launcher.chat.types import Json
+from launcher.library.headers import GgufFile
+from launcher.llama import gguf
 from launcher.proxy import payloads
 from launcher.proxy.app_keys import BODY, CALLER, NAMES, SUPERVISOR
 from launcher.proxy.responses import json_response
-from launcher.quantities import timestamp
+from launcher.quantities import count_text, timestamp
 from launcher.routing.targets import Local
 from launcher.server.api import facts, listing
 
@@ -18,14 +22,6 @@ from launcher.server.api import facts, listing
 VERSION = "0.12.6"
 _STARTED = timestamp(time.time())
 _NEVER = 100 * 365 * 86400
-_DETAILS = {
-    "parent_model": "",
-    "format": "gguf",
-    "family": "llama",
-    "families": ["llama"],
-    "parameter_size": "",
-    "quantization_level": "",
-}
 
 
 async def greeting(request: web.Request) -> web.Response:
@@ -62,30 +58,42 @@ async def show(request: web.Request) -> web.Response:
     body = payloads.json_object(request[BODY])
     name = body.get("model") or body.get("name")
     target = request[CALLER].resolve(request.app[NAMES], name).targets[0]
-    llama, known, has_projector = None, facts.Facts(), False
-    if isinstance(target, Local):
-        llama = request.app[SUPERVISOR].last_seen(target.entry)
-        known, has_projector = facts.of(target.entry, llama), facts.has_projector(target.entry)
+    entry = target.entry if isinstance(target, Local) else None
+    llama = request.app[SUPERVISOR].last_seen(entry) if entry else None
+    known = facts.of(entry, llama) if entry else facts.Facts()
+    file = entry.outlook.file if entry else None
+    template = llama.traits.template if llama else await asyncio.to_thread(_template_of, file)
     abilities = {
         "completion": not known.embeds,
         "tools": not known.embeds and known.calls_tools is not False,
         "embedding": known.embeds,
-        "vision": "image" in known.inputs if known.inputs else has_projector,
-        "thinking": known.thinks,
+        "vision": "image" in known.inputs,
+        "thinking": facts.thinks(template),
     }
-    model_info = {"general.architecture": "llama", "general.basename": target.id}
-    context = {"llama.context_length": known.context} if known.context else {}
+    details = _details(entry)
+    model_info = {"general.architecture": details["family"], "general.basename": target.id}
+    if file:
+        numbers = {k: v for k, v in file.fields.items() if isinstance(v, int | float)}
+        model_info |= numbers | {"general.parameter_count": file.parameters}
+    # Clients take this for the context that they can use, which may be less than the trained one.
+    context = {f"{details['family']}.context_length": known.context} if known.context else {}
     return json_response(
         {
             "modelfile": "",
-            "parameters": "",
+            "parameters": f"num_ctx {known.context}" if known.context else "",
             "modified_at": _STARTED,
-            "template": llama.traits.template if llama else "",
-            "details": _DETAILS,
+            "template": template,
+            "details": details,
             "model_info": model_info | context,
             "capabilities": [name for name, has in abilities.items() if has],
         }
     )
+
+
+def _template_of(file: GgufFile | None) -> str:
+    with contextlib.suppress(gguf.GgufError, OSError):
+        return str(gguf.metadata(file.path).get("tokenizer.chat_template", "")) if file else ""
+    return ""
 
 
 def _summary(model_id: str, entry: Entry | None) -> Json:
@@ -94,7 +102,21 @@ def _summary(model_id: str, entry: Entry | None) -> Json:
     return {
         "name": name,
         "model": name,
-        "size": facts.file_size(entry) if entry else 0,
+        "size": entry.outlook.disk_size if entry else 0,
         "digest": digest,
-        "details": _DETAILS,
+        "details": _details(entry),
+    }
+
+
+def _details(entry: Entry | None) -> Json:
+    file = entry.outlook.file if entry else None
+    family = (file and file.architecture) or "llama"
+    return {
+        "parent_model": "",
+        "format": "gguf",
+        "family": family,
+        "families": [family],
+        "parameter_size": count_text(file.parameters) if file else "",
+        "quantization_level": file.quantisation if file else "",
+        **({"context_length": entry.context} if entry and entry.context else {}),
     }

@@ -11,7 +11,7 @@ from launcher.host import ram
 from launcher.llama import arguments
 from launcher.proxy.app_keys import CALLER, MASK, NAMES, SUPERVISOR
 from launcher.proxy.responses import json_response
-from launcher.scheduler.states import LOADING
+from launcher.scheduler.states import LOADING, State
 from launcher.server.app_keys import RUNTIME
 from launcher.supervisor.supervisor import Supervisor
 from launcher.system.logs import Masker
@@ -51,6 +51,9 @@ def _describe(supervisor: Supervisor, mask: Masker, model: str) -> Json:
     launch, (running, waiting) = supervisor.launch_of(model), supervisor.requests_for(model)
     entry = launch.entry if launch else supervisor.catalog.entries[model]
     state, llama = supervisor.states().get(model), supervisor.last_seen(entry)
+    fetch = supervisor.fetcher.under_way.get(model)
+    state, began = (State.STARTING, fetch.began) if fetch else (state, launch and launch.began)
+    downloaded = sum(fetch.sizes.values()) if fetch else launch.downloaded if launch else 0
     argv = entry.spec.command.argv
     findings = llama.verdict.findings if llama and llama.probed else None
     return {
@@ -63,11 +66,11 @@ def _describe(supervisor: Supervisor, mask: Masker, model: str) -> Json:
         "running": running,
         "waiting": waiting,
         "unloads_in": supervisor.time_to_live(model) if launch else None,
-        "loading_for": time.monotonic() - launch.began if launch and state in LOADING else None,
+        "loading_for": time.monotonic() - began if began and state in LOADING else None,
         "last_load_seconds": supervisor.timeline.load_seconds.get(model),
-        "downloaded_bytes": launch.downloaded if launch else 0,
+        "downloaded_bytes": downloaded,
         "measured_bytes": supervisor.measured(model),
         "failure": supervisor.timeline.failures.get(model) or mask(entry.unavailable),
-        "context": llama.context if llama else arguments.context_for_a_request(argv),
+        "context": llama.context if llama else entry.context,
         "findings": None if findings is None else [*map(dataclasses.asdict, findings)],
     }

@@ -1,15 +1,19 @@
-"""Checks a llama-server command against that binary's own `--help`, for `doctor`."""
+"""Checks a llama-server command against that binary's own `--help`. It blocks."""
 
 import functools
+import itertools
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
 
 from launcher.backends import tools
-from launcher.config.problems import nearest
+from launcher.catalog.entries import Catalog, Entry
+from launcher.config.problems import Problem, first_few, nearest
 from launcher.llama import arguments, detection
-from launcher.process.command import Command
-from launcher.setup.diagnosis import Diagnosis
+from launcher.process.command import Command, script_text
+from launcher.system import paths
 
 _FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
 _HELP_ENTRY = re.compile(
@@ -27,11 +31,34 @@ _NOW_LOAD_MODES = {
 }
 
 
-def of_command(command: Command, topic: str) -> Iterator[Diagnosis]:
+class FlagFault(NamedTuple):
+    text: str
+    hint: str
+
+    def __str__(self) -> str:
+        return f"{self.text}. {self.hint}"
+
+
+def problems(catalog: Catalog, entries: Iterable[Entry]) -> list[Problem]:
+    return first_few(
+        catalog.config.problem(("models", it.id, "cmd" if it.config.cmd else "flags"), str(fault))
+        for it in entries
+        if it.config.cmd or it.config.flags
+        for fault in of_entry(it)
+    )
+
+
+def of_entry(entry: Entry) -> Iterator[FlagFault]:
+    command = entry.spec.on_port(entry.port).command
     server = detection.invocation(command.argv)
-    if not (server and (binary := command.find(server.program))):
+    if entry.unavailable or not (server and (binary := command.find(server.program))):
         return
-    if not (known := _flags_in_help((binary, *server.subcommand), command.env)):
+    # A script that does not pass its arguments on would start a server.
+    if (script := script_text(binary)) and not re.search(r"\$[@*1]|\$\{[@*]|argv", script):
+        return
+    # A port in a variable would make each model's build look like another.
+    build = _Build((binary, *server.subcommand), entry.spec.command.env, paths.stamp(Path(binary)))
+    if not (known := _flags_in_help(build)):
         return
     words = deque(server.flags)
     while words:
@@ -40,16 +67,16 @@ def of_command(command: Command, topic: str) -> Iterator[Diagnosis]:
             continue
         rest = known.get(arguments.spelled(flag))
         if rest is None:
-            yield Diagnosis(
-                "error", topic, f"{binary} has no flag {flag}", _in_place_of(flag, known)
-            )
+            values = itertools.takewhile(lambda it: not _FLAG.fullmatch(it), words)
+            if not _takes(build, flag, *values) or _takes(build, "--no-such-flag"):
+                yield FlagFault(f"{binary} has no flag {flag}", _in_place_of(flag, known))
         elif removed := _REMOVED.search(rest):
             hint = removed[1].capitalize() or "Remove it"
-            yield Diagnosis("error", topic, f"{binary} no longer has {flag}", hint)
+            yield FlagFault(f"{binary} no longer has {flag}", hint)
         elif equals:
-            yield Diagnosis("error", topic, f"{flag} takes no '='", "Put a space before its value")
+            yield FlagFault(f"{flag} takes no '='", "Put a space before its value")
         elif fault := _take_value(flag, rest, words, known):
-            yield Diagnosis("error", topic, *fault)
+            yield FlagFault(*fault)
 
 
 def _in_place_of(flag: str, known: Mapping[str, str]) -> str:
@@ -76,9 +103,23 @@ def _take_value(
     return f"{flag} cannot be {value}", f"Write one of {', '.join(choices)}"
 
 
-@functools.cache
-def _flags_in_help(server: tuple[str, ...], env: tuple[str, ...]) -> dict[str, str]:
+class _Build(NamedTuple):
+    argv: tuple[str, ...]
+    env: tuple[str, ...]
+    version: str
+
+    def ask_for_help(self, *words: str) -> tools.ToolResult:
+        return tools.run([*self.argv, "--help", *words], Command((), self.env).environment())
+
+
+@functools.lru_cache(256)
+def _flags_in_help(build: _Build) -> dict[str, str]:
     """Maps each flag to what follows it in the help. It is empty if no help is printed."""
-    printed = tools.run([*server, "--help"], Command((), env).environment()).stdout
-    entries = _HELP_ENTRY.findall(printed)
+    entries = _HELP_ENTRY.findall(build.ask_for_help().stdout)
     return {flag: rest for flags, rest in entries for flag in _FLAG.findall(flags)}
+
+
+@functools.lru_cache(256)
+def _takes(build: _Build, *words: str) -> bool:
+    """A build may take a flag that its help leaves out. It reads them all before it prints that."""
+    return not build.ask_for_help(*words).failure

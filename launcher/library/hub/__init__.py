@@ -1,0 +1,1 @@
+"""Downloads models from Hugging Face, in a process of its own."""
