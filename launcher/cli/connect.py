@@ -4,35 +4,28 @@ import dataclasses
 import json
 import os
 import shlex
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
 from launcher.backends.builds import Inspector
 from launcher.catalog import builder
-from launcher.cli import remote
-from launcher.cli.clients import CLIENTS, KEY_VARIABLE, ClientTarget
+from launcher.catalog.entries import Entry
+from launcher.cli import choosing, remote
+from launcher.cli.choosing import Candidate
+from launcher.cli.clients import CLIENTS, KEY_VARIABLE
 from launcher.config import loader
 from launcher.config.files import Source
 from launcher.config.schema import Settings
 from launcher.errors import LauncherError
 from launcher.llama import arguments as llama_arguments
 
-ASSUMED_CONTEXT = 32768
-
 
 def run(arguments: Namespace) -> int:
     from_config = arguments.config or arguments.config_dir
-    model, context = _from_config(arguments) if from_config else _from_launcher(arguments)
-    if not (context := arguments.context or context):
-        context = ASSUMED_CONTEXT
-        _note(
-            f"{model}'s context size is not known yet, so {context} is assumed; -context N sets it"
-        )
-    key = os.environ.get(KEY_VARIABLE) or "none"
-    settings = CLIENTS[arguments.client](
-        ClientTarget(arguments.url.rstrip("/"), model, key, context)
-    )
+    chosen, candidates = _from_config(arguments) if from_config else _from_launcher(arguments)
+    choosing.require_chat(chosen, candidates)
+    to = choosing.target(arguments.client, arguments.url, chosen, candidates, arguments.context)
+    settings = CLIENTS[arguments.client](to)
     if arguments.json:
         print(json.dumps(dataclasses.asdict(settings), indent=2))
         return 0
@@ -45,15 +38,31 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _from_config(arguments: Namespace) -> tuple[str, int | None]:
+def _from_config(arguments: Namespace) -> tuple[Candidate, list[Candidate]]:
     config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
     catalog = builder.build(config, Inspector())
     if catalog.keyring.keys and not os.environ.get(KEY_VARIABLE):
-        _note(f"the config has apiKeys; set {KEY_VARIABLE} to have one filled in")
-    name = arguments.model or catalog.settings.default_model or _only(list(catalog.entries))
-    if name not in catalog.names and name in _other_names(catalog.settings):
-        return name, None
-    return name, llama_arguments.context_for_a_request(catalog.resolve(name).spec.command.argv)
+        choosing.note(f"the config has apiKeys; set {KEY_VARIABLE} to have one filled in")
+    others = [*_other_names(catalog.settings)]
+    listed = [_candidate(it.id, it) for it in catalog.entries.values() if not it.config.unlisted]
+
+    def named(name: str) -> Candidate:
+        if name not in catalog.names and name in others:
+            return Candidate(name)
+        return _candidate(name, catalog.resolve(name))
+
+    if arguments.model:
+        return named(arguments.model), listed
+    if (default := catalog.settings.default_model) and named(default).chats:
+        return named(default), listed
+    return choosing.pick(arguments.client, listed), listed
+
+
+def _candidate(name: str, entry: Entry) -> Candidate:
+    argv, declared = entry.spec.command.argv, entry.config.capabilities
+    has_projector = any(llama_arguments.values(argv, "-mm", "--mmproj"))
+    sees_images = "image" in declared.inputs if declared.inputs else has_projector
+    return Candidate(name, declared.context or entry.context, entry.kind, sees_images=sees_images)
 
 
 def _other_names(settings: Settings) -> Iterator[str]:
@@ -64,34 +73,17 @@ def _other_names(settings: Settings) -> Iterator[str]:
         yield from (name for model in peer.models for name in (model, f"{peer_id}/{model}"))
 
 
-def _from_launcher(arguments: Namespace) -> tuple[str, int | None]:
+def _from_launcher(arguments: Namespace) -> tuple[Candidate, list[Candidate]]:
     launcher = remote.LauncherClient(arguments.url)
     try:
-        listed = launcher.ask("/v1/models").get("data", [])
+        listed = choosing.listed_by(launcher)
     except remote.NoLauncherError as error:
         if not arguments.model:
             raise LauncherError(f"{error}, or name a MODEL") from None
-        return arguments.model, None
-    name = arguments.model or _only([it["id"] for it in listed])
-    for model in listed:
-        if name in (model["id"], *model.get("meta", {}).get("llamaswap", {}).get("aliases", [])):
-            return name, model.get("context_length") or _context_from_flags(launcher, model["id"])
-    _note(f"{name} is not among the listed models: {', '.join(it['id'] for it in listed)}")
-    return name, None
-
-
-def _context_from_flags(launcher: remote.LauncherClient, model_id: str) -> int | None:
-    rows = launcher.ask("/api/status?all")["models"]
-    return next((row["context"] for row in rows if row["id"] == model_id), None)
-
-
-def _only(names: list[str]) -> str:
-    if not names:
-        raise LauncherError("there are no models")
-    if names[1:]:
-        _note(f"using {names[0]}; name another after the client: {', '.join(names[1:])}")
-    return names[0]
-
-
-def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
+        return Candidate(arguments.model), []
+    if not arguments.model:
+        return choosing.pick(arguments.client, listed), listed
+    if not (chosen := choosing.find(arguments.model, listed, launcher)):
+        names = ", ".join(it.name for it in listed if it.chats)
+        choosing.note(f"{arguments.model} is not among the listed models: {names}")
+    return chosen or Candidate(arguments.model), listed

@@ -1,9 +1,10 @@
-"""Runs an agent with the settings that `connect` prints, in a home of its own."""
+"""Runs an agent in a home of its own, through `launch` or with the settings from `connect`."""
 
 import socket
 import subprocess
 
 from tests.clients.install import FOLDER
+from tests.support.harness import COMMAND
 
 OFFLINE = dict.fromkeys(
     (
@@ -15,9 +16,29 @@ OFFLINE = dict.fromkeys(
     "1",
 ) | {
     "KIMI_CODE_MODEL_CATALOG_REFRESH_ON_START": "0",
+    "AWS_EC2_METADATA_DISABLED": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "npm_config_offline": "true",
 }
+
+
+def headless(client, task):
+    """The arguments with which an agent does one task and exits."""
+    return {
+        "opencode": ["run", task],
+        "codex": ["exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", task],
+        "aider": [
+            *("--no-analytics", "--no-check-update", "--no-show-release-notes", "--no-git"),
+            *("--yes-always", "--no-pretty", "--no-detect-urls", "-m", task, "notes.txt"),
+        ],
+    }.get(client, ["-p", task])
+
+
+def launch_agent(client, url, arguments, home, work, env=None, files=None, timeout=120):
+    """`env` and `files` are the user's own."""
+    command = [*COMMAND, "launch", client, "-url", url, "--"]
+    settings = {"command": command, "env": env or {}, "files": files or {}}
+    return run_agent(settings, arguments, home, work, timeout)
 
 
 def run_agent(settings, arguments, home, work, timeout=120):

@@ -5,25 +5,15 @@ import re
 
 import pytest
 
+from launcher.cli.clients import AGENTS
 from tests.clients import script
-from tests.clients.running import run_agent
+from tests.clients.running import headless, run_agent
 from tests.support import run_cases, taps
 from tests.support.harness import run
 
 pytestmark = pytest.mark.clients
 TASK, SECRET = "Read notes.txt and say what it holds.", "The heron stands in the reeds."
 TEMPLATES = ("openai-gpt-oss-120b", "Qwen3.5-4B", "Mistral-Small-3.2-24B-Instruct-2506")
-HEADLESS = {
-    "pi": ["-p", TASK],
-    "opencode": ["run", TASK],
-    "codex": ["exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", TASK],
-    "claude-code": ["-p", TASK],
-    "kimi-code": ["-p", TASK],
-    "aider": [
-        *("--no-analytics", "--no-check-update", "--no-show-release-notes", "--no-git"),
-        *("--yes-always", "--no-pretty", "--no-detect-urls", "-m", TASK, "notes.txt"),
-    ],
-}
 TEXT_KEYS = (
     "system",
     "instructions",
@@ -56,7 +46,7 @@ def letters(text):
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
-@pytest.mark.parametrize("client", HEADLESS)
+@pytest.mark.parametrize("client", AGENTS)
 def test_an_agent_finishes_its_work(client, template, corpus, server, launch, tmp_path):
     home, work = tmp_path / "home", tmp_path / "work"
     work.mkdir()
@@ -68,7 +58,7 @@ def test_an_agent_finishes_its_work(client, template, corpus, server, launch, tm
         launcher = launch({"models": {"local": {"cmd": "sleep 600", "proxy": model.url}}})
         with taps.serving(taps.Tap, launcher.port) as front:
             printed = run("connect", client, "-url", front.url, "-context", 131072, "-json")
-            done = run_agent(json.loads(printed.stdout), HEADLESS[client], home, work)
+            done = run_agent(json.loads(printed.stdout), headless(client, TASK), home, work)
 
     assert (done.returncode, script.FINAL in done.stdout) == (0, True), done.stdout + done.stderr
     assert [it.status for it in model.seen] == [200] * len(front.seen)

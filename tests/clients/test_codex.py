@@ -14,8 +14,6 @@ from tests.support.harness import CHAT, run
 pytestmark = pytest.mark.clients
 TASK, SUMMARY = "Read notes.txt.", "So far, the notes were all about herons."
 NOTES = "The heron stands in the reeds. "
-# Codex offers its tool search and `apply_patch` only to a model that it knows.
-KNOWN_MODEL = "gpt-5.5"
 
 
 def says(text):
@@ -42,9 +40,11 @@ def codex(corpus, each_recent_server, launch, tmp_path):
 
     with run_cases.serve(each_recent_server, None, template) as real, ExitStack() as stack:
 
-        def start(handler, name, **keys):
+        def start(handler, **keys):
             model = stack.enter_context(taps.serving(handler, real.port))
-            launcher = launch({"models": {name: {"cmd": "sleep 600", "proxy": model.url, **keys}}})
+            launcher = launch(
+                {"models": {"local": {"cmd": "sleep 600", "proxy": model.url, **keys}}}
+            )
             printed = run("connect", "codex", "-url", launcher.url, "-context", 131072, "-json")
 
             def turn(*arguments):
@@ -79,7 +79,7 @@ class Reader(ScriptedModel):
 
 
 def test_codex_compacts_after_an_overflow_and_goes_on(codex, tmp_path):
-    launcher, model, turn = codex(Reader, "local")
+    launcher, model, turn = codex(Reader)
     (tmp_path / "work/notes.txt").write_text(NOTES * 100)
     fewer_tools = "--disable", "multi_agent", "--disable", "goals"
 
@@ -108,7 +108,7 @@ class Searcher(ScriptedModel):
 
 
 def test_codex_finds_a_tool_and_runs_it(codex):
-    _, model, turn = codex(Searcher, KNOWN_MODEL)
+    _, model, turn = codex(Searcher)
     done = turn(TASK)
     assert (done.returncode, FINAL in done.stdout) == (0, True), done.stdout + done.stderr
     first, found, last = (it.json["prompt"] for it in model.seen)
@@ -144,7 +144,7 @@ class Writer(ScriptedModel):
 
 
 def test_codex_applies_a_streamed_patch_only_if_it_is_whole(codex, tmp_path):
-    _, model, turn = codex(Writer, KNOWN_MODEL, fixups={"skip": ["whole-calls"]})
+    _, model, turn = codex(Writer, fixups={"skip": ["whole-calls"]})
     cut_off = turn(TASK)
     assert (cut_off.returncode, "max_output_tokens" in cut_off.stderr) == (1, True), cut_off.stderr
     done = turn("resume", "--last", "Go on.")

@@ -45,8 +45,8 @@ def test_the_list_and_connect_give_the_real_context_size_once_it_is_known(launch
     assert "32768 is assumed" in run("connect", "codex", "-url", launcher.url).stderr
 
     launcher.reload({"models": {"a": llama(flags="-c 2048 -np 2")}})
-    assert "context_length" not in launcher.get("/v1/models").json["data"][0]
-    assert "model_context_window = 1024" in run("connect", "codex", "-url", launcher.url).stdout
+    assert contexts_for_codex("-url", launcher.url) == {"a": 1024}
+    assert launcher.running() == {}
 
     launcher.chat("a")
     launcher.get("/unload")
@@ -56,10 +56,35 @@ def test_the_list_and_connect_give_the_real_context_size_once_it_is_known(launch
         {"function_calling": True},
         "text->text",
     )
-    (text,) = json.loads(run("connect", "codex", "-url", launcher.url, "-json").stdout)[
-        "files"
-    ].values()
-    assert tomllib.loads(text)["model_context_window"] == 1024
+    assert contexts_for_codex("-url", launcher.url) == {"a": 1024}
+
+
+def contexts_for_codex(*arguments):
+    """The catalog's models, of which the config must start with the first."""
+    files = json.loads(run("connect", "codex", *arguments, "-json").stdout)["files"]
+    config = tomllib.loads(files["~/.codex/config.toml"])
+    models = json.loads(files[f"~/.codex/{config['model_catalog_json']}"])["models"]
+    assert config["model"] == models[0]["slug"]
+    return {it["slug"]: it["context_window"] for it in models}
+
+
+@pytest.mark.parametrize("source", ["-url", "-config"])
+def test_connect_offers_every_chat_model_and_no_other(source, launch, llama):
+    models = {
+        "a": llama(flags="--embeddings"),
+        "b": llama(flags="-c 2048"),
+        "c": llama(flags="-c 4096"),
+        "d": llama(unlisted=True),
+    }
+    launcher = launch({"models": models, "defaultModel": "c"})
+    where = source, launcher.url if source == "-url" else launcher.config_file
+    assert [*contexts_for_codex(*where).items()] == [("c", 4096), ("b", 2048)]
+    assert "llama-launcher set c context=16384" in run("connect", "codex", *where).stderr
+    refused = run("connect", "codex", "a", *where)
+    assert (refused.returncode, "a is an embedding model" in refused.stderr) == (1, True)
+
+    launcher.reload({"models": models, "defaultModel": "a"})
+    assert [*contexts_for_codex(*where)] == ["b", "c"]
 
 
 def test_an_sdk_can_look_one_model_up(launch):
@@ -76,7 +101,7 @@ def test_an_sdk_can_look_one_model_up(launch):
     "client", ["claude-code", "codex", "opencode", "pi", "kimi-code", "aider", "open-webui"]
 )
 def test_connect_prints_settings_and_edits_nothing(client, tmp_path):
-    (tmp_path / "c.yaml").write_text("models: {my model: {hf: a/b, flags: -c 4096}}")
+    (tmp_path / "c.yaml").write_text("models: {my model: {hf: a/b, flags: -c 65536}}")
     done = run(
         "connect",
         client,
