@@ -24,9 +24,10 @@ class ScriptedModel(Tap):
         request = json.loads(raw)
         self.answer(request, self.script(request, rendered.text))
 
-    def answer(self, request, message):
-        reason = "tool_calls" if "tool_calls" in message else "stop"
-        usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+    def answer(self, request, message, tokens=(100, 10), reason=None):
+        reason = reason or ("tool_calls" if "tool_calls" in message else "stop")
+        asked, said = tokens
+        usage = {"prompt_tokens": asked, "completion_tokens": said, "total_tokens": asked + said}
         reply = {"id": "chatcmpl-1", "created": 1, "model": "m", "usage": usage}
         if not request.get("stream"):
             self.begin(200, "application/json")
