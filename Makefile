@@ -24,6 +24,7 @@ sweep: builds  ## Send every request to every template in CORPUS=DIR; test-corpu
 	LLAMA_LAUNCHER_CORPUS="$(abspath $(CORPUS))" $(BIN)/pytest $(PYTEST_FLAGS) -m sweep
 
 test-clients: builds .cache/clients/.installed  ## Run real coding agents, with only loopback
+	$(BIN)/python -c 'from demo import models; models.prepare()'
 	LLAMA_LAUNCHER_CORPUS="$(abspath $(CORPUS))" unshare --net --map-root-user \
 		sh -c 'ip link set lo up && $(BIN)/pytest $(PYTEST_FLAGS) -n 2 -m clients'
 

@@ -48,19 +48,31 @@ def problems(catalog: Catalog, entries: Iterable[Entry]) -> list[Problem]:
     )
 
 
-def of_entry(entry: Entry) -> Iterator[FlagFault]:
-    command = entry.spec.on_port(entry.port).command
+def refusal(entry: Entry) -> str:
+    """Has the build itself read the model's flags. That is safe only if none has side effects."""
+    build = _build_of(entry)
+    result = build.ask_for_help(*entry.config.flags) if build and _flags_in_help(build) else None
+    if not (build and result and result.failure and _takes(build)):
+        return ""
+    return next((it for it in result.stderr.splitlines() if "error" in it), result.failure)
+
+
+def _build_of(entry: Entry) -> "_Build | None":
+    command = entry.spec.command
     server = detection.invocation(command.argv)
     if entry.unavailable or not (server and (binary := command.find(server.program))):
-        return
+        return None
     # A script that does not pass its arguments on would start a server.
-    if (script := script_text(binary)) and not re.search(r"\$[@*1]|\$\{[@*]|argv", script):
+    if (script := script_text(binary)) and not re.search(r"\$\{?[@*1]|argv", script):
+        return None
+    return _Build((binary, *server.subcommand), command.env, paths.stamp(Path(binary)))
+
+
+def of_entry(entry: Entry) -> Iterator[FlagFault]:
+    if not ((build := _build_of(entry)) and (known := _flags_in_help(build))):
         return
-    # A port in a variable would make each model's build look like another.
-    build = _Build((binary, *server.subcommand), entry.spec.command.env, paths.stamp(Path(binary)))
-    if not (known := _flags_in_help(build)):
-        return
-    words = deque(server.flags)
+    binary = build.argv[0]
+    words = deque(detection.server_flags(entry.spec.on_port(entry.port).command.argv))
     while words:
         flag, equals, _ = words.popleft().partition("=")
         if not _FLAG.fullmatch(flag):

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -61,17 +61,26 @@ class CatalogReader:
         changes: Mapping[str, Node | None],
     ) -> Catalog:
         stamp, (on_disk, problems) = definitions.stamp(), definitions.read_all()
-        defined = {name: it for name, it in {**on_disk, **changes}.items() if it}
-        found = self.folders.scan(own.model_folders(), self._seconds)
+        found = self.folders.scan(folders := own.model_folders(), self._seconds)
+        whole = {str(it.path) for it in self.folders.last_scan.files}
+        defined = {name: it for name, it in on_disk.items() if not _is_away(it, folders, whole)}
+        defined = {name: it for name, it in {**defined, **changes}.items() if it}
         served = {*map(os.path.realpath, _weights_in_use(own, defined))} if found else set()
         added = {
             name: _as_node(keys_of(it), Location(it.file.path))
             for name, it in found.items()
             if not (served and os.path.realpath(it.file.path) in served)
+            and not records.is_own_link(it.file.path)  # It is being pulled, or removed.
         }
         config = loader.join(own, defined, added, problems)
         catalog = build(config, self.inspector, running, self.headers)
         return replace(catalog, library_state=(found, stamp, _files_there(catalog)))
+
+
+def _is_away(definition: Node, folders: Sequence[Path], whole: Container[str]) -> bool:
+    """An edited model comes and goes with its file, as any found one does."""
+    path = str(it.value) if (it := definition.child("model")) else ""
+    return path not in whole and any(map(Path(path).is_relative_to, folders))
 
 
 def _files_there(catalog: Catalog) -> list[str]:

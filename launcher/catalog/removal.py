@@ -38,6 +38,8 @@ def carry_out(fates: Iterable[FileFate]) -> None:
 
 
 def _why_kept(path: Path, users: Mapping[str, Sequence[str]]) -> str:
+    if cache.is_partial(path):
+        return ""
     own_links, repository = records.own_links(path), cache.repository_of(path)
     if own_links is None or repository is None:
         return "the launcher did not download it"

@@ -34,26 +34,30 @@ def locate(config: Config, model_id: str, env: Sequence[str] = ()) -> Weights:
     if model.model:
         return Weights(config.path((*key, "model"), model.model), projector)
     download = download_for(model, env)
-    files = download and records.files_of(download.order.reference, download.order.with_projector)
-    if files:
+    if not download or (model_id in config.own.settings.models and _needs_the_server(model.flags)):
+        return Weights(None, projector)
+    if files := records.files_of(download.order.reference, download.order.with_projector):
         return Weights(files.weights, projector or files.projector)
     return Weights(None, projector, download)
 
 
 def download_for(model: Model, env: Sequence[str]) -> Download | None:
-    """Returns None unless the model has `hf`, or where its download is left to llama-server."""
-    flags, reference = model.flags, references.find(model.hf)
-    has_own_draft = arguments.last(flags, "-md", "--model-draft", "--spec-draft-model")
-    # Only the server knows which of the repository's drafts it wants.
-    if not reference or ("draft-" in arguments.last(flags, "--spec-type") and not has_own_draft):
+    """Returns None unless the model's `hf` names a repository."""
+    if (reference := references.find(model.hf)) is None:
         return None
+    flags = model.flags
     reference = replace(reference, tag=arguments.last(flags, "-hff", "--hf-file") or reference.tag)
     variables = dict(it.split("=", 1) for it in env)
     if token := arguments.last(flags, "-hft", "--hf-token"):
         variables["HF_TOKEN"] = token
-    if "--offline" in flags:
-        variables["HF_HUB_OFFLINE"] = "1"
     return Download(Order(reference, _wants_projector(model) and not model.mmproj), variables)
+
+
+def _needs_the_server(flags: Sequence[str]) -> bool:
+    """Only llama-server knows which of a repository's drafts it wants, and what it has cached."""
+    has_own_draft = arguments.last(flags, "-md", "--model-draft", "--spec-draft-model")
+    wants_a_draft = "draft-" in arguments.last(flags, "--spec-type") and not has_own_draft
+    return wants_a_draft or "--offline" in flags
 
 
 def _wants_projector(model: Model) -> bool:

@@ -13,7 +13,11 @@ from launcher.cli.clients.target import ASSUMED_CONTEXT, ChatModel, ClientTarget
 from launcher.cli.remote import LauncherClient
 from launcher.errors import LauncherError
 
-_NOT_FOR_CHAT = {"embedding": "an embedding model", "rerank": "a reranker"}
+_NOT_FOR_CHAT = {
+    "embedding": "an embedding model",
+    "rerank": "a reranker",
+    "other": "no chat model",
+}
 _PULL_HINT = "get one with 'llama-launcher pull ggml-org/gpt-oss-20b-GGUF'"
 
 

@@ -7,13 +7,11 @@ import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 
-from launcher.backends.builds import Inspector
-from launcher.catalog import builder
 from launcher.catalog.entries import Entry
+from launcher.catalog.reader import CatalogReader
 from launcher.cli import choosing, remote
 from launcher.cli.choosing import Candidate
 from launcher.cli.clients import CLIENTS, KEY_VARIABLE
-from launcher.config import loader
 from launcher.config.files import Source
 from launcher.config.schema import Settings
 from launcher.errors import LauncherError
@@ -39,8 +37,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _from_config(arguments: Namespace) -> tuple[Candidate, list[Candidate]]:
-    config = loader.load(Source(arguments.config, arguments.config_dir), os.environ)
-    catalog = builder.build(config, Inspector())
+    catalog = CatalogReader(Source(arguments.config, arguments.config_dir)).read()
     if catalog.keyring.keys and not os.environ.get(KEY_VARIABLE):
         choosing.note(f"the config has apiKeys; set {KEY_VARIABLE} to have one filled in")
     others = [*_other_names(catalog.settings)]

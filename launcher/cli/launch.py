@@ -14,11 +14,10 @@ from urllib.parse import urlsplit
 from launcher.cli import choosing
 from launcher.cli.choosing import Candidate
 from launcher.cli.clients import AGENTS
-from launcher.cli.remote import LauncherClient, NoLauncherError
+from launcher.cli.remote import LauncherClient
 from launcher.errors import LauncherError
 from launcher.system import paths
 
-PATIENCE = 5  # `serve &` may have been typed a moment ago.
 KEEP_FILES = 30 * 24 * 3600
 
 
@@ -30,7 +29,8 @@ def run(arguments: Namespace) -> int:
         if flag in (word.partition("=")[0] for word in arguments.passed_on):
             hint = f"put those settings in one of {agent.program}'s own files"
             raise LauncherError(f"{flag} would replace the launcher's settings; {hint}")
-    candidates = _wait_for_models(launcher)
+    launcher.wait_until_up()
+    candidates = choosing.listed_by(launcher)
     chosen = _choose(arguments, launcher, candidates)
     to = choosing.target(arguments.client, arguments.url, chosen, candidates, arguments.context)
     choosing.note(f"starting {agent.program} with {chosen.name} ({to.model.context} tokens)")
@@ -43,18 +43,6 @@ def run(arguments: Namespace) -> int:
         os.execve(program, [*settings.command, *arguments.passed_on], environment)
     except OSError as error:
         raise LauncherError(f"cannot start {agent.program}: {error}") from None
-
-
-def _wait_for_models(launcher: LauncherClient) -> list[Candidate]:
-    deadline = time.monotonic() + PATIENCE
-    while True:
-        try:
-            return choosing.listed_by(launcher)
-        except NoLauncherError:
-            if time.monotonic() > deadline:
-                hint = "start one with 'llama-launcher serve', or pass its -url"
-                raise LauncherError(f"no launcher answers at {launcher.url}; {hint}") from None
-            time.sleep(0.1)
 
 
 def _choose(arguments: Namespace, launcher: LauncherClient, listed: list[Candidate]) -> Candidate:

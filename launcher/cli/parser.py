@@ -38,9 +38,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     # argparse would take the client's first argument for the MODEL that was left out.
     end = argv.index("--") if "launch" in argv[:1] and "--" in argv else len(argv)
-    arguments = top.parse_args(argv[:end], argparse.Namespace(passed_on=list(argv[end + 1 :])))
+    arguments, unread = top.parse_known_args(argv[:end])
     if arguments.command not in (None, *argv[:1]):
         top.error(f"put the flags after '{arguments.command}'")
+    if unread and (arguments.command is None or "action" in arguments):
+        top.error(f"unrecognized arguments: {' '.join(unread)}")
+    elif unread:  # Only this way does argparse take an optional argument that follows a flag.
+        arguments = commands.choices[argv[0]].parse_intermixed_args(argv[1:end], arguments)
+    arguments.passed_on = list(argv[end + 1 :])
     arguments.command = arguments.command or "serve"
     if arguments.command == "serve":
         if bool(arguments.tls_cert_file) != bool(arguments.tls_key_file):

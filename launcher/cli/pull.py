@@ -33,7 +33,8 @@ def run(arguments: Namespace) -> int:
         print(json.dumps(model, indent=2))
     else:
         context = f", with a context of {model['context']}" if model["context"] else ""
-        print(f"{model['name']} is pulled{context}.")
+        outcome = f"is pulled{context}" if model["hf"] else "is not from Hugging Face, and stays"
+        print(f"{model['name']} {outcome}.")
     for warning in filter(None, (model["problem"], show.FIT_WARNINGS.get(model["fits"]))):
         print(f"warning: {warning}", file=sys.stderr)
     if model["kind"] == "chat" and not (arguments.json or model["problem"]):

@@ -23,6 +23,8 @@ def run(arguments: Namespace) -> int:
         print("Waiting for its answers to end.", file=sys.stderr)
     done = remote.ask(show.route_of(plan["model"]), method="DELETE")
     summary = f"Removed {done['model']}, and freed {size_text(done['freed_bytes'])}."
+    if done["is_still_found"]:
+        summary = f"{done['model']} has its defaults again. To remove it, delete its file yourself."
     print(json.dumps(done, indent=2) if arguments.json else summary)
     return 0
 

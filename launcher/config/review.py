@@ -99,7 +99,7 @@ def warnings(settings: Settings) -> Iterator[Complaint]:
     yield from references.warnings(settings)
     yield from _unused_router_keys(settings)
     if not (settings.models or settings.peers or settings.model_dirs):
-        yield ("models",), "there are none, so every request will be refused"
+        yield ("models",), "there are none yet"
     for model_id, model in settings.models.items():
         for name in ("flags", "backend", "devices", "context", "mmproj"):
             if model.cmd and getattr(model, name):

@@ -20,6 +20,7 @@ from launcher.system import paths
 
 FORMAT = 1
 _NAME = re.compile(r"\w[\w.:/@+-]{0,149}", re.ASCII)
+_UNUSABLE = re.compile(r"/\.*(/|$)|(/.*){9}|:latest$")  # A URL or a client would change these.
 _HEAD = "# llama-launcher wrote this file. `llama-launcher set` changes it.\n"
 
 
@@ -32,7 +33,7 @@ def file_of(name: str) -> Path:
 
 
 def checked_name(name: object, field: str) -> str:
-    if not (isinstance(name, str) and _NAME.fullmatch(name)) or re.search(r"/\.*(/|$)", name):
+    if not (isinstance(name, str) and _NAME.fullmatch(name)) or _UNUSABLE.search(name):
         raise bad_field(field, "a name is up to 150 letters, digits and the signs _ . : / @ + -")
     return name
 
@@ -68,7 +69,7 @@ def write(name: str, keys: Mapping[str, Any]) -> None:
 
 def delete(name: str) -> None:
     try:
-        file_of(name).unlink()
+        file_of(name).unlink(missing_ok=True)
     except OSError as error:
         message = f"cannot delete {file_of(name)}: {error.strerror}"
         raise ApiError(500, "internal_error", message) from None

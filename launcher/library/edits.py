@@ -54,6 +54,8 @@ _READERS = {
 }
 _ALLOWED = {*_HARMLESS.split(), *_READERS}
 _MAY_BE_A_FLAG = re.compile(r"-[^\d.]")
+# The launcher looks inside a value for the flags of `sh -c '...'`, and would act on one.
+_FLAG_IN_A_VALUE = re.compile(r"""[\s'";]--?[a-zA-Z]""")
 
 
 def applied(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,6 +106,8 @@ def _unsafe(words: Sequence[str]) -> Iterator[str]:
             it.endswith(_READERS[flag]) for it in following.split(",")
         ):
             yield f"{flag} can only name a {_READERS[flag]} file here"
+        elif _FLAG_IN_A_VALUE.search(word):
+            yield "a value cannot hold what looks like a flag"
         elif _MAY_BE_A_FLAG.match(word) and flag not in _ALLOWED:
             close = nearest(flag.partition("=")[0], _ALLOWED)
             hint = f"Did you mean {close}? " if close else ""

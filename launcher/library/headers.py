@@ -21,7 +21,9 @@ from launcher.system import paths
 FORMAT = 1
 _ENCODERS = re.compile(r"bert\b|encoder|embed", re.IGNORECASE)
 _RANK_POOLING = 4
-_NOT_FOR_LLAMA_SERVER = re.compile(r"flux|sd[x13]|ltxv|hyvid|wan|hidream|qwen_image|wavtok|whisper")
+_NOT_FOR_LLAMA_SERVER = re.compile(
+    r"flux|sd[x13]|ltxv|hyvid|wan|hidream|qwen_image|wavtok|whisper|parler"
+)
 _LONGEST_KEPT_TEXT = 200
 # These are the values of `general.file_type`, in order. A dash marks one that is no longer used.
 _FILE_TYPES = """F32 F16 Q4_0 Q4_1 - - - Q8_0 Q5_0 Q5_1 Q2_K Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M
@@ -68,6 +70,10 @@ class GgufFile:
             return "projector"
         is_a_model = architecture and self.fields.get("general.type", "model") == "model"
         is_a_draft = file_names.is_draft(self.path.name)
+        # An image model's header says nothing of its shape, and a vocabulary's has no weights.
+        has_a_shape = any(key.startswith(f"{architecture}.") for key in self.fields)
+        is_a_model = is_a_model and (has_a_shape or not self.parameters)
+        is_a_model = is_a_model and not self.name.startswith("ggml-vocab-")
         if not is_a_model or is_a_draft or _NOT_FOR_LLAMA_SERVER.match(architecture):
             return "other"
         pooling = self.number("pooling_type")

@@ -6,7 +6,7 @@ Both are remembered, so that a file which appears later renames and changes no o
 import itertools
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -32,7 +32,10 @@ def name_models(files: Iterable[GgufFile], earlier: Mapping[str, Label]) -> dict
         distinct.setdefault(os.path.realpath(file.path), file)
     models = [it for it in distinct.values() if it.kind != "projector"]
     projectors = [it for it in distinct.values() if it.kind == "projector"]
-    paired, present = _pair(models, projectors), {str(it.path): it.path for it in projectors}
+    paired, present = (
+        _pair(models, projectors, earlier),
+        {str(it.path): it.path for it in projectors},
+    )
     named = {}
     for name, model in sorted(_names(models, earlier).items()):
         before = earlier.get(str(model.path), Label("", ""))
@@ -58,7 +61,9 @@ def _names(models: Sequence[GgufFile], earlier: Mapping[str, Label]) -> dict[str
     return names
 
 
-def _pair(models: Sequence[GgufFile], projectors: Sequence[GgufFile]) -> dict[Path, Path]:
+def _pair(
+    models: Sequence[GgufFile], projectors: Sequence[GgufFile], earlier: Container[str]
+) -> dict[Path, Path]:
     """Gives a model a nearby projector that has its name, or else one that fits no other model."""
     near = defaultdict(list)
     for model in (it for it in models if it.kind == "chat"):
@@ -71,6 +76,9 @@ def _pair(models: Sequence[GgufFile], projectors: Sequence[GgufFile]) -> dict[Pa
         for model in fitting:
             if model.family == projector.family:
                 by_name.setdefault(model.path, projector.path)
+        # Among many models, a new projector is more likely for one that has yet to arrive.
+        if len({it.family for it in near[projector.path.parent]}) > 1:
+            fitting = [] if any(str(it.path) in earlier for it in fitting) else fitting
         if len({model.family for model in fitting}) == 1:
             by_exclusion = dict.fromkeys((it.path for it in fitting), projector.path) | by_exclusion
     return by_exclusion | by_name

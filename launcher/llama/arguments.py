@@ -28,7 +28,7 @@ _FILE_FLAGS = (
 _LAST_ONE_WINS = (("-m", "--model"), ("-mm", "--mmproj"), _DRAFT_FLAGS)
 _IS_FLAG = re.compile(r"--?[a-z]")
 _LARGEST_KEY_FILE = 1 << 20
-_FIRST_SHARD = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
+_FIRST_SHARD = re.compile(r"(.*)-00001-of-(?!00000)(\d{5})\.gguf")
 _TEMPLATE_WORDS = ("jinja", "template", "reasoning", "-rea", "think", "prefill", "chat-parsing")
 
 

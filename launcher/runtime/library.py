@@ -5,6 +5,7 @@ Each change is tried on a catalog that is thrown away, and is written only if th
 
 import asyncio
 import logging
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +18,7 @@ from launcher.config.problems import ConfigError
 from launcher.config.tree import Node
 from launcher.errors import ApiError
 from launcher.library import definitions, edits
-from launcher.library.hub import records, references
-from launcher.llama import arguments
+from launcher.library.hub import cache, records, references
 from launcher.runtime.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -132,6 +132,8 @@ def _require_sound(runtime: Runtime, model: str, keys: Mapping[str, Any], must_r
         raise ApiError(400, "bad_request", entry.unavailable)
     for fault in flag_checks.of_entry(entry) if entry.config.flags else ():
         raise ApiError(400, "bad_request", str(fault), param="flags")
+    if entry.config.flags and (refusal := flag_checks.refusal(entry)):
+        raise ApiError(400, "bad_request", f"llama-server refuses these flags: {refusal}")
 
 
 def _tried(runtime: Runtime, model: str, keys: Mapping[str, Any] | None) -> Catalog:
@@ -143,7 +145,12 @@ def _tried(runtime: Runtime, model: str, keys: Mapping[str, Any] | None) -> Cata
 
 
 async def _removable(runtime: Runtime, name: str) -> tuple[str, list[Path]]:
-    model, keys = await _definition(runtime, name, "remove it there")
+    try:
+        model, keys = await _definition(runtime, name, "remove it there")
+    except ApiError as error:
+        if error.status == 404 and (leftovers := await asyncio.to_thread(_leftovers, name)):
+            return name, leftovers
+        raise
     if not definitions.file_of(model).exists():
         text = (
             f"the launcher did not download {keys['model']}; delete it yourself to remove {model}"
@@ -153,11 +160,21 @@ async def _removable(runtime: Runtime, name: str) -> tuple[str, list[Path]]:
     return model, await asyncio.to_thread(_files_of, keys)
 
 
+def _leftovers(name: str) -> list[Path]:
+    """Finds a repository's files that no model has, as after a pull that was given up."""
+    reference = references.find(name)
+    if reference is None or reference.tag:
+        return []
+    folder = cache.repository_folder(cache.folder(os.environ), reference.repository)
+    links = filter(records.is_own_link, folder.glob("snapshots/**/*"))
+    return [*{it.resolve(): it for it in links}.values(), *cache.abandoned_in(folder)]
+
+
 def _files_of(keys: Mapping[str, Any]) -> list[Path]:
     if reference := references.find(str(keys.get("hf", ""))):
         both = (records.recorded(reference, with_projector) for with_projector in (True, False))
         return [*dict.fromkeys(path for files in both if files for path in files.all())]
-    return arguments.shards(Path(str(keys["model"]))) if "model" in keys else []
+    return []
 
 
 async def _removal(
@@ -179,7 +196,7 @@ async def _removal(
         if not keeps_the_model:
             users.pop(model, None)
         for found in runtime.reader.folders.last_scan.files:
-            if "snapshots" not in found.path.parts:
+            if not cache.repository_of(found.path):
                 users[str(found.path)] = [str(found.path)]
         return removal.plan(files, users)
 

@@ -3,14 +3,14 @@
 import asyncio
 import os
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
 
 from launcher.catalog import weights
 from launcher.catalog.entries import LATEST, Entry
 from launcher.config import loader
 from launcher.errors import ApiError
 from launcher.library import definitions
-from launcher.library.hub import records, references
+from launcher.library.hub import cache, records, references
 from launcher.library.hub.download import Download, Listener
 from launcher.library.hub.orders import Chosen, Order, Progress
 from launcher.library.hub.records import LocalFiles
@@ -54,17 +54,28 @@ async def pull(runtime: Runtime, asked: Pull, listen: Listener) -> str:
 
 
 def _download(download: Download, asked: Pull) -> Download:
-    token = {"HF_TOKEN": asked.token} if asked.token else {}
-    order = replace(download.order, expected_endpoint=asked.endpoint, needs_the_hub=True)
-    return Download(order, {**token, **download.env})
+    """The caller's token goes only to the hub that it is meant for."""
+    is_meant = (asked.endpoint or references.HUB).rstrip("/") == download.endpoint
+    if asked.endpoint and not is_meant:
+        hint = "it is the launcher that downloads, so start it with that variable"
+        raise ApiError(400, "bad_request", f"the launcher has another HF_ENDPOINT; {hint}")
+    token = {"HF_TOKEN": asked.token} if asked.token and is_meant else {}
+    return Download(replace(download.order, needs_the_hub=True), {**token, **download.env})
 
 
 def _free_name(runtime: Runtime, reference: Reference) -> str:
     """Puts the publisher in front if another model has the usual name."""
     entry, name = runtime.catalog.names.get(reference.usual_name), reference.usual_name
-    own = references.find(entry.config.hf) if entry else None
-    is_same = own and own.repository.lower() == reference.repository.lower()
-    return name if is_same or not entry else f"{reference.repository.partition('/')[0]}-{name}"
+    if entry is None or _repository_of(entry) == reference.repository.lower():
+        return name
+    return f"{reference.repository.partition('/')[0]}-{name}"
+
+
+def _repository_of(entry: Entry) -> str:
+    if own := references.find(entry.config.hf):
+        return own.repository.lower()
+    folder = cache.repository_of(Path(entry.config.model))
+    return folder.name.removeprefix("models--").replace("--", "/").lower() if folder else ""
 
 
 def _is_from(entry: Entry, reference: Reference) -> bool:
@@ -73,28 +84,38 @@ def _is_from(entry: Entry, reference: Reference) -> bool:
 
 
 def _require_free(runtime: Runtime, name: str, reference: Reference) -> None:
-    entry = runtime.catalog.entries.get(name)
-    is_used = name in loader.names_in_use(runtime.catalog.settings)
-    if (is_used or definitions.file_of(name).exists()) and not (
-        entry and _is_from(entry, reference)
-    ):
+    catalog = runtime.catalog
+    if entry := catalog.entries.get(name):
+        # The cache may be under `modelDirs`, where this very model can be found.
+        is_found = catalog.origin_of(name) == "found"
+        if _is_from(entry, reference) or (
+            is_found and _repository_of(entry) == reference.repository.lower()
+        ):
+            return
+    if name in loader.names_in_use(catalog.settings) or definitions.file_of(name).exists():
         raise library.name_taken(name)
 
 
 async def _add(runtime: Runtime, name: str, reference: Reference, files: LocalFiles) -> None:
-    try:
-        kind = await asyncio.to_thread(_kind_of, runtime, files)
-    except ApiError:
-        await library.free(runtime, name, files.all())
-        raise
+    kind = await _require_a_model(runtime, name, files)
     async with runtime.lock:
         _require_free(runtime, name, reference)
         await asyncio.to_thread(records.note_files, reference, True, files)
-        keys: dict[str, Any] = {"hf": str(reference), "kind": kind, "context": "auto"}
-        if name in runtime.catalog.entries:  # Another pull of it has finished first.
+        entry = runtime.catalog.entries.get(name)
+        if entry and entry.config.hf:  # Another pull of it has finished first.
             await runtime.apply_library()
         else:
+            keys = {"hf": str(reference), "kind": kind, "context": "auto"}
             await library.define(runtime, name, keys)
+
+
+async def _require_a_model(runtime: Runtime, name: str, files: LocalFiles) -> str:
+    """Returns the model's kind. Files that are no model are deleted again."""
+    try:
+        return await asyncio.to_thread(_kind_of, runtime, files)
+    except ApiError:
+        await library.free(runtime, name, files.all())
+        raise
 
 
 def _kind_of(runtime: Runtime, files: LocalFiles) -> str:
@@ -118,9 +139,16 @@ async def _update(runtime: Runtime, entry: Entry, asked: Pull, listen: Listener)
 
 
 async def _replace(runtime: Runtime, model: str, order: Order, files: LocalFiles) -> None:
+    await _require_a_model(runtime, model, files)
     async with runtime.lock:
         before = await asyncio.to_thread(records.recorded, order.reference, order.with_projector)
-        await asyncio.to_thread(records.note_files, order.reference, order.with_projector, files)
-        await runtime.apply_library()
+        if is_wanted := model in runtime.catalog.entries:
+            await asyncio.to_thread(
+                records.note_files, order.reference, order.with_projector, files
+            )
+            await runtime.apply_library()
+    if not is_wanted:
+        await library.free(runtime, model, files.all())
+        raise ApiError(409, "conflict", f"{model} was removed during the pull")
     if before and before != files:
         await library.free(runtime, model, before.all())

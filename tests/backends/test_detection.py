@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from launcher.backends.builds import Inspector
-from launcher.catalog import builder, preflight
+from launcher.catalog import builder, flag_checks, preflight
 from launcher.config.files import Source
 from launcher.config.loader import load
 from launcher.host.ram import Pool
@@ -16,7 +16,6 @@ from launcher.memory import estimates
 from launcher.memory.pools import Pools
 from launcher.process.command import Command
 from launcher.prompt_cache import legacy
-from launcher.setup import flag_checks
 
 UNIFIED = """#!/bin/sh
 case "$1 $2" in
@@ -74,10 +73,9 @@ def test_the_catalog_checks_its_files_and_health_and_keeps_its_prompts(entry, un
     assert not entry(cmd="ollama serve ${PORT}").spec.runs_llama_server
 
 
-def test_its_flags_are_checked_against_the_subcommands_help(unified):
-    command = Command((unified, "serve", "-m", "x", "--prot", "1"))
-    (fault,) = flag_checks.of_command(command, "model a")
-    assert fault[2:] == (f"{unified} has no flag --prot", "Did you mean --port?")
+def test_its_flags_are_checked_against_the_subcommands_help(unified, entry):
+    (fault,) = flag_checks.of_entry(entry(cmd=f"{unified} serve -m x --prot ${{PORT}}"))
+    assert fault == (f"{unified} has no flag --prot", "Did you mean --port?")
 
 
 def test_its_memory_is_estimated_by_its_own_subcommands(unified, scripted):

@@ -85,7 +85,7 @@ def test_no_build_at_all_is_a_warning_with_a_hint(check):
 
 def test_gpus_that_vanish_after_start_up_fail_the_start(build, launch):
     backends = {"cuda": build("cuda", CUDA, CUDA.replace("CUDA0", "CUDA1"))}
-    launcher = launch({"backends": backends, "models": {"m": {"hf": "a/b"}}})
+    launcher = launch({"backends": backends, "models": {"m": {"model": __file__}}})
     assert launcher.chat("m").status == 200
     launcher.get("/unload")
     build("cuda")
@@ -96,7 +96,7 @@ def test_a_reload_finds_a_device_that_has_appeared(build, launch):
     config = {
         "backend": "cuda",
         "backends": {"cuda": build("cuda")},
-        "models": {"m": {"hf": "a/b"}},
+        "models": {"m": {"model": __file__}},
     }
     launcher = launch(config)
     assert "has no cuda device" in launcher.chat("m").error

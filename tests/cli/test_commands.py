@@ -41,11 +41,7 @@ def test_exit_codes(tmp_path):
         ["-listen=:1", "serve", "-config=c"],
     ):
         assert run(*bad_flags).returncode == 2
-    assert (
-        run(env={"XDG_CONFIG_HOME": str(tmp_path)}).returncode
-        == run("-config=c", "-tls-key-file=k").returncode
-        == 1
-    )
+    assert run("-config=c", "-tls-key-file=k").returncode == 1
     missing = run("-config", tmp_path / "c.yaml")
     assert missing.returncode == 1
     assert missing.stderr.endswith("c.yaml: cannot be read: No such file or directory\n")

@@ -9,8 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launcher.library import scan
-from launcher.llama import gguf
+from launcher.library import sizing
+from launcher.library.folders import ModelFolders
+from launcher.library.headers import Headers
+from launcher.llama import gguf, kv_cache
 from launcher.memory import estimates
 from launcher.memory.pools import HOST
 from launcher.process.command import Command
@@ -36,9 +38,13 @@ VALUES = st.one_of(
 def read_in_every_way(path):
     with contextlib.suppress(gguf.GgufError):
         gguf.check_length(path)
-    found = scan.scan([path])
-    assert len(found.models + found.projectors + found.skipped) == 1
-    assert all(model.number("context_length") >= 0 for model in found.named().values())
+    models = (folders := ModelFolders(Headers())).scan([path])
+    found = folders.last_scan
+    assert len(found.files) + len(found.skipped) == 1
+    for file in (it.file for it in models.values()):
+        cache, room = kv_cache.of(file.fields), sizing.Room.of(1 << 34, [])
+        assert sizing.choose_context(file.trained_context, file.size, cache, room) > 0
+        assert isinstance(file.quantisation, str)
     amounts = estimates.estimate(Command(("server", "-m", str(path))), POOLS)
     assert found.skipped if amounts is None else amounts[HOST] > 0
 
@@ -81,5 +87,6 @@ def test_a_tiny_fraction_of_a_head_does_not_overflow_the_estimate(tmp_path):
 def test_a_shard_finds_its_first_though_its_number_is_in_the_name_too(tmp_path):
     for number in (1, 2):
         write_fields(tmp_path / f"run00002-0000{number}-of-00002.gguf", {})
-    found = scan.scan([tmp_path])
-    assert ([*found.named()], found.skipped) == (["run00002"], [])
+    write_fields(tmp_path / "odd-00001-of-00000.gguf", {})
+    folders = ModelFolders(Headers())
+    assert ([*folders.scan([tmp_path])], folders.last_scan.skipped) == (["odd", "run00002"], {})

@@ -18,7 +18,7 @@ from tests.support.harness import COMMAND, ENDLESS, eventually, finish
 
 @pytest.fixture
 def folder(tmp_path, scripted):
-    (folder := tmp_path / "found").mkdir()
+    (folder := tmp_path / "snapshots/found").mkdir(parents=True)
     shutil.move(scripted("Found."), folder / "near-Q8_0.gguf")
     return folder
 
@@ -76,6 +76,8 @@ def test_a_change_that_is_wrong_or_unsafe_is_refused_and_nothing_is_written(box,
         *(({key: "x"}, "cannot be set") for key in ("cmd", "env", "model", "hf", "cmdStop")),
         ({"contxt": 1}, "did you mean context?"),
         ({"flags": "--ctx-sise 1"}, "Did you mean --ctx-size?"),
+        ({"flags": ["-r", "x --slot-save-path /tmp"]}, "looks like a flag"),
+        *(({"flags": it}, "llama-server refuses") for it in ("hello", "--temp abc", "-c abc")),
         ({"flags": "-ctk q9_9"}, "cannot be q9_9"),
         ({"flags": "-c 512", "context": 1024}, "'context' already sets it"),
         ({"context": "lots"}, "expected auto, or at least 256"),
@@ -189,7 +191,11 @@ def test_rm_deletes_no_found_file_and_breaks_no_config(box, folder, server):
     launcher.edit("near-Q8_0", ttl=5)
     assert launcher.remove("near-Q8_0").json["freed_bytes"] == 0
     assert launcher.shown("near-Q8_0")["ttl"] == 0
+    launcher.edit("near-Q8_0", ttl=5)
+    (folder / "near-Q8_0.gguf").unlink()
+    eventually(lambda: not launcher.library())
     launcher.pull()
+    assert launcher.edit("tiny", flags="--no-mmproj").json["context"] == 262144
     launcher.reload({"backends": {"cpu": {"binary": server}}, "defaultModel": "tiny"})
     assert "defaultModel: no model 'tiny'" in launcher.remove("tiny").error
     assert launcher.chat("anything").said[1] == "Pulled."
@@ -200,7 +206,7 @@ def test_run_answers_once_with_what_is_piped_in(box):
     launcher.pull()
     assert launcher.command("run", "tiny", "Sum it up.", input="Long text.").stdout == "Pulled.\n"
     assert "Sum it up.\n\nLong text." in launcher.prompt("tiny")
-    reply = json.loads(launcher.command("run", "tiny", "Hi", "-json").stdout)
+    reply = json.loads(launcher.command("run", "tiny", "-json", "Hi").stdout)
     assert reply["choices"][0]["message"]["content"] == "Pulled."
     for arguments, cause in ((["tiny"], "nothing to ask"), (["tinny", "Hi"], "did you mean tiny")):
         done = launcher.command("run", *arguments)

@@ -99,6 +99,16 @@ def test_names_and_projectors_outlast_newcomers_and_restarts(scans, folder):
         assert (models["m"].file.path, models["m"].projector) == (first, projector)
 
 
+def test_a_projector_that_comes_before_its_model_is_not_given_to_another(scans, folder):
+    header(folder / "old.gguf", embedding_length=8)
+    header(folder / "other.gguf", embedding_length=4)
+    scans()
+    scans()
+    header(folder / "mmproj-F16.gguf", "clip", vision__projection_dim=8)
+    scans()
+    assert [it.projector for it in scans().values()] == [None, None]
+
+
 def test_a_header_is_read_once_even_across_restarts(scans, folder, monkeypatch):
     header(folder / "m.gguf", context_length=4096)
     scans()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import resource
 import shutil
 import subprocess
@@ -178,7 +179,7 @@ def test_each_refusal_names_its_cause(box, hub):
         ("org/page", "", 200, "m.gguf is not a GGUF file"),
         ("llama3", "", 400, "write USER/REPO[:QUANT]"),
     ):
-        answer = launcher.pull(source, token=token)
+        answer = launcher.pull(source, token=token, endpoint=hub.url)
         assert (answer.status, cause in json.dumps(answer.last)) == (status, True), answer.text
     hub.status = 401
     assert "HF_TOKEN" in launcher.pull().error
@@ -196,6 +197,41 @@ def test_the_users_token_reaches_the_hub_and_nothing_else(box, hub):
     assert ("another HF_ENDPOINT" in elsewhere.stderr, hub.reads) == (True, [])
     assert launcher.command("pull", "org/tiny-GGUF", env={"HF_TOKEN": token}).returncode == 0
     assert (hub.tokens_at_the_cdn, token in launcher.log) == ([None], False)
+
+
+def test_a_token_for_hugging_face_does_not_go_to_the_launchers_mirror(box, hub):
+    hub.repositories["org/tiny-GGUF"].token = "hf_theUsersOwnToken"
+    done = box().command(
+        "pull", "org/tiny-GGUF", env={"HF_TOKEN": "hf_theUsersOwnToken", "HF_ENDPOINT": ""}
+    )
+    assert ("is gated" in done.stderr, hub.reads) == (True, [])
+
+
+def test_with_the_cache_under_model_dirs_a_pull_does_not_find_itself(box, hub, tmp_path):
+    hub.repositories["org/tiny-GGUF"].files["mmproj-F16.gguf"] = header(
+        tmp_path / "p", "clip"
+    ).read_bytes()
+    launcher, beside = box(modelDirs=[str(hub.cache)]), hub.cache / "beside.gguf"
+
+    def once_a_scan_has_seen_the_weights(_):
+        if len(hub.reads) == 2 and not beside.exists():
+            header(beside)
+            eventually(lambda: "beside" in launcher.library())
+            seen.extend(launcher.library())
+
+    seen, hub.before_piece = [], once_a_scan_has_seen_the_weights
+    assert launcher.pull("org/tiny-GGUF:Q4_K_M").last["status"] == "success"
+    assert (seen, list(launcher.library())) == (["beside"], ["beside", "tiny-Q4_K_M"])
+
+
+def test_what_a_pull_that_was_given_up_has_left_can_be_removed(box, hub):
+    hub.repositories["org/tiny-GGUF"].files["mmproj-F16.gguf"] = hub.weights + b"more"
+    hub.before_piece = lambda share: len(hub.reads) == 1 or share < 0.5
+    launcher = box()
+    assert "pull again to resume" in launcher.pull().last["error"]
+    os.utime(next(hub.cache.glob("*/blobs/*.incomplete")), (0, 0))
+    assert len(launcher.remove("org/tiny-GGUF").json["files"]) == 2
+    assert stored(hub) == []
 
 
 @pytest.mark.parametrize("second_name", ["", "other"])
@@ -221,7 +257,7 @@ def test_a_name_that_is_taken_is_never_overwritten(box, hub, scripted):
     launcher.pull()
     for name in ("mine", "tiny"):
         assert launcher.pull("them/tiny-GGUF", name=name).status == 409
-    for name in ("../up", "a b", "claude-*", "${env.HOME}"):
+    for name in ("../up", "a b", "claude-*", "${env.HOME}", "x:latest", "a/" * 70 + "a"):
         assert launcher.pull("them/tiny-GGUF", name=name).status == 400
     assert launcher.pull("them/tiny-GGUF").last["model"]["name"] == "them-tiny"
     said = [launcher.chat(it).said[1] for it in ("mine", "tiny", "them-tiny")]
@@ -236,6 +272,9 @@ def test_pulling_again_updates_the_weights_and_keeps_the_settings(box, hub, scri
     files["README.md"] = b"Another commit"
     assert (launcher.pull().last["model"]["path"], len(hub.reads)) == (path, 1)
     assert launcher.running() == {"tiny": "ready"}
+    files["tiny-Q4_K_M.gguf"] = b"A bad upload" * 100
+    assert "is not a GGUF file" in launcher.pull("tiny").last["error"]
+    assert (launcher.chat("tiny").said[1], stored(hub)) == ("Pulled.", [len(hub.weights)])
     files["tiny-Q4_K_M.gguf"] = newer = Path(scripted("Much", " newer.")).read_bytes()
     assert launcher.pull("tiny").last["model"]["context"] == 4096
     assert (launcher.chat("tiny").said[1], stored(hub)) == ("Much newer.", [len(newer)])

@@ -5,7 +5,8 @@ import struct
 
 import pytest
 
-from launcher.library import scan
+from launcher.library import naming
+from launcher.library.headers import GgufFile
 from launcher.llama import gguf
 from tests.support.capped import capped
 from tests.support.gguf_bytes import ARRAY, STRING, UINT8, UINT32, array, field, header, string
@@ -79,5 +80,5 @@ def test_a_pipe_is_not_opened(tmp_path):
 
 @capped
 def test_a_great_many_models_of_one_name_are_told_apart(tmp_path):
-    models = [scan.GgufFile(tmp_path / str(n) / "same/m.gguf", {}) for n in range(30_000)]
-    assert len(scan.Library(models).named()) == 30_000
+    models = [GgufFile(tmp_path / str(n) / "same/m.gguf", {}, 0, 0) for n in range(30_000)]
+    assert len(naming.name_models(models, {})) == 30_000

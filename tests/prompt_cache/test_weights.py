@@ -12,8 +12,7 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.setup.test_first_run import Hub
-from tests.support import taps
+from tests.support import hub as stand_in
 from tests.support.conversations import user
 from tests.support.harness import Client, eventually, finish
 from tests.support.scripted_gguf import WIDTH
@@ -129,15 +128,15 @@ def test_weights_that_a_sleeping_server_woke_up_to_are_not_saved_as_the_old(box,
     assert ask(box) == ("Old", False)
 
 
-def test_a_launch_that_downloads_its_weights_keeps_nothing_and_the_next_does(box, each_server):
+def test_a_model_that_is_downloaded_keeps_its_prompts_from_the_first_launch(box, each_server):
     box.binary = each_server
-    with taps.serving(Hub, 0, pause=lambda _: 0, weights=Path(box.model).read_bytes()) as hub:
-        env = [f"{name}_ENDPOINT={hub.url}/" for name in ("MODEL", "HF")]
-        env.append(f"LLAMA_CACHE={box.folder.parents[1]}/hf")
+    with stand_in.serving() as hub:
+        hub.repositories["org/repo"] = stand_in.Repository({"m.gguf": Path(box.model).read_bytes()})
+        env = [f"HF_ENDPOINT={hub.url}", f"LLAMA_CACHE={box.folder.parents[1]}/hf"]
         config = box.config(keys={"hf": "org/repo", "env": env}, **CACHE)
         del config["models"]["a"]["model"]
         box.launcher = box.launch(config)
-        assert [ask(box)[1] for _ in range(3)] == [False, False, True]
+        assert [ask(box)[1] for _ in range(2)] == [False, True]
 
 
 def write_adapter(path, flag, value):

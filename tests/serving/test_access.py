@@ -16,6 +16,7 @@ KEYS = [
 ]
 # Written out, so that a route which is given the wrong rights in the table fails here.
 OPEN = {"/", "/upstream", "/favicon.ico", "/health", "/wol-health"}
+CHANGES = re.compile("^/api/(library|pull|copy|delete)")
 FOR_ADMINS = re.compile(
     r"unload|reload|/logs|captures|events|profiles|inflight|/api/metrics/|cache"
 )
@@ -47,6 +48,7 @@ async def test_the_whole_route_table_with_each_kind_of_key(serve):
             assert refusals == [None] * 5, route
         else:
             is_withheld = FOR_ADMINS.search(route.path) or "comfyui/" in route.path
+            is_withheld = is_withheld or (route.method != "GET" and CHANGES.search(route.path))
             assert refusals == [401, 401, 403 if is_withheld else None, None, None], route
 
 

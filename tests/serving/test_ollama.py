@@ -83,7 +83,7 @@ def test_tags_show_ps_and_keep_alive(launch, llama):
     launcher = launch({"models": {"a": llama("Hi."), "b:7b": standin("b")}})
     client = ollama.Client(launcher.url)
     assert [it.model for it in client.list().models] == ["a:latest", "b:7b"]
-    assert client.show("a").capabilities == ["completion", "tools"]
+    assert client.show("a").capabilities == ["completion", "tools", "thinking"]
     assert client.generate("a", keep_alive=0).done_reason == "unload"
     assert "starting" not in launcher.log
 

@@ -172,9 +172,9 @@ def finish(response):
 
 
 def private_environment(folder):
-    """Keeps a launcher's files in `folder`, and has llama-server show its prompts in /slots."""
+    """Keeps a launcher's files in `folder` and off the real hub, and shows prompts in /slots."""
     homes = {f"XDG_{kind}_HOME": str(folder / kind) for kind in ("CACHE", "STATE", "DATA")}
-    return homes | {"LLAMA_SERVER_SLOTS_DEBUG": "1"}
+    return homes | {"LLAMA_SERVER_SLOTS_DEBUG": "1", "HF_ENDPOINT": "http://127.0.0.1:1"}
 
 
 def _execute(arguments, **options):

@@ -36,10 +36,12 @@ def write_scripted_gguf(
     sliding_window: int = 0,
     hybrid: bool = False,
     seed: int | None = None,
+    after_a_tab: str = "",
 ) -> None:
     """Attention and feed-forward weights are zero, so each token alone picks the next one.
 
     With a `seed` all weights are random instead, so that the whole prompt shapes the next token.
+    A prompt that ends in a tab gets the reply `after_a_tab`, so a template can choose between two.
     """
     if len(pieces) >= WIDTH:
         raise ValueError(f"a reply takes at most {WIDTH - 1} pieces")
@@ -53,6 +55,7 @@ def write_scripted_gguf(
     reply = range(len(vocabulary), len(vocabulary) + len(pieces))
     # No merge leads to a piece of three or more characters, so prompts never contain one.
     vocabulary += [(piece.replace(" ", "▁"), kind.NORMAL) for piece in pieces]
+    vocabulary += [(after_a_tab.replace(" ", "▁"), kind.NORMAL)] if after_a_tab else []
 
     embedding = np.zeros((len(vocabulary), WIDTH), np.float32)
     output = np.zeros_like(embedding)
@@ -61,6 +64,9 @@ def write_scripted_gguf(
         output[token, step] = 10
         embedding[token, step + 1] = 1
     output[EOS, len(pieces)] = 10
+    if after_a_tab:
+        embedding[3 + ord("\t")] = np.eye(WIDTH)[-1]
+        output[-1, -1], embedding[-1, len(pieces)] = 10, 1
     random = np.random.default_rng(seed)
 
     def weights(shape: tuple[int, ...]) -> np.ndarray:

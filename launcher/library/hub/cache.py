@@ -6,6 +6,7 @@ those under their real names, and `refs/main` names the latest commit.
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -16,6 +17,8 @@ _PLACES = (
     ("HF_HOME", "hub"),
     ("XDG_CACHE_HOME", "huggingface/hub"),
 )
+_PARTIAL = ".launcher.incomplete"
+_LONGEST_PAUSE = 60
 
 
 def folder(environ: Mapping[str, str]) -> Path:
@@ -33,13 +36,30 @@ def snapshots(repository: Path) -> list[Path]:
 
 
 def repository_of(link: Path) -> Path | None:
-    return next((it.parent for it in link.parents if it.name == "snapshots"), None)
+    above = (it.parent for it in link.parents if it.name == "snapshots")
+    return next((it for it in above if it.name.startswith("models--")), None)
 
 
 def links_to(blob: Path, repository: Path) -> Iterator[Path]:
     for link in repository.glob("snapshots/**/*"):
         if link.is_symlink() and os.path.realpath(link) == os.path.realpath(blob):
             yield link
+
+
+def partial(blob: Path) -> Path:
+    """Returns where the launcher keeps the start of a file. Others name theirs differently."""
+    return blob.with_suffix(_PARTIAL)
+
+
+def is_partial(path: Path) -> bool:
+    return path.name.endswith(_PARTIAL)
+
+
+def abandoned_in(repository: Path) -> Iterator[Path]:
+    for file in repository.glob(f"blobs/*{_PARTIAL}"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() > file.stat().st_mtime + _LONGEST_PAUSE:
+                yield file
 
 
 def tidy(repository: Path) -> None:

@@ -53,12 +53,15 @@ class Variant:
 def variants(files: Iterable[RemoteFile], with_projector: bool) -> list[Variant]:
     ggufs = {it.name: it for it in sorted(files) if it.name.lower().endswith(".gguf")}
     projectors = [it for it in ggufs.values() if "mmproj" in file_names.stem(it.name).lower()]
+    families = {file_names.family(it.name) for it in ggufs.values() if it not in projectors}
     found: dict[tuple[PurePosixPath, str], Variant] = {}
     for name, file in ggufs.items():
         is_helper = file in projectors or file_names.is_draft(name) or _is_importance_matrix(name)
         shards = [str(it) for it in arguments.shards(PurePosixPath(name))]
         if not is_helper and file_names.shard_number(name) == 1 and ggufs.keys() >= {*shards}:
-            projector = _projector_for(name, projectors) if with_projector else None
+            others = families - {file_names.family(name), ""}
+            fitting = [it for it in projectors if file_names.family(it.name) not in others]
+            projector = _projector_for(name, fitting) if with_projector else None
             # Some repositories hold one model both whole and in shards.
             key = PurePosixPath(name).parent, file_names.stem(name)
             found[key] = Variant(tuple(ggufs[it] for it in shards), projector)

@@ -15,6 +15,7 @@ import msgspec
 from launcher.errors import ApiError
 from launcher.library.hub.orders import Chosen, Done, Event, Failed, Order, Progress
 from launcher.library.hub.records import LocalFiles
+from launcher.library.hub.references import HUB
 
 # From this folder, the worker imports the same copy of the package as the launcher did.
 _ROOT = Path(__file__).parents[3]
@@ -27,6 +28,12 @@ log = logging.getLogger(__name__)
 class Download:
     order: Order
     env: Mapping[str, str] = field(default_factory=dict, repr=False)  # It may hold a token.
+
+    @property
+    def endpoint(self) -> str:
+        names = "MODEL_ENDPOINT", "HF_ENDPOINT"  # The first is llama.cpp's name for it.
+        given = (variables.get(name) for variables in (self.env, os.environ) for name in names)
+        return next(filter(None, given), HUB).rstrip("/")
 
     async def run(self, name: str, listen: Listener) -> LocalFiles:
         """Raises ApiError. Cancelling it ends the worker, and leaves a file that can be resumed."""
@@ -55,8 +62,7 @@ class Download:
 
     async def _start(self) -> asyncio.subprocess.Process:
         environment, pipe = {**os.environ, **self.env}, asyncio.subprocess.PIPE
-        if mirror := environment.get("MODEL_ENDPOINT"):  # This is llama.cpp's name for it.
-            environment["HF_ENDPOINT"] = mirror
+        environment["HF_ENDPOINT"] = self.endpoint
         for name in ("LLAMA_CACHE", "HF_HUB_CACHE", "HF_HOME"):
             if environment.get(name):
                 environment[name] = str(Path(environment[name]).expanduser().absolute())

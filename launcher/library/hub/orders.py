@@ -13,7 +13,6 @@ class Order:
     reference: Reference
     with_projector: bool = True
     room: Room | None = None  # Without this, the file is chosen as llama-server's -hf does.
-    expected_endpoint: str = ""
     needs_the_hub: bool = False  # Otherwise, files that are in the cache will do if the hub fails.
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.chat.types import Json
+from launcher.library.hub import cache
 from launcher.library.hub.references import Reference
 from launcher.llama import arguments
 from launcher.storage import versioned
@@ -29,6 +30,8 @@ class LocalFiles:
 def files_of(reference: Reference, with_projector: bool) -> LocalFiles | None:
     """Returns None unless the model has been downloaded, and is still there."""
     files = recorded(reference, with_projector)
+    if not (files or with_projector) and (whole := recorded(reference, with_projector=True)):
+        files = LocalFiles(whole.weights)
     return files if files and all(map(os.path.exists, files.all())) else None
 
 
@@ -47,6 +50,10 @@ def own_links(file: Path) -> list[Path] | None:
         return _folder("files").get(_identity(file), lambda it: [*map(Path, it["links"])])
     except OSError:
         return None
+
+
+def is_own_link(path: Path) -> bool:
+    return cache.repository_of(path) is not None and path in (own_links(path) or ())
 
 
 def note_own(file: Path, links: list[Path]) -> None:

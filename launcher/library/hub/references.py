@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, quote, unquote
 from launcher.errors import ApiError
 from launcher.library import file_names
 
+HUB = "https://huggingface.co"
 _HOSTS = ("hf.co", "huggingface.co", "www.huggingface.co")
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _PLAIN = re.compile(rf"({_PART}/{_PART})(?:@([\w.%-]+))?(?::(.+))?", re.ASCII)
@@ -30,6 +31,8 @@ class Reference:
         if self.tag.lower().endswith(".gguf"):
             return file_names.stem(self.tag)
         name = re.sub(r"(?i)[-_.]gguf\b", "", self.repository.partition("/")[2])
+        if self.tag.lower().startswith(name.lower()):  # A folder's name may hold the model's.
+            return self.tag
         return f"{name}-{self.tag}" if self.tag else name
 
     def untagged(self) -> "Reference":

@@ -74,7 +74,7 @@ class Repository:
         except errors.HfHubHTTPError as error:
             raise self._refusal(error) from None
         except errors.OfflineModeIsEnabled:
-            raise UnreachableError("HF_HUB_OFFLINE or --offline is set") from None
+            raise UnreachableError("HF_HUB_OFFLINE is set") from None
         except httpx2.HTTPError as error:
             raise UnreachableError(str(error) or type(error).__name__) from None
 
@@ -96,10 +96,6 @@ class Repository:
         if status in (401, 403):
             return ApiError(403, "refused", f"{page} refused access (HTTP {status}); {token}")
         return UnreachableError(f"HTTP {status}")
-
-
-def is_at(endpoint: str) -> bool:
-    return endpoint.rstrip("/") == constants.ENDPOINT
 
 
 def _is_safe_to_store(file: RemoteFile) -> bool:

@@ -68,7 +68,7 @@ def _is_current(path: Path, file: RemoteFile, snapshot: Path, repository: Reposi
 
 def _require_space(blobs: Path, files: Sequence[RemoteFile]) -> None:
     lacking = [it for it in files if not (blobs / it.checksum).exists()]
-    needed = sum(it.size - _size_of(_partial(blobs / it.checksum)) for it in lacking)
+    needed = sum(it.size - _size_of(cache.partial(blobs / it.checksum)) for it in lacking)
     if needed > 0 and (free := shutil.disk_usage(blobs).free) < needed + _SPARE_SPACE:
         sizes = f"{size_text(needed + _SPARE_SPACE)}, and {blobs.parents[1]} has {size_text(free)}"
         hint = "free some space, or start the launcher with HF_HUB_CACHE on another disk"
@@ -84,7 +84,7 @@ def _locked(locks: Path, blob: Path, report: Callable[[int], None]) -> Iterator[
         try:
             lock.acquire(timeout=_PAUSE)
         except filelock.Timeout:
-            report(_size_of(_partial(blob)))
+            report(_size_of(cache.partial(blob)))
     try:
         yield
     finally:
@@ -92,7 +92,7 @@ def _locked(locks: Path, blob: Path, report: Callable[[int], None]) -> Iterator[
 
 
 def _fetch(repository: Repository, file: RemoteFile, blob: Path, report: Progress) -> None:
-    partial = _partial(blob)
+    partial = cache.partial(blob)
     try:
         with partial.open("a+b") as out:
             _complete(repository, file, out, report)
@@ -157,10 +157,6 @@ def _link(link: Path, blob: Path) -> None:
         link.symlink_to(os.path.relpath(blob, link.parent))
     except PermissionError:  # exFAT has no links.
         blob.replace(link)
-
-
-def _partial(blob: Path) -> Path:
-    return blob.with_suffix(".incomplete")
 
 
 def _size_of(path: Path) -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from launcher.errors import ApiError
-from launcher.library.hub import cache, choice, repository, transfer
+from launcher.library.hub import cache, choice, transfer
 from launcher.library.hub.choice import RemoteFile, Variant
 from launcher.library.hub.orders import Chosen, Done, Event, Failed, Order, Progress
 from launcher.library.hub.repository import Repository
@@ -35,9 +35,6 @@ def main() -> None:
 
 
 def _carry_out(order: Order) -> Done:
-    if order.expected_endpoint and not repository.is_at(order.expected_endpoint):
-        hint = "it is the launcher that downloads, so start it with that variable"
-        raise ApiError(400, "bad_request", f"the launcher has another HF_ENDPOINT; {hint}")
     remote, folder = Repository(order.reference), cache.folder(os.environ)
     try:
         offered = choice.variants(remote.files(), order.with_projector)

@@ -45,7 +45,9 @@ async def remove(request: web.Request) -> web.Response:
     files = [{"path": str(it.path), "bytes": it.size, "kept": it.why_kept} for it in done.files]
     freed = sum(it.size for it in done.files if not it.why_kept) + done.prompt_bytes
     sizes = {"prompt_cache_bytes": done.prompt_bytes, "freed_bytes": freed}
-    return json_response({"model": done.model, "files": files, **sizes})
+    catalog = request.app[SUPERVISOR].catalog
+    is_found = done.model in catalog.entries and catalog.origin_of(done.model) == "found"
+    return json_response({"model": done.model, "files": files, **sizes, "is_still_found": is_found})
 
 
 async def delete_as_ollama(request: web.Request) -> web.Response:
