@@ -45,6 +45,7 @@ bench: builds  ## Measure; TEMPLATES=DIR uses other templates than the tests' ow
 	$(BIN)/python -m benchmarks.probe $(TEMPLATES)
 	$(BIN)/python -m benchmarks.repair
 	$(BIN)/python -m benchmarks.scheduling
+	$(BIN)/python -m benchmarks.library
 	$(BIN)/python -m benchmarks.dashboard
 
 schema: .venv/.dev  ## Write the JSON Schema again, after a key or its description has changed

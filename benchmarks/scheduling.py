@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from launcher.backends.builds import Inspector
+from launcher.backends.inspector import Inspector
 from launcher.catalog import builder
 from launcher.catalog.entries import Catalog
 from launcher.config import loader

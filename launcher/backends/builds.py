@@ -1,7 +1,5 @@
 """Finds the builds in the config, those that `backend install` made, and the one on PATH."""
 
-import contextlib
-import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -60,27 +58,3 @@ def _installed() -> Iterator[Build]:
 def _number(name: str) -> int:
     number = name.rpartition("-")[2]
     return int(number) if number.isdigit() else 0
-
-
-class Inspector:
-    """Asks each build for its devices, and keeps the answer until the binary changes.
-
-    Asking takes GPU memory, which a loaded model may have used up, so a reload must not ask again.
-    """
-
-    def __init__(self) -> None:
-        self._listings: dict[tuple[str, tuple[str, ...], int], devices.Listing] = {}
-
-    def listing(self, binary: str, env: tuple[str, ...]) -> devices.Listing:
-        modified = 0
-        with contextlib.suppress(OSError):
-            modified = Path(shutil.which(binary) or binary).stat().st_mtime_ns
-        key = binary, env, modified
-        if key not in self._listings:
-            environment = dict(os.environ) | dict(each.split("=", 1) for each in env)
-            self._listings[key] = devices.ask(binary, environment)
-        return self._listings[key]
-
-    def forget_failures(self) -> None:
-        """Forgets the listings with no GPU, since a driver may have been loaded after them."""
-        self._listings = {key: it for key, it in self._listings.items() if it.gpus}

@@ -1,7 +1,11 @@
 """Asks a build which devices it can use. Its name and version say nothing reliable about that."""
 
 import re
+import struct
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from launcher.backends import tools
 from launcher.config.schema import BackendKind
@@ -17,6 +21,13 @@ _KINDS: dict[str, BackendKind] = {
 }
 _NOT_GPUS = ("cpu", "blas")
 _LINE = re.compile(r"^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)\s*$", re.MULTILINE)
+_ADDRESS = re.compile(
+    r"using device (\S+) .*\(([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d)\)", re.IGNORECASE
+)
+# This GGUF file names an architecture and nothing else, so its load fails right after it begins.
+_EMPTY_MODEL = struct.pack(
+    "<4sIQQQ20sIQ5s27x", b"GGUF", 3, 0, 1, 20, b"general.architecture", 8, 5, b"llama"
+)
 
 
 @dataclass(frozen=True)
@@ -59,3 +70,16 @@ def ask(binary: str, environment: dict[str, str], subcommand: tuple[str, ...] = 
     if result.failure:
         return Listing(failure=result.failure)
     return parse(f"{result.stdout}\n{result.stderr}")
+
+
+def addresses(
+    server: Sequence[str], environment: dict[str, str], devices: Sequence[Device]
+) -> dict[str, str]:
+    """Returns the devices' PCI addresses, which a build prints only as it begins a load."""
+    with tempfile.TemporaryDirectory() as folder:
+        (model := Path(folder, "empty.gguf")).write_bytes(_EMPTY_MODEL)
+        flags = ["-m", str(model), "--host", f"{folder}/unused.sock", "-fit", "off", "-v"]
+        result = tools.run(
+            [*server, *flags, "--device", ",".join(it.name for it in devices)], environment
+        )
+    return {name: it.lower() for name, it in _ADDRESS.findall(result.stdout + result.stderr)}

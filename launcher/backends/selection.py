@@ -7,9 +7,11 @@ for by name must show a device, and that device is named on the command line whe
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from launcher.backends import devices, machine
-from launcher.backends.builds import BINARY, Build, Inspector
-from launcher.backends.devices import Device, Listing
+from launcher.backends import cards, devices, machine
+from launcher.backends.builds import BINARY, Build
+from launcher.backends.cards import Match
+from launcher.backends.devices import Listing
+from launcher.backends.inspector import Inspector
 from launcher.config.schema import BACKEND_KINDS, Backend, BackendKind
 from launcher.errors import LauncherError
 
@@ -30,7 +32,7 @@ class BackendChoice:
     env: tuple[str, ...]
     kind: BackendKind | None  # None stands for a GPU of an unknown kind.
     devices: tuple[str, ...]  # These go to --device. With none, llama-server chooses.
-    gpus: tuple[Device, ...] = field(default=(), compare=False)  # It may run on these.
+    gpus: tuple[Match, ...] = field(default=(), compare=False)  # It may run on these.
 
 
 class BackendSelector:
@@ -58,8 +60,11 @@ class BackendSelector:
                 listing = asked[build.binary] = self._inspector.listing(build.binary, env)
                 # A fork may lack --list-devices. One that was named for the CPU is trusted.
                 trusted = named is not None or len(builds) == 1
-                if (chosen := _devices_for(listing, each_kind, wanted, trusted)) is not None:
-                    used = [it for it in listing.gpus if it.name in chosen or not chosen]
+                matches = self._inspector.matches(build.binary, env)
+                chosen = _devices_for(listing, matches, each_kind, wanted, trusted)
+                if chosen is not None:
+                    used = [it for it in matches if it.device.name in chosen]
+                    used = used if chosen else cards.preferred(matches)
                     return BackendChoice(build.binary, env, each_kind, chosen, tuple(used))
         missing = f"device {', '.join(wanted)}" if wanted else f"{kind or 'usable'} device"
         seen = "; ".join(f"{binary}: {listing}" for binary, listing in asked.items())
@@ -79,7 +84,11 @@ class BackendSelector:
 
 
 def _devices_for(
-    listing: Listing, kind: BackendKind | None, wanted: Sequence[str], trusted: bool
+    listing: Listing,
+    matches: Sequence[Match],
+    kind: BackendKind | None,
+    wanted: Sequence[str],
+    trusted: bool,
 ) -> tuple[str, ...] | None:
     """Returns what goes to --device, or None if this build does not fit."""
     if kind == "cpu":
@@ -97,8 +106,12 @@ def _devices_for(
     elif not names:
         return None
     elif 1 < len(names) == len(listing.gpus):
-        # The listing does not say which GPU is integrated; llama-server knows, and skips it.
-        names = []
+        names = []  # llama-server knows best which GPU is integrated, and skips that.
+    else:  # Once devices are named, llama-server takes them all.
+        names = [
+            it.device.name
+            for it in cards.preferred([it for it in matches if it.device.kind == kind])
+        ]
     return tuple(names)
 
 

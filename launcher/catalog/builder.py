@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from launcher.backends import builds
+from launcher.backends.inspector import Inspector
 from launcher.backends.selection import BackendChoice, BackendSelector, NoBuildError, NoDeviceError
 from launcher.catalog import keys, outlook, policy, preflight, secrets, specs, weights
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
@@ -30,7 +31,7 @@ DEFAULT_STOP_TIMEOUT = 10
 
 def build(
     config: Config,
-    inspector: builds.Inspector,
+    inspector: Inspector,
     running: Catalog | None = None,
     headers: Headers | None = None,
 ) -> Catalog:
@@ -40,9 +41,7 @@ def build(
     return _CatalogBuilder(config, found, inspector, keyring, headers or Headers()).catalog()
 
 
-def extend(
-    config: Config, inspector: builds.Inspector, running: Catalog, headers: Headers
-) -> Catalog:
+def extend(config: Config, inspector: Inspector, running: Catalog, headers: Headers) -> Catalog:
     """Builds with the running catalog's builds, so that only the library's models can change."""
     keyring = keys.with_names_of(config, running.keyring)
     return _CatalogBuilder(config, running.builds, inspector, keyring, headers).catalog()
@@ -53,7 +52,7 @@ class _CatalogBuilder:
         self,
         config: Config,
         found: Sequence[builds.Build],
-        inspector: builds.Inspector,
+        inspector: Inspector,
         keyring: keys.Keyring,
         headers: Headers,
     ) -> None:

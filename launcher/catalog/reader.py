@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from launcher.backends.builds import Inspector
+from launcher.backends.inspector import Inspector
 from launcher.catalog import builder, weights
 from launcher.catalog.entries import Catalog
 from launcher.config import argv, loader

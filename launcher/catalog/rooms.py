@@ -1,9 +1,7 @@
 """Finds how much memory a model can have on the devices that it will run on. It blocks."""
 
-import os
 from collections.abc import Sequence
 
-from launcher.backends import cards
 from launcher.backends.selection import BackendChoice
 from launcher.host import gpus, ram
 from launcher.library.sizing import Room
@@ -25,14 +23,13 @@ class Rooms:
             return Room.of(self._ram, [])
         if choice is None:
             return Room.of(self._ram, [it.memory_total for it in self._cards if not it.is_unified])
-        environment = dict(os.environ) | dict(it.split("=", 1) for it in choice.env)
-        found = list(cards.match(choice.gpus, self._cards, environment))
-        found = [it for it in found if it.device.name.lower() in named] or found
+        found = [it for it in choice.gpus if it.device.name.lower() in named] or choice.gpus
         if discrete := [it.device.total_mib * MIB for it in found if not it.shares_ram]:
             return Room.of(self._ram, discrete)
+        if not found:
+            return Room.of(self._ram, [])
+        device, card = found[0]
         # The firmware's share of an APU's memory is not counted in the RAM.
-        shared = [
-            min(it.device.total_mib * MIB, self._ram + (it.card.memory_total if it.card else 0))
-            for it in found[:1]
-        ]
-        return Room.of(self._ram, shared, gpus_share_ram=True)
+        most = self._ram + (card.memory_total - card.borrowable if card else 0)
+        limits = device.total_mib * MIB, most - most // 16, card and card.memory_total
+        return Room.of(self._ram, [min(filter(None, limits))], gpus_share_ram=True)

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from launcher.backends import builds, install
 from launcher.backends.devices import Listing
+from launcher.backends.inspector import Inspector
 from launcher.backends.selection import BackendSelector
 from launcher.config import loader
 from launcher.config.files import Source
@@ -23,7 +24,7 @@ def run(arguments: Namespace) -> int:
 def _list(arguments: Namespace) -> int:
     source = Source(arguments.config, arguments.config_dir)
     config = loader.read(source, os.environ)
-    found, inspector = builds.discover(config), builds.Inspector()
+    found, inspector = builds.discover(config), Inspector()
     selector = BackendSelector(found, config.settings.backends, inspector)
     # A table would wrap a path in a narrow terminal, and it could then not be copied.
     console = Console(soft_wrap=True)
@@ -43,7 +44,7 @@ def _list(arguments: Namespace) -> int:
 def _install(arguments: Namespace) -> int:
     kind = arguments.kind
     binary = asyncio.run(install.install(kind, arguments.build, _progress))
-    listing = builds.Inspector().listing(str(binary), ())
+    listing = Inspector().listing(str(binary), ())
     if listing.failure or (kind != "cpu" and not listing.of_kind(kind)):
         _progress(
             f"warning: it is installed, but shows no {kind} device ({listing}); check the driver"

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from launcher.backends import builds
+from launcher.backends.inspector import Inspector
 from launcher.backends.selection import BackendSelector
 from launcher.config import loader
 from launcher.config.files import Source
@@ -69,7 +70,7 @@ def _show_models(folders: Sequence[Path]) -> None:
 
 def _backend() -> str:
     try:
-        kind = BackendSelector(builds.discover(None), {}, builds.Inspector()).choose("auto").kind
+        kind = BackendSelector(builds.discover(None), {}, Inspector()).choose("auto").kind
     except LauncherError as error:
         print(f"warning: {error}", file=sys.stderr)
         return "auto"

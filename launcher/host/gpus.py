@@ -29,7 +29,8 @@ class Gpu:
     fan_percent: float = 0
     watts: float = 0
     is_unified: bool = False  # A unified GPU shares the host's RAM.
-    vendor_index: int = 0  # CUDA_VISIBLE_DEVICES counts the cards this way.
+    address: str = ""  # This is its place on the PCI bus, as in 0000:c3:00.0.
+    borrowable: int = 0  # This much of a unified GPU's total is RAM, and the rest is its own.
 
     @property
     def memory_percent(self) -> float:
@@ -46,7 +47,7 @@ def read() -> list[Gpu]:
 
 
 def numbered(*by_vendor: Iterable[Gpu]) -> list[Gpu]:
-    found = [replace(gpu, vendor_index=at) for each in by_vendor for at, gpu in enumerate(each)]
+    found = [gpu for each in by_vendor for gpu in each]
     return [replace(gpu, id=index) for index, gpu in enumerate(found)]
 
 

@@ -50,7 +50,7 @@ class Pools:
     ) -> dict[str, str]:
         """Maps each GPU that this build sees to its pool."""
         found, listed = {}, self._list_devices(binary, environment, subcommand).gpus
-        for it in cards.match(listed, self._read_gpus(), environment):
+        for it in cards.match(listed, self._read_gpus(), environment, {}):
             device = it.device
             if it.card:
                 found[device.name] = _name(it.card)

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from launcher.backends import builds
+from launcher.backends.inspector import Inspector
 from launcher.catalog import preflight
 from launcher.catalog.entries import Catalog
 from launcher.config.loader import Config
@@ -23,7 +24,7 @@ from launcher.system.http_client import is_loopback
 _DEVICE_NODES = ("dri/renderD*", "kfd", "nvidiactl", "nvidia[0-9]*", "nvidia-uvm")
 
 
-def of_builds(config: Config, inspector: builds.Inspector) -> Iterator[Diagnosis]:
+def of_builds(config: Config, inspector: Inspector) -> Iterator[Diagnosis]:
     for build in builds.discover(config):
         if not build.exists:
             text = f"{build.binary} is missing or not executable"

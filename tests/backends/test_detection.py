@@ -5,7 +5,7 @@ import shlex
 import pytest
 import yaml
 
-from launcher.backends.builds import Inspector
+from launcher.backends.inspector import Inspector
 from launcher.catalog import builder, flag_checks, preflight
 from launcher.config.files import Source
 from launcher.config.loader import load

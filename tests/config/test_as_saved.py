@@ -2,7 +2,7 @@
 
 import pytest
 
-from launcher.backends.builds import Inspector
+from launcher.backends.inspector import Inspector
 from launcher.catalog import builder
 from launcher.config.files import Source
 from launcher.config.loader import load
