@@ -6,7 +6,7 @@ and a variable can hide or reorder them. Several backends of one build may each 
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from launcher.backends.devices import Device
@@ -74,11 +74,16 @@ def match(
 def preferred(matches: Sequence[Match]) -> list[Match]:
     """Follows llama.cpp: a card counts once, and an integrated one only if there is no other."""
     distinct: dict[object, Match] = {}
-    for it in matches:
-        # With no card to go by, two backends that give one name are taken to mean one card.
-        twins = [other for other in matches if _are_alike(other.device, it.device)]
-        distinct.setdefault(it.card.id if it.card else (_name(it.device), twins.index(it)), it)
+    for it, identity in zip(matches, identities(matches), strict=True):
+        distinct.setdefault(identity, it)
     return [it for it in distinct.values() if not it.shares_ram] or [*distinct.values()]
+
+
+def identities(matches: Sequence[Match]) -> Iterator[object]:
+    """With no card to go by, two backends that give one name are taken to mean one card."""
+    for it in matches:
+        twins = [other for other in matches if _are_alike(other.device, it.device)]
+        yield it.card.id if it.card else (_name(it.device), twins.index(it))
 
 
 def _are_alike(one: Device, other: Device) -> bool:
@@ -98,6 +103,7 @@ def _candidates(device: Device, cards: Sequence[Gpu]) -> list[Gpu]:
 
 def _in_order(device: Device, cards: Sequence[Gpu], environment: Mapping[str, str]) -> list[Gpu]:
     """Orders like cards as the backend numbers them, which is by their place on the bus."""
+    cards = sorted(cards, key=lambda it: it.address)
     fitting = _candidates(device, cards)
     listed = [card for card in cards if fitting and card.vendor == fitting[0].vendor]
     # CUDA's numbers are known only if no card is faster than another.

@@ -3,7 +3,7 @@
 import re
 import struct
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,10 +76,15 @@ def addresses(
     server: Sequence[str], environment: dict[str, str], devices: Sequence[Device]
 ) -> dict[str, str]:
     """Returns the devices' PCI addresses, which a build prints only as it begins a load."""
+    flags = "-v", "--device", ",".join(it.name for it in devices)
+    output = begin_a_load([*server, *flags], environment)
+    return {name: it.lower() for name, it in _ADDRESS.findall(output)}
+
+
+def begin_a_load(command: Sequence[str], environment: Mapping[str, str]) -> str:
+    """Returns what a server prints before it finds that its model is empty. It opens no port."""
     with tempfile.TemporaryDirectory() as folder:
         (model := Path(folder, "empty.gguf")).write_bytes(_EMPTY_MODEL)
-        flags = ["-m", str(model), "--host", f"{folder}/unused.sock", "-fit", "off", "-v"]
-        result = tools.run(
-            [*server, *flags, "--device", ",".join(it.name for it in devices)], environment
-        )
-    return {name: it.lower() for name, it in _ADDRESS.findall(result.stdout + result.stderr)}
+        flags = "-m", str(model), "--host", f"{folder}/unused.sock", "-fit", "off"
+        result = tools.run([*command, *flags], environment)
+    return result.stdout + result.stderr

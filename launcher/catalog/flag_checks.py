@@ -50,14 +50,14 @@ def problems(catalog: Catalog, entries: Iterable[Entry]) -> list[Problem]:
 
 def refusal(entry: Entry) -> str:
     """Has the build itself read the model's flags. That is safe only if none has side effects."""
-    build = _build_of(entry)
+    build = build_of(entry)
     result = build.ask_for_help(*entry.config.flags) if build and _flags_in_help(build) else None
     if not (build and result and result.failure and _takes(build)):
         return ""
     return next((it for it in result.stderr.splitlines() if "error" in it), result.failure)
 
 
-def _build_of(entry: Entry) -> "_Build | None":
+def build_of(entry: Entry) -> "ServerBuild | None":
     command = entry.spec.command
     server = detection.invocation(command.argv)
     if entry.unavailable or not (server and (binary := command.find(server.program))):
@@ -65,11 +65,18 @@ def _build_of(entry: Entry) -> "_Build | None":
     # A script that does not pass its arguments on would start a server.
     if (script := script_text(binary)) and not re.search(r"\$\{?[@*1]|argv", script):
         return None
-    return _Build((binary, *server.subcommand), command.env, paths.stamp(Path(binary)))
+    env = *command.env, *server.variables
+    return ServerBuild((binary, *server.subcommand), env, paths.stamp(Path(binary)))
+
+
+def variable_for(build: "ServerBuild", flag: str) -> str:
+    """Returns the name of the variable that does what a flag does, if the build has one."""
+    found = re.search(r"\(env: (\w+)\)", _flags_in_help(build).get(flag, ""))
+    return found[1] if found else ""
 
 
 def of_entry(entry: Entry) -> Iterator[FlagFault]:
-    if not ((build := _build_of(entry)) and (known := _flags_in_help(build))):
+    if not ((build := build_of(entry)) and (known := _flags_in_help(build))):
         return
     binary = build.argv[0]
     words = deque(detection.server_flags(entry.spec.on_port(entry.port).command.argv))
@@ -115,7 +122,7 @@ def _take_value(
     return f"{flag} cannot be {value}", f"Write one of {', '.join(choices)}"
 
 
-class _Build(NamedTuple):
+class ServerBuild(NamedTuple):
     argv: tuple[str, ...]
     env: tuple[str, ...]
     version: str
@@ -125,13 +132,13 @@ class _Build(NamedTuple):
 
 
 @functools.lru_cache(256)
-def _flags_in_help(build: _Build) -> dict[str, str]:
+def _flags_in_help(build: ServerBuild) -> dict[str, str]:
     """Maps each flag to what follows it in the help. It is empty if no help is printed."""
     entries = _HELP_ENTRY.findall(build.ask_for_help().stdout)
     return {flag: rest for flags, rest in entries for flag in _FLAG.findall(flags)}
 
 
 @functools.lru_cache(256)
-def _takes(build: _Build, *words: str) -> bool:
+def _takes(build: ServerBuild, *words: str) -> bool:
     """A build may take a flag that its help leaves out. It reads them all before it prints that."""
     return not build.ask_for_help(*words).failure

@@ -31,5 +31,5 @@ class Rooms:
         device, card = found[0]
         # The firmware's share of an APU's memory is not counted in the RAM.
         most = self._ram + (card.memory_total - card.borrowable if card else 0)
-        limits = device.total_mib * MIB, most - most // 16, card and card.memory_total
+        limits = device.total_mib * MIB, most - most // 16, card.memory_total if card else 0
         return Room.of(self._ram, [min(filter(None, limits))], gpus_share_ram=True)

@@ -18,6 +18,8 @@ def run(arguments: Namespace) -> int:
         print("No model is loaded.")
     else:
         tables.show(_COLUMNS, map(_cells, status["models"]))
+        for model in (it for it in status["models"] if it["loss"]):
+            print(f"warning: {model['id']}: {model['loss']}")
     return 0
 
 
@@ -29,11 +31,13 @@ def state_of(model: dict[str, Any]) -> str:
 
 def _cells(model: dict[str, Any]) -> list[str]:
     left = model["unloads_in"]
+    layers = " ".join(f"{device}:{count}" for device, count in model["layers"].items())
     return [
         model["id"],
         state_of(model),
         *(str(model[name]) for name in ("running", "waiting")),
-        *(str(model[name] or "-") for name in ("devices", "context")),
+        layers or model["devices"] or "-",
+        str(model["context"] or "-"),
         f"{model['ram_bytes'] / (1 << 30):.1f} GiB" if model["ram_bytes"] else "-",
         "-" if left is None else "{}:{:02}".format(*divmod(max(round(left), 0), 60)),
     ]

@@ -15,6 +15,7 @@ SERVE_SUBCOMMANDS = ("serve", "server")
 # These run the rest of their command line in the same file system and directory.
 _WRAPPERS = ("env", "nice", "ionice", "taskset", "numactl", "chrt", "stdbuf", "nohup", "prime-run")
 _MENTION = re.compile(r"""llama-server|(?<![\w.-])llama["']?[ \t]+serve\b""")
+_VARIABLE = re.compile(r"\w+=")
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _START_IN_A_SHELL = re.compile(rf"""(?:{_MENTION.pattern})["']?(?=\s+-)""")
 
@@ -35,6 +36,7 @@ class Invocation:
     program: str
     subcommand: tuple[str, ...]  # This is empty unless the program is the unified binary.
     flags: tuple[str, ...]
+    variables: tuple[str, ...] = ()  # `env` sets these for it.
 
     def estimator(self, binary: str) -> list[str]:
         """Returns the command that estimates memory use, given the program's full path."""
@@ -57,10 +59,11 @@ def invocation(argv: Sequence[str]) -> Invocation | None:
     is_wrapped = bool(argv) and PurePath(argv[0]).name in _WRAPPERS
     for index, word in enumerate(argv if is_wrapped else argv[:1]):
         name, rest = "" if "=" in word else PurePath(word).name, tuple(argv[index + 1 :])
+        variables = tuple(filter(_VARIABLE.match, argv[:index]))
         if "llama-server" in name:
-            return Invocation(word, (), rest)
+            return Invocation(word, (), rest, variables)
         if name == "llama" and rest and rest[0] in SERVE_SUBCOMMANDS:
-            return Invocation(word, rest[:1], rest[1:])
+            return Invocation(word, rest[:1], rest[1:], variables)
         if word in ("docker", "podman", "ssh", "-C") or word.startswith("--chdir"):
             break
     return None

@@ -7,11 +7,11 @@ weights plus a KV cache that is computed from the GGUF header, spread over the d
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from launcher.backends import tools
 from launcher.host import ram
-from launcher.host.ram import Pool
 from launcher.llama import arguments, detection, gguf, kv_cache
 from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
@@ -20,7 +20,7 @@ from launcher.quantities import MIB
 PROCESS_OVERHEAD = 64 * MIB
 DRIVER_OVERHEAD = 256 * MIB  # The driver takes this on each GPU.
 _COMPUTE_BUFFERS = 256 * MIB
-_FIT_MARGIN = 1024 * MIB  # With less to spare, llama-server moves layers to the CPU.
+FIT_MARGIN = 1024 * MIB  # With less to spare, llama-server moves layers to the CPU.
 # llama-fit-params refuses the server's own flags, so it is given only these.
 _SIZING_FLAGS = (
     *("-m", "--model", "-c", "--ctx-size", "-b", "--batch-size", "-ub", "--ubatch-size"),
@@ -38,15 +38,17 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     """Returns the bytes for each pool, or None if the command names no weights that can be read."""
     server = detection.invocation(command.argv)
     own, binary = (server.flags, command.find(server.program)) if server else ((), None)
-    pool_of = pools_of(command, pools)
     weights = [path for path in arguments.weights(command.argv) if path.is_file()]
     if not weights or any(arguments.values(own, "-hf", "-hfr", "--hf-repo")):
         return None
+    pool_of, used = pools.of_devices(command), pools.used_by(command)
     words, room = own or arguments.words(command.argv), pools.read()
-    used = _pools_used_by(command, pool_of, room)
+    used = [pool for pool in used if pool in room] or [HOST]
     amounts: Counter[str] = Counter()
     if server and binary:
-        for device, size in _ask_estimator(server.estimator(binary), own, command):
+        for device, size in _ask_estimator(
+            server.estimator(binary), own, replace(command, env=(*command.env, *server.variables))
+        ):
             amounts[pool_of.get(device, HOST)] += size
     if amounts:  # The estimator leaves out a projector and a draft model.
         unplaced = sum(path.stat().st_size for path in weights[len(arguments.shards(weights[0])) :])
@@ -61,48 +63,20 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     for pool in amounts.keys() & room.keys() - {HOST}:
         amounts[pool] += DRIVER_OVERHEAD
         # llama-server puts the excess in RAM.
-        amounts[HOST] += max(amounts[pool] - room[pool].total, 0)
+        amounts[HOST] += (
+            0 if pool in pools.within_host else max(amounts[pool] - room[pool].total, 0)
+        )
     amounts[HOST] += PROCESS_OVERHEAD
-    return dict(amounts)
+    return dict(pools.with_host(amounts))
 
 
 def free_beside(command: Command, pools: Pools, root_pid: int) -> int:
     """Returns the bytes that a loaded model could still add, in the memory that it uses."""
-    pool_of = pools_of(command, pools)
-    room = pools.read()
-    used = _pools_used_by(command, pool_of, room)
+    used, room = pools.used_by(command), pools.read()
     # The kernel counts mapped weights as free.
-    mapped = ram.held_under(root_pid).mapped if HOST in used else 0
-    return sum(room[it].free - _FIT_MARGIN for it in used) - mapped
-
-
-def _pools_used_by(
-    command: Command, pool_of: Mapping[str, str], room: Mapping[str, Pool]
-) -> list[str]:
-    server = detection.invocation(command.argv)
-    if not (server and command.find(server.program)):
-        pool_of = {it: it for it in room if it != HOST}
-    used = _pools_in_use(server.flags if server else arguments.words(command.argv), pool_of)
-    return [pool for pool in used if pool in room] or [HOST]
-
-
-def pools_of(command: Command, pools: Pools) -> dict[str, str]:
-    """Maps each device to its pool, if the command runs llama-server directly."""
-    server = detection.invocation(command.argv)
-    if not (server and (binary := command.find(server.program))):
-        return {}
-    return pools.of_devices(binary, command.environment(), server.subcommand)
-
-
-def _pools_in_use(words: Sequence[str], pool_of: Mapping[str, str]) -> list[str]:
-    if arguments.last(words, "-ngl", "--gpu-layers", "--n-gpu-layers") == "0":
-        return []
-    named = arguments.last(words, "-dev", "--device")
-    if named == "none":
-        return []
-    chosen = [pool_of[name] for name in named.split(",") if name in pool_of]
-    # Left to itself, llama-server skips an integrated GPU if there is another.
-    return [*dict.fromkeys(chosen or (pool for pool in pool_of.values() if pool != HOST))]
+    in_ram = room[HOST].free - FIT_MARGIN - ram.held_under(root_pid).mapped
+    on_gpus = sum(room[it].free - FIT_MARGIN for it in used if it in room)
+    return min(in_ram, on_gpus) if {HOST, *pools.within_host} & {*used} else on_gpus
 
 
 def _ask_estimator(

@@ -1,8 +1,8 @@
 """Measures each model's memory from its load to its exit, and builds the eviction policy.
 
-A GPU's driver does not say which process holds its memory, least of all in a container. So a
-model's share is what the pool lost while it loaded, and the rest of what is in use belongs to other
-programs. Both are reliable only while no other model is loading or stopping.
+Where the drivers say which process holds a GPU's memory, that is a model's share. Elsewhere, as in
+a container, its share is what the pool lost while it loaded, which is reliable only while no other
+model is loading or stopping. The rest of what is in use belongs to other programs.
 
 The supervisor calls `prepare` before a load, and then `starting`, `loaded`, `stopping` and
 `stopped`. Until a model has been measured, its size is a stored measurement or an estimate.
@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from launcher.catalog.entries import Catalog, Entry
 from launcher.host import ram
@@ -23,6 +24,7 @@ from launcher.memory import estimates, footprints
 from launcher.memory.footprints import Footprint, FootprintStore
 from launcher.memory.pools import HOST, Pools
 from launcher.process import ports
+from launcher.process.command import Command
 from launcher.quantities import MIB
 from launcher.scheduler.policies.capacity import Tenant
 from launcher.scheduler.policies.memory import MemoryPolicy, eviction_cost
@@ -31,6 +33,7 @@ RELEASE_TIMEOUT = 10  # A driver frees memory some time after the process has ex
 _OPTIONAL_RELEASE_TIMEOUT = 2  # This is the wait for memory that the next model does not need.
 _RELEASE_POLL = 0.05
 _NOISE = 32 * MIB
+_MOST_RESTARTS = 2
 _ASSUMED_BYTES_PER_SECOND = 1 << 30
 _OUT_OF_MEMORY = re.compile(
     r"out ?of ?(device|host)? ?memory|(failed|unable) to allocate|cannot allocate|bad_alloc"
@@ -50,11 +53,20 @@ class _Resident:
     overlapped: bool = False
     root_pid: int = 0  # This is set once it has loaded.
     first_ram: int = 0
+    is_exact: bool = False  # The drivers give its own use of the GPUs.
     grown: int = 0  # Its RAM has changed by this much since the load.
+
+
+class Shortage(NamedTuple):
+    """Holds bytes of GPU memory, as llama-server's --fit has worked them out."""
+
+    needed: int
+    missing: int
 
 
 class Planner:
     def __init__(self, pools: Pools, store: FootprintStore) -> None:
+        self.inspector = pools.inspector
         self._pools = pools
         self._store = store
         self._lock = asyncio.Lock()
@@ -62,6 +74,7 @@ class Planner:
         self._sizes: dict[str, Footprint] = {}
         self._peaks: dict[str, dict[str, int]] = {}  # A failed start showed these needs.
         self._alone: set[str] = set()  # These models evict all others at their next start.
+        self._restarts: Counter[str] = Counter()
         self._unknown_pools_reported: set[str] = set()
         self._residents: dict[str, _Resident] = {}
         self._reading: Mapping[str, Pool] = {}
@@ -118,33 +131,80 @@ class Planner:
         resident.before = await self._wait_for_release(model)
         resident.began = time.monotonic()
 
-    async def loaded(self, entry: Entry, root_pid: int) -> None:
+    async def loaded(self, entry: Entry, root_pid: int, lacked: Shortage | None = None) -> None:
         resident = self._residents[entry.id]
-        seconds = time.monotonic() - resident.began
-        after, held = await asyncio.to_thread(
-            lambda: (self._pools.read(), ram.held_under(root_pid))
-        )
+        seconds, earlier = time.monotonic() - resident.began, self._sizes.get(entry.id)
+        after, held, own = await asyncio.to_thread(self._measure, entry, root_pid)
         lost = {k: v.free - after[k].free for k, v in resident.before.items() if k in after}
-        # RAM is counted by process, unless a container or a GPU holds it.
-        is_hidden = self._pools.has_unified_gpu or ports.delegates(entry.spec.command)
-        lost[HOST] = lost[HOST] + held.mapped if is_hidden else 0
-        is_unsure = resident.overlapped and (is_hidden or len(after) > 1)
-        earlier = self._sizes.get(entry.id)
+        if own is None:
+            # RAM is counted by process, unless a container or a GPU holds it.
+            is_hidden = self._pools.has_unified_gpu or ports.delegates(entry.spec.command)
+            lost[HOST] = lost[HOST] + held.mapped if is_hidden else 0
+        else:
+            lost, is_hidden = {k: v for k, v in lost.items() if k in self._pools.listed}, False
+        is_unsure = resident.overlapped and (is_hidden or bool(lost.keys() - {HOST}))
         if is_unsure and earlier:
-            lost = {**earlier.amounts, **({} if is_hidden else {HOST: 0})}
+            lost = {
+                k: v for k, v in earlier.amounts.items() if k in lost and (is_hidden or k != HOST)
+            }
         amounts = Counter({pool: size for pool, size in lost.items() if size > _NOISE})
-        amounts |= Counter({HOST: held.resident})
+        amounts |= _in_all(held, own)
         growth = earlier.growth if earlier else 0
         size = self._sizes[entry.id] = Footprint(dict(amounts), seconds, growth)
-        resident.in_transition, resident.root_pid, resident.first_ram = (
-            False,
-            root_pid,
-            held.resident,
-        )
+        resident.in_transition, resident.root_pid = False, root_pid
+        resident.first_ram, resident.is_exact = held.resident, own is not None
         self._alone.discard(entry.id)
+        self._restarts.pop(entry.id, None)
         log.info("%s: takes %s", entry.id, _describe(amounts))
+        if lacked:  # Its next load must get room for all of it, and not just for what it has now.
+            whole = await asyncio.to_thread(self._spread, entry, lacked.needed)
+            self._peaks[entry.id] = dict(whole)
+            size = replace(size, amounts=dict(amounts | whole))
         if not is_unsure and (key := self._keys.get(entry.id)):
             await asyncio.to_thread(self._store.put, key, size)
+
+    async def may_evict_for(self, entry: Entry, lacked: Shortage, catalog: Catalog) -> bool:
+        """Tells whether a launch that lacked memory should make room and start again."""
+        resident = self._residents[entry.id]
+        used = await asyncio.to_thread(self._pools.used_by, entry.spec.command)
+        free = {it: resident.before[it].free for it in used if it in resident.before}
+        # A GPU that borrows RAM can run out of either.
+        if self._pools.within_host & free.keys() and resident.before[HOST].free < sum(
+            free.values()
+        ):
+            free = {HOST: resident.before[HOST].free}
+        others = (it for it in self._residents if it != entry.id)
+        movable = [
+            it for it in others if not (it in catalog.entries and catalog.entries[it].config.pinned)
+        ]
+        held = {pool: sum(self.size_of(it).get(pool, 0) for it in movable) for pool in free}
+        # A loss that cannot be avoided is still worth an eviction that would lessen it much.
+        gain, got = sum(held.values()), lacked.needed - lacked.missing
+        is_worthwhile = gain and (gain >= lacked.missing or gain >= got / 4)
+        if (
+            not is_worthwhile
+            or entry.id not in self._sizes
+            or self._restarts[entry.id] == _MOST_RESTARTS
+        ):
+            return False
+        self._restarts[entry.id] += 1
+        reserve = catalog.settings.router.settings.memory.reserve
+        self._peaks[entry.id] = {
+            pool: free[pool] - reserve + lacked.missing * held[pool] // gain for pool in free
+        }
+        return True
+
+    async def has_room_by_now(self, entry: Entry, lacked: Shortage, margin: int) -> bool:
+        """Tells whether a GPU's memory has come free during the load, as drivers free it late."""
+
+        def spare() -> int:
+            used, now = self._pools.used_by(entry.spec.command), self._pools.read()
+            own = [it for it in used if it in now and it != HOST]
+            is_shared = self._pools.within_host & {*own}
+            free = sum(now[it].free - margin for it in own)
+            return min(free, now[HOST].free - margin) if is_shared else free
+
+        return await asyncio.to_thread(spare) >= lacked.missing
 
     async def free_beside(self, entry: Entry, root_pid: int) -> int:
         command = entry.spec.on_port(entry.port).command
@@ -194,8 +254,7 @@ class Planner:
         command = entry.spec.on_port(entry.port).command
         try:
             if measured := self._store.get(key):
-                estimates.pools_of(command, self._pools)  # This registers its devices for reading.
-                return measured
+                return self._with_its_gpu(measured, command)
             amounts = estimates.estimate(command, self._pools)
         except OSError:
             return None
@@ -204,14 +263,40 @@ class Planner:
         log.info("%s: should take %s", entry.id, _describe(amounts))
         return Footprint(amounts, sum(amounts.values()) / _ASSUMED_BYTES_PER_SECOND)
 
+    def _with_its_gpu(self, measured: Footprint, command: Command) -> Footprint:
+        """An APU's share may have been stored as RAM alone. This also has its devices read."""
+        used = self._pools.used_by(command)
+        self._pools.read()
+        shared = dict.fromkeys(self._pools.within_host & {*used}, measured.amounts.get(HOST, 0))
+        return replace(measured, amounts={**shared, **measured.amounts})
+
+    def _measure(
+        self, entry: Entry, root_pid: int
+    ) -> tuple[dict[str, Pool], ram.Held, Counter[str] | None]:
+        is_elsewhere = ports.delegates(entry.spec.command)
+        after = self._pools.read()
+        return (
+            after,
+            ram.held_under(root_pid),
+            None if is_elsewhere else self._pools.held_under(root_pid),
+        )
+
+    def _spread(self, entry: Entry, size: int) -> Counter[str]:
+        used = self._pools.used_by(entry.spec.command)
+        return self._pools.with_host(
+            dict.fromkeys(used, size // len(used) + estimates.DRIVER_OVERHEAD)
+        )
+
     async def _refresh_readings(self) -> None:
         """Learns what other programs hold, and how far the loaded models have grown."""
         residents, last_exit = dict(self._residents), self._last_exit
         was_in_transition = any(it.in_transition for it in residents.values())
-        self._reading, holdings = await asyncio.to_thread(
+        steady = [] if was_in_transition else [*residents.values()]
+        self._reading, holdings, on_gpus = await asyncio.to_thread(
             lambda: (
                 self._pools.read(),
-                [ram.held_under(it.root_pid) for it in residents.values() if not was_in_transition],
+                [ram.held_under(it.root_pid) for it in steady],
+                [self._pools.held_under(it.root_pid) if it.is_exact else None for it in steady],
             )
         )
         in_transition = was_in_transition or any(
@@ -220,9 +305,12 @@ class Planner:
         if in_transition or last_exit != self._last_exit:
             return
         ours: Counter[str] = Counter()
-        for (model, resident), held in zip(residents.items(), holdings, strict=True):
+        for (model, resident), held, own in zip(residents.items(), holdings, on_gpus, strict=True):
             resident.grown = held.resident - resident.first_ram
-            if model in self._sizes:
+            if size := self._sizes.get(model):
+                # A GPU's buffers grow with the first long prompt.
+                grown = Counter({k: v for k, v in (own or {}).items() if k != HOST})
+                self._sizes[model] = replace(size, amounts=dict(Counter(size.amounts) | grown))
                 ours.update(self.size_of(model))
                 ours[HOST] -= held.mapped
         is_settling = time.monotonic() < last_exit + RELEASE_TIMEOUT
@@ -276,6 +364,10 @@ class Planner:
         ]
         for resident in in_transition if in_transition[1:] else ():
             resident.overlapped = True
+
+
+def _in_all(held: ram.Held, on_gpus: Counter[str] | None) -> Counter[str]:
+    return Counter({HOST: held.resident}) + (on_gpus or Counter())
 
 
 def _in_mib(amounts: Mapping[str, int]) -> dict[str, int]:

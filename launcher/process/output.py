@@ -23,6 +23,7 @@ class Output:
     def __init__(self) -> None:
         self.lines: deque[str] = deque(maxlen=KEPT_LINES)
         self.on_line: Callable[[str], None] = lambda line: None
+        self.watcher: Callable[[str], bool] | None = None  # It says which lines to keep.
         self._partial = b""
         self._second = 0
         self._allowance = 0  # This many more lines may be logged in that second.
@@ -31,6 +32,8 @@ class Output:
     def feed(self, data: bytes) -> None:
         *whole, partial = re.split(rb"[\r\n]", self._partial + data)
         self._partial = partial[:_LONGEST_READ]
+        if watcher := self.watcher:
+            whole = [raw for raw in whole if watcher(_cleaned(raw))]
         if (second := int(time.monotonic())) != self._second:
             self._second, self._allowance = second, MOST_LINES_A_SECOND
             self._report_skipped()

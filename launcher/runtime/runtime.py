@@ -83,7 +83,7 @@ class Runtime:
         self.peers = PeerDirectory(peer_session)
         cache, ledger_dir = paths.cache_dir(), paths.state_dir() / "launches"
         verdicts = VerdictStore(cache / "verdicts")
-        memory = Planner(Pools(), FootprintStore(cache / "footprints"))
+        memory = Planner(Pools(reader.inspector), FootprintStore(cache / "footprints"))
         mask, metrics = self.log.mask, self.history.metrics
         self.prompts = Archive(catalog.settings.prompt_cache, catalog.prompt_folder, metrics)
         findings = FindingsStore(cache / "slots")

@@ -13,14 +13,16 @@ from launcher.backends.inspector import Inspector
 from launcher.catalog import preflight
 from launcher.catalog.entries import Catalog
 from launcher.config.loader import Config
+from launcher.host import gpus, ram
 from launcher.llama import arguments, detection
 from launcher.process import ports
 from launcher.prompt_cache import files
-from launcher.quantities import GIB
+from launcher.quantities import GIB, size_text
 from launcher.setup.diagnosis import Diagnosis
 from launcher.system import paths
 from launcher.system.http_client import is_loopback
 
+_PAGE = 4096
 _DEVICE_NODES = ("dri/renderD*", "kfd", "nvidiactl", "nvidia[0-9]*", "nvidia-uvm")
 
 
@@ -59,6 +61,29 @@ def of_devices(dev: Path, may_use: Callable[[Path], bool] | None = None) -> Iter
         yield Diagnosis("warning", "devices", text, "Run 'sudo nvidia-modprobe -c0 -u'")
     if not nodes:
         yield Diagnosis("ok", "devices", f"there is no GPU under {dev}")
+
+
+def of_gpu_memory() -> Iterator[Diagnosis]:
+    """An APU may borrow only half of the RAM by default, whatever is free."""
+    cards, total = gpus.read(), ram.read().total
+    for card in (it for it in cards if it.borrowable):
+        text = f"{card.name} can use {size_text(card.memory_total)}, of which"
+        text += f" {size_text(card.borrowable)} is borrowed from the {size_text(total)} of RAM"
+        most = (total - max(total // 16, 4 * GIB)) // GIB
+        if (
+            card.borrowable > 0.75 * total
+            or most * GIB <= card.borrowable
+            or not all(it.is_unified for it in cards)
+        ):
+            yield Diagnosis("ok", "devices", text)
+            continue
+        # AMD's own package of the driver has a module of another name.
+        module = "amdttm" if (gpus.ROOT / "sys/module/amdttm").exists() else "ttm"
+        setting = f"{module}.pages_limit={most * GIB // _PAGE}"
+        hint = (
+            f"To let it borrow {most} GiB, add {setting} to the kernel's command line, and reboot"
+        )
+        yield Diagnosis("warning", "devices", text, hint)
 
 
 def of_ports(catalog: Catalog, host: str, port: int, is_running: bool) -> Iterator[Diagnosis]:

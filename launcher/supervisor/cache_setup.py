@@ -57,6 +57,10 @@ class CacheSetup:
         self._is_probing = False
         self._began = time.time()
 
+    @property
+    def adds_full_window(self) -> bool:
+        return self.is_enabled and self._findings.tuning.adds_full_window
+
     async def prepare(self, spec: LaunchSpec) -> Command:
         """Returns the command to run in place of the spec's own."""
         try:
@@ -83,7 +87,7 @@ class CacheSetup:
             self._back_off(f"its server refused {SLOT_FLAG}")
         elif self.is_enabled and self._is_probing:
             self._back_off("its server died when its slots were tried")
-        elif self.is_enabled and self._findings.tuning.adds_full_window:
+        elif self.adds_full_window:
             log.warning("%s: did not start with --swa-full, and tries without", self._entry.id)
             self._findings = tuning.without_full_window(self._findings)
         else:

@@ -16,20 +16,21 @@ from yarl import URL
 
 from launcher.activity.metrics import Metrics
 from launcher.backends import devices
-from launcher.catalog.entries import Entry, LaunchSpec
+from launcher.catalog.entries import Catalog, Entry, LaunchSpec
 from launcher.errors import LauncherError
 from launcher.library.last_used import LastUsed
 from launcher.llama.client import LlamaClient
 from launcher.llama.verdicts import VerdictStore
-from launcher.memory.planner import Planner
+from launcher.memory.planner import Planner, Shortage
 from launcher.process import ports
 from launcher.process.child import Child
 from launcher.process.spare import Spare
 from launcher.prompt_cache.archive import Archive
 from launcher.prompt_cache.pool import SlotPool
 from launcher.prompt_cache.tuning import FindingsStore
+from launcher.quantities import MIB
 from launcher.scheduler import events
-from launcher.supervisor import abandoned, downloads, readiness, server_key, warmup
+from launcher.supervisor import abandoned, downloads, placement, readiness, server_key, warmup
 from launcher.supervisor.admission import Admission
 from launcher.supervisor.cache_setup import CacheSetup
 from launcher.supervisor.hang_detector import HangDetector
@@ -56,6 +57,14 @@ class Services:
     spare: Spare = field(default_factory=Spare)
 
 
+class _MustEvictError(Exception):
+    """The server lacked memory that other models hold."""
+
+
+class _MemoryCameFreeError(Exception):
+    """The server lacked memory that is free by now."""
+
+
 class Launch:
     def __init__(
         self,
@@ -64,6 +73,7 @@ class Launch:
         services: Services,
         report: Callable[[events.Event], None],
         is_measured: bool,
+        catalog: Callable[[], Catalog],
     ) -> None:
         self.id = launch_id
         self.entry = entry
@@ -73,11 +83,14 @@ class Launch:
         self.key: server_key.ServerKey | None = None
         self.admission: Admission | None = None  # Only llama-server has one.
         self.began = self.ready_at = time.monotonic()
+        self.placement = placement.Placement()
         self.downloaded = 0  # This counts bytes.
         self.ending = ""  # If set, this says why it is no longer serving.
         self.crashed = False
         self._services = services
         self._report = report
+        self._catalog = catalog
+        self._has_waited_for_memory = False
         self._memory = services.memory if is_measured else None
         self._child: Child | None = None
         self.hang_timeout = entry.hang_timeout
@@ -177,12 +190,16 @@ class Launch:
                     if has_lost_a_port or self.entry.port is None:
                         raise
                     has_lost_a_port = True
+                except _MemoryCameFreeError:
+                    self._has_waited_for_memory = True
                 except LauncherError as error:
                     setup = self._cache_setup
                     if self._is_ready or not (setup and setup.may_start_again(error)):
                         raise
                 if self._child:
                     await self._child.stop(0)
+        except _MustEvictError as error:
+            self._report(events.Failed(self.id, str(error), tries_again=True))
         except LauncherError as error:
             self.fail(str(error))
         except Exception as error:
@@ -202,13 +219,19 @@ class Launch:
             await asyncio.to_thread(_require_gpus, self.spec)
         if self._cache_setup:
             self.spec = replace(self.spec, command=await self._cache_setup.prepare(self.spec))
+        inspector = self._services.memory.inspector
+        prepared = await asyncio.to_thread(
+            placement.prepare, self.entry, self.spec.command, inspector
+        )
+        self.spec = replace(self.spec, command=prepared.command)
         self._child = child = self._services.spare.take()
+        child.output.watcher = prepared.watch
         await child.start(
             self.spec.command, self._log_output, self._services.ledger_dir, self.entry.stop_timeout
         )
 
         exit_ = asyncio.create_task(child.wait())
-        load = asyncio.create_task(self._load(child))
+        load = asyncio.create_task(self._load(child, prepared))
         try:
             await asyncio.wait([exit_, load], return_when=asyncio.FIRST_COMPLETED)
             if exit_.done():
@@ -244,7 +267,7 @@ class Launch:
             return f"its server {exit_.result()}"
         return f"{hang.result()} (hangTimeout)"
 
-    async def _load(self, child: Child) -> None:
+    async def _load(self, child: Child, prepared: placement.Preparation) -> None:
         services, seconds = self._services, self.entry.start_timeout
         deadline, command = asyncio.timeout(seconds), self.spec.command
         api_key = self.key.secret if self.key else None
@@ -275,12 +298,37 @@ class Launch:
             ) from None
         finally:
             watching.cancel()
+        child.output.watcher = None
+        lacked = await self._check_placement(prepared)
         setup = self._cache_setup if self._cache_setup and self._cache_setup.is_enabled else None
         pool = await setup.finish(self.llama, child.root_pid) if setup else None
         if llama := self.llama:
             self.admission = Admission(self.entry.id, llama, services.prompts, bool(setup), pool)
         if self._memory:
-            await self._memory.loaded(self.entry, child.root_pid)
+            await self._memory.loaded(self.entry, child.root_pid, lacked)
+        if self.placement.loss:
+            log.warning("%s: %s", self.entry.id, self.placement.loss)
+
+    async def _check_placement(self, prepared: placement.Preparation) -> Shortage | None:
+        """Raises if another start would do better. Otherwise returns what the server lacks."""
+        if not (llama := self.llama):
+            return None
+        got = self.placement = placement.of(self.entry, prepared, llama.settings, llama.context)
+        if not got.missing:
+            return None
+        lacked, memory = Shortage(got.needed, got.missing), self._services.memory
+        margin = llama.settings.number(1024, "-fitt", "--fit-target") * MIB
+        if not self._has_waited_for_memory and await memory.has_room_by_now(
+            self.entry, lacked, margin
+        ):
+            log.info("%s: starts again, now that there is room: %s", self.entry.id, got.loss)
+            raise _MemoryCameFreeError
+        if self._memory and await memory.may_evict_for(self.entry, lacked, self._catalog()):
+            log.info("%s: makes room and starts again: %s", self.entry.id, got.loss)
+            raise _MustEvictError(got.loss)
+        if self._cache_setup and self._cache_setup.adds_full_window:
+            raise LauncherError(got.loss)  # The next attempt goes without it.
+        return lacked
 
     def fail(self, cause: str) -> None:
         cause = self._services.mask(cause)

@@ -259,7 +259,8 @@ class Supervisor:
         elif isinstance(event, events.Failed) and (failed := self._launches.get(event.launch)):
             if failed.crashed:
                 self.timeline.failed(failed.entry.id, event.cause)
-            event = replace(event, tries_again=self._may_retry_alone(failed, event.cause))
+            if not event.tries_again:
+                event = replace(event, tries_again=self._may_retry_alone(failed, event.cause))
         if isinstance(event, events.Warmed | events.Failed):
             self._reconsider()  # The model's size has changed.
         self._handle(event)
@@ -292,7 +293,12 @@ class Supervisor:
                 log.info("%s: starting", model)
                 entry = self.catalog.entries[model]
                 self._launches[launch_id] = Launch(
-                    launch_id, entry, self._services, self._on_launch_event, self._goes_by_memory
+                    launch_id,
+                    entry,
+                    self._services,
+                    self._on_launch_event,
+                    self._goes_by_memory,
+                    lambda: self.catalog,
                 )
             case effects.Stop(launch_id, why):
                 launch = self._launches[launch_id]

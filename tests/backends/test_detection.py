@@ -9,7 +9,6 @@ from launcher.backends.inspector import Inspector
 from launcher.catalog import builder, flag_checks, preflight
 from launcher.config.files import Source
 from launcher.config.loader import load
-from launcher.host.ram import Pool
 from launcher.llama import detection
 from launcher.llama.detection import Detection
 from launcher.memory import estimates
@@ -79,7 +78,7 @@ def test_its_flags_are_checked_against_the_subcommands_help(unified, entry):
 
 
 def test_its_memory_is_estimated_by_its_own_subcommands(unified, scripted):
-    pools = Pools(list, lambda: Pool(1 << 36, 1 << 36))
+    pools = Pools()
     amounts = estimates.estimate(Command((unified, "serve", "-m", scripted("Hi."))), pools)
     assert amounts == {
         "SYCL0": (123 << 20) + estimates.DRIVER_OVERHEAD,

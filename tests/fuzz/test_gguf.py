@@ -3,7 +3,6 @@
 import contextlib
 import struct
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -14,11 +13,11 @@ from launcher.library.folders import ModelFolders
 from launcher.library.headers import Headers
 from launcher.llama import gguf, kv_cache
 from launcher.memory import estimates
-from launcher.memory.pools import HOST
+from launcher.memory.pools import HOST, Pools
 from launcher.process.command import Command
 from tests.support import gguf_bytes as raw
 
-POOLS = SimpleNamespace(read=lambda: {HOST: SimpleNamespace(total=1 << 34)})
+POOLS = Pools()
 NAMES = [
     *("general.architecture", "general.type", "general.alignment", "llama.pooling_type"),
     *("llama.block_count", "llama.context_length", "llama.embedding_length"),

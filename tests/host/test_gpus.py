@@ -1,6 +1,7 @@
 """The readers, on made-up driver answers. Neither has met a real card."""
 
 import asyncio
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pynvml
@@ -37,7 +38,8 @@ def test_amd_cards_are_read_and_a_sleeping_one_is_not_woken(tmp_path):
     write_card(tmp_path, "card2-DP-1", card)
     write_card(tmp_path, "card10", card | {"power/runtime_status": "suspended"})
     known = "amd", "AMD GPU 0x744c", "", 0, 1 << 30, 4 << 30
-    assert list(gpus.amd(tmp_path)) == [Gpu(*known, 40, 51, 60, 20, 120), Gpu(*known)]
+    awake, asleep = (replace(it, address="") for it in gpus.amd(tmp_path))
+    assert (awake, asleep) == (Gpu(*known, 40, 51, 60, 20, 120), Gpu(*known))
 
 
 def test_an_nvidia_card_is_read_though_it_lacks_a_figure(monkeypatch):
@@ -52,12 +54,15 @@ def test_an_nvidia_card_is_read_though_it_lacks_a_figure(monkeypatch):
         "GetMemoryInfo": lambda card: SimpleNamespace(total=800, free=600),
         "GetUtilizationRates": lambda card: SimpleNamespace(gpu=7),
         "GetTemperature": lambda card, sensor: 45,
+        "GetPciInfo": lambda card: SimpleNamespace(domain=0, bus=0x2B, device=0),
         "GetFanSpeed": unsupported,
         "GetPowerUsage": lambda card: 70500,
     }.items():
         monkeypatch.setattr(pynvml, f"nvmlDevice{name}", answer)  # fails for a name that it lacks
     found = list(gpus.nvidia(pynvml))
-    assert found == [Gpu("nvidia", 'A "card"', "GPU-1", 0, 200, 800, 7, 45, 0, 0, 70.5)]
+    assert found == [
+        Gpu("nvidia", 'A "card"', "GPU-1", 0, 200, 800, 7, 45, 0, 0, 70.5, address="0000:2b:00.0")
+    ]
 
     async def scrape():
         sample = LoadSample(0, [], 0, 0, 0, 0, 0, (0, 0, 0), {}, found)

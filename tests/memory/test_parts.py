@@ -4,10 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from launcher.backends import devices
-from launcher.host import gpus, ram
-from launcher.host.gpus import Gpu
-from launcher.host.ram import Pool
+from launcher.host import ram
 from launcher.llama import gguf
 from launcher.memory import estimates
 from launcher.memory.pools import Pools
@@ -16,41 +13,6 @@ from launcher.scheduler.policies.capacity import Tenant
 from launcher.scheduler.policies.memory import MemoryPolicy, eviction_cost
 
 GIB = 1 << 30
-RTX_3090, RTX_3060 = (
-    Gpu("nvidia", "RTX", uuid, memory_total=size * GIB, memory_used=GIB)
-    for uuid, size in (("GPU-aaaa1", 24), ("GPU-bbbb2", 12))
-)
-APU = Gpu("amd", "Radeon 8060S", memory_total=4 * GIB, memory_used=GIB, is_unified=True)
-
-
-def pools(cards, *listed):
-    listing = devices.parse("".join(f"  {line}\n" for line in listed))
-    return Pools(lambda: gpus.numbered(cards), lambda: Pool(64 * GIB, 60 * GIB), lambda *_: listing)
-
-
-def test_cards_are_told_apart_by_size_then_by_what_is_visible():
-    big, small = "NVIDIA RTX (24135 MiB, 1 MiB free)", "NVIDIA RTX (11911 MiB, 1 MiB free)"
-    mixed = pools([RTX_3060, RTX_3090], f"CUDA0: {big}", f"CUDA1: {small}")
-    assert mixed.of_devices("x", {}) == {"CUDA0": "gpu1", "CUDA1": "gpu0"}
-    assert mixed.read()["gpu1"] == (24 * GIB, 23 * GIB)
-    twins = pools([RTX_3090, RTX_3090], f"CUDA0: {big}")
-    assert twins.of_devices("x", {"CUDA_VISIBLE_DEVICES": "1"}) == {"CUDA0": "gpu1"}
-    assert pools([RTX_3090], f"Vulkan0: {big}").of_devices("x", {}) == {"Vulkan0": "gpu0"}
-
-
-def test_unified_memory_is_counted_once():
-    strix = pools([APU], "Vulkan0: Radeon 8060S (RADV GFX1151) (66000 MiB, 65000 MiB free)")
-    assert strix.of_devices("x", {}) == {"Vulkan0": "host"}
-    assert strix.read() == {"host": (68 * GIB, 63 * GIB)}
-    for device in ("MTL0: Apple M3", "Vulkan0: Intel(R) Iris(R) Xe Graphics", "Vulkan0: llvmpipe"):
-        shared = pools([], f"{device} (48000 MiB, 48000 MiB free)")
-        assert ([*shared.of_devices("x", {}).values()], [*shared.read()]) == (["host"], ["host"])
-
-
-def test_a_card_with_no_driver_to_ask_is_read_from_the_build():
-    arc = pools([], "SYCL0: Intel(R) Arc(TM) B580 Graphics (12216 MiB, 1024 MiB free)")
-    assert arc.of_devices("x", {}) == {"SYCL0": "SYCL0"}
-    assert arc.read()["SYCL0"].free == GIB
 
 
 def test_a_cgroups_limit_counts_and_its_page_cache_does_not(tmp_path):
@@ -69,23 +31,12 @@ def test_a_cgroups_limit_counts_and_its_page_cache_does_not(tmp_path):
 def test_both_estimates_grow_with_the_context_as_its_cache_does(scripted, builds, number):
     def estimate(flags):
         argv = builds[number], "-m", scripted("Hi."), "--jinja", *flags.split()
-        return estimates.estimate(Command(argv), pools([]))["host"] >> 20
+        return estimates.estimate(Command(argv), Pools())["host"] >> 20
 
     # One layer and one head of 64: 256 bytes a token. llama-fit-params adds compute buffers.
     growth = estimate("-c 262144") - estimate("-c 131072")
     assert growth > 32 if number == 9222 else growth == 32
     assert estimate("-c 262144 -fa on -ctk q8_0 -ctv q8_0") < estimate("-c 262144 -fa on")
-
-
-def test_an_estimate_goes_to_the_devices_in_use(scripted):
-    two = pools([RTX_3090, RTX_3060])
-
-    def estimate(flags):
-        return estimates.estimate(Command(("sh", "-c", f"serve -m {scripted('Hi.')} {flags}")), two)
-
-    assert estimate("-c 8")["gpu0"] > estimate("-c 8")["gpu1"] > estimate("-c 8")["host"]
-    assert estimate("-ngl 0").keys() == {"host"}
-    assert estimates.estimate(Command(("vllm", "serve", "org/model")), two) is None
 
 
 def test_a_gguf_header_is_read_and_a_cut_one_is_refused(scripted):

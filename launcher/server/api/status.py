@@ -62,6 +62,8 @@ def _describe(supervisor: Supervisor, mask: Masker, model: str) -> Json:
         "description": entry.config.description,
         "backend": entry.backend,
         "devices": arguments.last(argv, "-dev", "--device"),
+        "layers": dict(launch.placement.layers) if launch else {},
+        "loss": launch.placement.loss if launch else "",
         "state": state or ("queued" if waiting else "stopped"),
         "running": running,
         "waiting": waiting,

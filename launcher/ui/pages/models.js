@@ -65,6 +65,7 @@ function card(model) {
     model.description && h("p.faint", {}, model.description),
     model.loading_for !== null && progress(model),
     h("dl", {}, facts(model).filter(([, value]) => value).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)])),
+    model.loss && h("p.bad", {}, `${model.loss[0].toUpperCase()}${model.loss.slice(1)}.`),
     model.failure && h("pre.bad", {}, model.failure),
     model.findings && findings(model));
 }
@@ -81,6 +82,7 @@ function facts(model) {
   return [
     ["Id", model.name && model.id],
     ["Runs on", [model.backend, model.devices !== "none" && model.devices].filter(Boolean).join(", ") || "its own command"],
+    ["Layers", Object.entries(model.layers).map(([device, count]) => `${count} on ${device}`).join(", ")],
     ["Memory", memory.filter(Boolean).join(", ")],
     ["Context", model.context && `${model.context.toLocaleString()} tokens`],
     ["Requests", (model.running || model.waiting) && `${model.running} running, ${model.waiting} waiting`],

@@ -23,7 +23,7 @@ export default function timeline(signal) {
     const total = (samples) => Math.max(0, ...samples.map((it) => it.mem_total_mb * 2 ** 20));
     redraw(page, lanes(changes, rows, span), h("div.halves", {},
       chart("Token speed", speeds, span, { unit: (it) => `${Math.round(it).toLocaleString()} tokens/s`, dots: true, nothing: "Nothing was generated." }),
-      chart("GPU memory", gpus, span, { unit: size, top: total(machine.gpu_stats), nothing: "No NVIDIA or AMD card is being read." }),
+      chart("GPU memory", gpus, span, { unit: size, top: total(machine.gpu_stats), nothing: "No NVIDIA, AMD or Intel card is being read." }),
       chart("Host memory", host, span, { unit: size, top: total(machine.sys_stats), nothing: "No sample has been taken." })));
   }, signal, { on: ["modelStatus"], every: 5000, gap: 500 });
   return [h("div.bar", {}, h("h1", {}, "Timeline"), labelled("The last", length)), page];
