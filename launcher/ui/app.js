@@ -1,5 +1,6 @@
 // Shows the page that the address names. A page's work ends with the signal that it is given.
 
+import { place } from "./address.js";
 import { notify, stayConnected } from "./api.js";
 import { fill } from "./dom.js";
 import activity from "./pages/activity.js";
@@ -14,7 +15,7 @@ const main = document.querySelector("main");
 let leaving = new AbortController();
 
 function show() {
-  const [, asked, id] = location.hash.split("/");
+  const { page: asked, id } = place();
   const name = pages.has(asked) ? asked : "models";
   leaving.abort();
   leaving = new AbortController();

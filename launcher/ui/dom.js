@@ -54,7 +54,8 @@ function updated(node, draft) {
   return node;
 }
 
-export const button = (text, onclick, more = {}) => h("button", { type: "button", onclick, ...more }, text);
+// The second click of a double click does nothing, since another button may be there by then.
+export const button = (text, action, more = {}) => h("button", { type: "button", onclick: (event) => event.detail > 1 || action(event), ...more }, text);
 export const empty = (text) => h("p.empty", {}, text);
 export const labelled = (text, control) => h("label", {}, `${text} `, control);
 export const legend = (names) => h("div.bar.faint", {}, names.map((name, at) => name && h(`span.key.ink-${at % 5}`, {}, name)));
