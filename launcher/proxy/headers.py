@@ -16,8 +16,9 @@ _HOP_BY_HOP = (
     *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
     *("TE", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length"),
 )
+DASHBOARD_TOKEN = "X-Llama-Launcher-Token"
 # `Expect` has been answered and the body inflated. Cookies are meant for the launcher's own host.
-_CONSUMED = ("Expect", "Content-Encoding", "Cookie")
+_CONSUMED = ("Expect", "Content-Encoding", "Cookie", DASHBOARD_TOKEN)
 _SHORT_KEY = 8  # Any header may contain a shorter key, such as "none", by chance.
 
 

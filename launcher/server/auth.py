@@ -13,7 +13,7 @@ from launcher.catalog.keys import Key, Keyring
 from launcher.errors import ApiError, forbidden
 from launcher.proxy.app_keys import CALLER
 from launcher.routing.callers import Caller, Rights, secret_in
-from launcher.server import browsers
+from launcher.server import browsers, sign_ins
 from launcher.system import interrupts
 
 _ANYONE = Key("")  # This is every caller's key when there are none.
@@ -29,7 +29,8 @@ class Authenticator:
 
     @contextlib.contextmanager
     def admit(self, request: web.Request, catalog: Catalog) -> Iterator[Caller]:
-        request[CALLER] = caller = Caller(_rights(request, catalog), _presented_key(request))
+        key = presented_key(request, catalog.keyring)
+        request[CALLER] = caller = Caller(rights(request, catalog), key)
         self._admitted[task := interrupts.current_task()] = request
         try:
             with interrupts.as_errors():
@@ -42,13 +43,13 @@ class Authenticator:
             if request.path == "/api/reload":  # It is owed the outcome of this very reload.
                 continue
             try:
-                request[CALLER].rights = _rights(request, catalog)
+                request[CALLER].rights = rights(request, catalog)
                 request[CALLER].check()
             except ApiError as refusal:
                 interrupts.interrupt(task, refusal)
 
 
-def _rights(request: web.Request, catalog: Catalog) -> Rights:
+def rights(request: web.Request, catalog: Catalog) -> Rights:
     """Raises ApiError for a caller who may do nothing."""
     key, security = _identify(request, catalog.keyring), catalog.settings.security
     why_not_admin = None if key.is_admin else "this needs a key with 'admin: true'"
@@ -57,9 +58,7 @@ def _rights(request: web.Request, catalog: Catalog) -> Rights:
         may_load = request.path.startswith(_MAY_LOAD)
         why_foreign = browsers.check_host(request, security) if key is _ANYONE else None
         why_foreign = why_foreign or browsers.check_same_origin(request, security, may_load)
-        is_static = request.path.startswith("/ui")  # Any page may link to the dashboard.
-        is_limited = why_foreign and not is_static
-        if is_limited and (refusal := browsers.check_use(request, security, may_load)):
+        if why_foreign and (refusal := browsers.check_use(request, security, may_load)):
             raise forbidden(refusal)
         why_not_admin = why_not_admin or why_foreign
     return Rights(key, catalog.keyring, why_not_admin)
@@ -69,14 +68,21 @@ def _identify(request: web.Request, keyring: Keyring) -> Key:
     """Compares with every key, in constant time."""
     if not keyring.is_required:
         return _ANYONE
-    offered = keys.digest(_presented_key(request))
+    offered = keys.digest(presented_key(request, keyring))
     matching = [key for key in keyring.keys if hmac.compare_digest(offered, key.digest)]
     if not matching:
         raise ApiError(401, "unauthorized", "unauthorized: invalid or missing API key")
     return matching[0]
 
 
-def _presented_key(request: web.Request) -> bytes:
-    """Returns the first of a Basic password, a Bearer token and `x-api-key`, as llama-swap does."""
+def presented_key(request: web.Request, keyring: Keyring) -> bytes:
+    """Returns the first of a Basic password, a Bearer token and `x-api-key`, as llama-swap does.
+
+    The dashboard's sign-in comes before them, since a browser cannot be made to drop a password.
+    """
     in_header = request.headers.get("x-api-key", "").encode(errors="surrogateescape")
+    if sign_ins.is_signing_in(request):
+        return in_header
+    if keyring.is_required and (signed_in := sign_ins.key_in(request)) is not None:
+        return signed_in
     return secret_in(request.headers.get("Authorization", "")) or in_header

@@ -1,38 +1,58 @@
 // Talks to the launcher, and keeps what its event stream has sent.
 
+import { notify, setReachable, UNREACHABLE } from "./notices.js";
+
+export { notify };
 // This leaves out any user and password in the page's address, which fetch would refuse.
 export const base = new URL("..", location.origin + location.pathname);
 export const live = { models: [], inflight: new Map() };
 const changes = new EventTarget();
 const RECONNECT_AFTER = 1500;
-const UNREACHABLE = "The launcher cannot be reached.";
-const notices = new Map();
+const TOKEN = `token ${base.pathname}`; // One origin may have several launchers under it.
 
-// Each source has its own notice, and takes it back with "".
-export function notify(text, source = "button") {
-  if (text) notices.set(source, text);
-  else notices.delete(source);
-  const notice = document.getElementById("notice");
-  const shown = [...new Set(notices.values())].join("\n");
-  if (notice.textContent !== shown) notice.textContent = shown;
-  notice.hidden = !shown;
+export const announce = (type) => changes.dispatchEvent(new Event(type));
+export const whenever = (type, listener) => changes.addEventListener(type, listener);
+
+// The token and a cookie together stand for the key. Every tab shares them.
+export function setToken(token) {
+  if (token) localStorage.setItem(TOKEN, token);
+  else localStorage.removeItem(TOKEN);
+}
+
+export const hasToken = () => localStorage.getItem(TOKEN) !== null;
+
+function request(path, { body, headers, ...options }) {
+  const isJson = body && !(body instanceof FormData);
+  return new Request(new URL(path, base), {
+    method: body ? "POST" : "GET",
+    body: isJson ? JSON.stringify(body) : body,
+    headers: {
+      // With this header, whatever it holds, a 401 brings up no password box.
+      "X-Llama-Launcher-Token": localStorage.getItem(TOKEN) ?? "none",
+      ...(isJson && { "Content-Type": "application/json" }),
+      ...headers,
+    },
+    ...options,
+  });
 }
 
 // Its errors have a `status`, which is 0 if there was no answer.
-export async function call(path, { body, ...options } = {}) {
+export async function call(path, options = {}) {
   const failure = (message, status) => Object.assign(new Error(message), { status });
-  const sending = body && { method: "POST", body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
-  const response = await fetch(new URL(path, base), { ...sending, ...options }).catch((error) => {
-    throw error.name === "AbortError" ? error : failure(UNREACHABLE, 0);
+  const response = await fetch(request(path, options)).catch((error) => {
+    if (error.name === "AbortError") throw error;
+    setReachable(false);
+    throw failure(UNREACHABLE, 0);
   });
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  const isAProxys = response.status >= 502;
+  if (response.ok) return setReachable(true), response;
+  const { error } = (await response.json().catch(() => null)) ?? {};
+  const isAProxys = !error && response.status >= 502;
+  if (isRefusal(response)) announce("refused");
   throw failure(error?.message ?? (isAProxys ? UNREACHABLE : `HTTP ${response.status}`), response.status);
 }
 
-// Asking again would only fill the log, or bring up the password box without end.
-const isRefusal = ({ status }) => status === 401 || status === 403;
+// Asking again would only fill the log.
+export const isRefusal = ({ status }) => status === 401 || status === 403;
 
 export const get = async (path, signal) => (await call(path, { signal })).json();
 
@@ -69,10 +89,10 @@ export function keepFresh(work, signal, { on = [], every, gap = 250 } = {}) {
         await work();
         notify("", run);
       } catch (error) {
-        if (signal.aborted || error.status === 403) return; // `stayConnected` reports a key's limits.
+        if (signal.aborted || error.status === 401) return; // The sign-in page takes over.
         if (error.status === undefined) reportError(error);
         notify(error.message, run);
-        if (isRefusal(error)) return;
+        if (error.status === 403) return;
         isStale = true;
         await pause();
       }
@@ -103,7 +123,7 @@ export async function follow(path, read, signal = new AbortController().signal) 
       notify("", path);
       await read(response);
     } catch (error) {
-      if (isRefusal(error)) return notify(error.status === 401 && error.message, path), error;
+      if (isRefusal(error)) return notify("", path), error;
       // A break alone is not reported, since proxies cut a quiet stream.
       if (error.status !== undefined) notify(error.message, path);
     } finally {
@@ -113,13 +133,16 @@ export async function follow(path, read, signal = new AbortController().signal) 
   notify("", path);
 }
 
-export async function stayConnected() {
-  const refusal = await follow("api/events", async (response) => {
-    for await (const { type, data } of events(response)) remember(type, JSON.parse(data));
-  });
-  if (refusal.status !== 403) return;
-  document.body.classList.add("limited");
-  document.getElementById("limits").textContent = `Only Models and Playground are open to you (${refusal.message}).`;
+export function stayConnected(signal) {
+  live.models = [];
+  live.inflight.clear();
+  return follow("api/events", async (response) => {
+    try {
+      for await (const { type, data } of events(response)) remember(type, JSON.parse(data));
+    } finally {
+      announce("disconnected");
+    }
+  }, signal);
 }
 
 function remember(type, payload) {
@@ -131,5 +154,5 @@ function remember(type, payload) {
       live.inflight.set(request.id, { ...request, began: Date.now() - request.elapsed_ms });
     }
   }
-  changes.dispatchEvent(new Event(type));
+  announce(type);
 }

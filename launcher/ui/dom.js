@@ -54,8 +54,8 @@ function updated(node, draft) {
   return node;
 }
 
-// The second click of a double click does nothing, since another button may be there by then.
-export const button = (text, action, more = {}) => h("button", { type: "button", onclick: (event) => event.detail > 1 || action(event), ...more }, text);
+// presses.js keeps the second half of a double click from any button.
+export const button = (text, action, more = {}) => h("button", { type: "button", onclick: action, ...more }, text);
 export const empty = (text) => h("p.empty", {}, text);
 export const labelled = (text, control) => h("label", {}, `${text} `, control);
 export const legend = (names) => h("div.bar.faint", {}, names.map((name, at) => name && h(`span.key.ink-${at % 5}`, {}, name)));

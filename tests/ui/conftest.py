@@ -25,18 +25,26 @@ def browser(chromium):
 
 @pytest.fixture
 def visit(browser):
-    """Opens the dashboard. Any console error fails the test, unless `page.errors` is cleared."""
+    """Opens the dashboard. Any console error fails the test, unless `page.errors` is cleared.
+
+    It signs in with `key`. With `http_credentials`, the browser has been asked for its password.
+    """
     pages = []
 
-    def open_page(url, **options):
+    def open_page(url, key=None, **options):
         pages.append(page := browser.new_context(**options).new_page())
         page.errors = []
         page.on("console", lambda it: it.type == "error" and page.errors.append(it.text))
         page.on("pageerror", lambda error: page.errors.append(str(error)))
-        page.on(
-            "request", lambda it: it.url.startswith((url, "data:")) or page.errors.append(it.url)
-        )
+        own = url, "data:", "blob:"
+        page.on("request", lambda it: it.url.startswith(own) or page.errors.append(it.url))
+        if "http_credentials" in options:
+            page.goto(f"{url}/running")
         page.goto(f"{url}/ui")
+        if key:
+            page.get_by_label("API key").fill(key)
+            page.get_by_role("button", name="Sign in").click()
+            expect(page.get_by_role("button", name="Sign out")).to_be_visible()
         return page
 
     yield open_page

@@ -133,7 +133,7 @@ class UnderAPath(taps.Tap):
         with contextlib.closing(link), contextlib.suppress(OSError):
             response = link.getresponse()
             self.send_response(response.status)
-            for name in ("Content-Type", "Location", "WWW-Authenticate", "Content-Security-Policy"):
+            for name in ("Content-Type", "Location", "Set-Cookie", "Content-Security-Policy"):
                 if name in response.headers:
                     self.send_header(name, response.headers[name])
             self.end_headers()
@@ -145,7 +145,7 @@ def test_it_works_with_a_key_under_a_sub_path_and_reconnects_after_a_restart(lau
     config = {"apiKeys": ["a-key"], "models": {"a": standin("a")}}
     launcher = launch(config)
     with taps.serving(UnderAPath, launcher.port) as proxy:
-        page = visit(f"{proxy.url}/box", http_credentials={"username": "", "password": "a-key"})
+        page = visit(f"{proxy.url}/box", key="a-key")
         page.get_by_role("button", name="Load a", exact=True).click()
         expect(page.get_by_role("article")).to_contain_text("ready")
         assert page.errors == []

@@ -18,8 +18,9 @@ _PAGES = ("models", "activity", "timeline", "logs", "playground")
 _HEADERS = {
     # With Trusted Types and no policy, no string can become markup, even by our own mistake.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
+    "img-src 'self' data: blob:; media-src blob: data:; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'",
     "Cache-Control": "no-cache",
     "Referrer-Policy": "same-origin",
 }
