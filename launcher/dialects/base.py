@@ -10,7 +10,7 @@ from launcher.chat.events import ReplyEvent
 from launcher.chat.types import Json, Request
 from launcher.errors import ApiError
 
-StoredItems = Mapping[str, Any]  # These are what earlier replies left in the store, by name.
+StoredItems = Mapping[str, list[Any]]  # Earlier replies left these lists in the store, by name.
 
 
 class UntranslatableError(ApiError):
@@ -58,6 +58,7 @@ class Translation:
     route: str | None = None  # A request that is no conversation goes here.
     keep_alive: float | None = None  # These seconds take the place of the model's ttl.
     truncates: bool = False  # What does not fit the context is cut, instead of being refused.
+    may_be_stored: bool = True  # Otherwise nothing of the reply may reach the disk.
 
     @property
     def streams(self) -> bool:

@@ -100,10 +100,20 @@ def recall_reasoning(request: Request, traits: ModelTraits) -> Request:
     return turns.map_messages(request, restore)
 
 
+def unexplained_calls(request: Request) -> list[ToolCall]:
+    """Lists the calls for which `recall_reasoning` may ask."""
+    messages = request.get("messages", ())
+    return [call for it in messages if not turns.reasoning(it) for call in turns.calls(it)]
+
+
+def has_random_id(call: ToolCall) -> bool:
+    return bool(_RANDOM_ID.fullmatch(str(call.get("id"))))
+
+
 def recall_key(call: ToolCall) -> str:
     """Identifies a call. Some models number theirs, so that every conversation has the same ids."""
     call_id = str(call.get("id"))
-    if _RANDOM_ID.fullmatch(call_id):
+    if has_random_id(call):
         return call_id
     function = turns.function(call)
     arguments = nesting.loads_object(tools.arguments_text(function.get("arguments")))

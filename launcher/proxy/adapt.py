@@ -5,7 +5,7 @@ Their results stay in `Prepared`, so a second attempt repeats only the repair.
 
 import asyncio
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from launcher.errors import ApiError
 from launcher.inputs import limits, names, parts
@@ -27,6 +27,8 @@ async def adapt(
     llama = server.llama
     prepared = await _with_files_converted(prepared, llama, fixups, store)
     translation = prepared.translation_for(llama is not None)
+    if translation:
+        await store.fetch_reasoning(translation.request, fixups)
     if not (translation and translation.truncates and llama and llama.context):
         return prepared
     if translation.route:
@@ -75,12 +77,15 @@ class Replay:
     @classmethod
     def of(cls, outgoing: Outgoing, store: CallerStore) -> "Replay":
         prepared = outgoing.prepared
-        return cls(prepared.target, prepared.rights, outgoing.llama, store, prepared.cut)
+        return cls(prepared.target, prepared.rights, outgoing.llama, replace(store), prepared.cut)
 
     async def run(self, payload: Payload, fixups: Set[str]) -> Outgoing:
-        stored = self.store.fetch(payload.references())
+        store = replace(self.store)  # The capture must not hold on to what this copy fetches.
+        stored = await store.fetch(payload.references())
         prepared = prepare(payload, self.target, stored, self.rights)
-        prepared = await _with_files_converted(prepared, self.llama, fixups, self.store)
+        prepared = await _with_files_converted(prepared, self.llama, fixups, store)
+        if translation := prepared.translation_for(self.llama is not None):
+            await store.fetch_reasoning(translation.request, fixups)
         if self.cut:
             prepared = prepared.adapted(prepared.conversions, self.cut)
-        return repair(prepared, self.llama, fixups, self.store)
+        return repair(prepared, self.llama, fixups, store)

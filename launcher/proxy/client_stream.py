@@ -10,7 +10,7 @@ import contextlib
 import fcntl
 import termios
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from urllib.parse import quote
 
 from aiohttp import web
@@ -86,7 +86,9 @@ class ClientStream:
         self.adopt(200, CIMultiDict(), is_a_stream=False)
 
     async def deliver(
-        self, reply: AsyncGenerator[list[ReplyEvent], None], store: Callable[[StoredItems], None]
+        self,
+        reply: AsyncGenerator[list[ReplyEvent], None],
+        store: Callable[[StoredItems], Awaitable[None]],
     ) -> None:
         """Encodes a reply. It is stored before it ends, as the next request may refer to it."""
         encoder, streams = self._encoder, self._is_a_stream
@@ -99,7 +101,9 @@ class ClientStream:
                 else:
                     events += chunk
         ending = encoder.finish() if streams else encoder.whole(events)
-        store(encoder.items_to_store())
+        if items := encoder.items_to_store():
+            self.stop_keeping_alive()  # The ending is numbered, so nothing may now come before it.
+            await store(items)
         if isinstance(ending, bytes):
             await self.write(ending)
         else:
@@ -135,6 +139,7 @@ class ClientStream:
             return
         if not self.has_replied:
             self.has_replied, self.record.first_byte = True, time.monotonic() - self.record.began
+            data = self._late_notes() + data
         await self.write_filler(data)
 
     async def write_filler(self, data: bytes) -> None:
@@ -177,14 +182,25 @@ class ClientStream:
         self.record.reply_headers = self.response.headers
 
     def _note_headers(self) -> dict[str, str]:
+        # A pin, a selector or the default can lead to another model than the one that was named.
+        notes = self.record.notes | {"model": [self.record.model] if self.record.model else []}
         # The names of dropped fields come from the client, so they are escaped.
         return {
             f"X-Llama-Launcher-{name.title()}": ", ".join(
                 quote(item, safe="[]=", errors="replace") for item in items
             )[:_LONGEST_HEADER]
-            for name, items in self.record.notes.items()
+            for name, items in notes.items()
             if items
         }
+
+    def _late_notes(self) -> bytes:
+        """Returns as comments the notes that missed the headers, which a long wait sent early."""
+        takes_comments = self._is_a_stream and self._dialect.keep_alive.startswith(b":")
+        if not (self.is_open and takes_comments):
+            return b""
+        sent = self.response.headers
+        late = (it for it in self._note_headers().items() if sent.get(it[0]) != it[1])
+        return "".join(f": {name}: {value}\n\n" for name, value in late).encode()
 
     async def _keep_alive(self) -> None:
         """Opens the stream within `keepAliveAfter`, and from then on never leaves it silent."""

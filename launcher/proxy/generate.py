@@ -89,7 +89,7 @@ async def generate(
         original = (attempt if attempt.outgoing.raw else first).original()
         client.record.note_repair(original, outcome.reply)
     if registry.RECALL in outgoing.fixups:
-        store.remember(outcome.reply)
+        await store.remember(outcome.reply, outgoing.prepared.translation.may_be_stored)
     for chunk in await attempt.take_ending():
         yield chunk
 

@@ -383,7 +383,7 @@ def test_every_item_leaves_a_trace(item, expected):
 
 
 def test_references_cannot_multiply_a_stored_item():
-    stored = {"item a": user("Long.")}
+    stored = {"item a": [user("Long.")]}
     assert translate("/v1/responses", {"input": [{"id": "a"}]}, stored).request["messages"]
     with pytest.raises(ApiError, match=r"input\[1\]\.id: .* second time"):
         translate("/v1/responses", {"input": [{"id": "a"}] * 2}, stored)

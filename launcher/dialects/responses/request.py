@@ -61,7 +61,7 @@ def translate(body: Json, stored: StoredItems) -> Translation:
     request = writing.with_unread_fields(request, source)
 
     encoder = ResponseEncoder(body, toolset, earlier + new if stores else None)
-    return Translation(request, encoder, source.dropped)
+    return Translation(request, encoder, source.dropped, may_be_stored=stores)
 
 
 def _tool_choice(source: Reader, toolset: ResponseTools, offered: dict[str, Json]) -> Json:

@@ -51,7 +51,7 @@ async def explain(request: web.Request) -> web.Response:
         raise bad_field("endpoint", "expected a route that takes a conversation")
     payload = payloads.parse_json(path, request[BODY])
     store = CallerStore(request.app[STORES], caller.presented)
-    prepared = prepare(payload, target, store.fetch(payload.references()), caller.rights)
+    prepared = prepare(payload, target, await store.fetch(payload.references()), caller.rights)
     if "messages" not in prepared.translation.request:
         raise bad_field("endpoint", "this request holds no conversation")
     async with _llama_server(request.app[SUPERVISOR], target) as (server, llama):
