@@ -30,8 +30,10 @@ def is_local(host: str) -> bool:
 
 def choose(preferred: int) -> int:
     """Returns `preferred` if a server could bind it now, and else a port that the kernel picks."""
-    if _can_bind(preferred):
-        return preferred
+    return preferred if _can_bind(preferred) else unused()
+
+
+def unused() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

@@ -91,6 +91,7 @@ class Launch:
         self._report = report
         self._catalog = catalog
         self._has_waited_for_memory = False
+        self._has_lost_a_port = False
         self._memory = services.memory if is_measured else None
         self._child: Child | None = None
         self.hang_timeout = entry.hang_timeout
@@ -181,15 +182,14 @@ class Launch:
             self._report(events.Stopped(self.id))
 
     async def _serve(self) -> None:
-        has_lost_a_port = False
         try:
             while True:
                 try:
                     await self._attempt()
                 except readiness.PortTakenError:
-                    if has_lost_a_port or self.entry.port is None:
+                    if self._has_lost_a_port or self.entry.port is None:
                         raise
-                    has_lost_a_port = True
+                    self._has_lost_a_port = True
                 except _MemoryCameFreeError:
                     self._has_waited_for_memory = True
                 except LauncherError as error:
@@ -211,7 +211,8 @@ class Launch:
         began = time.monotonic()
         if self._memory:
             await self._memory.starting(self.entry.id)
-        spec = self.entry.spec.on_port(self.entry.port and ports.choose(self.entry.port))
+        port = ports.unused() if self._has_lost_a_port else self.entry.port
+        spec = self.entry.spec.on_port(port and ports.choose(port))
         command, self.key = server_key.provide(self.entry, spec.command)
         self.spec = replace(spec, command=command)
         await readiness.require_vacant_port(self.spec)
@@ -237,6 +238,10 @@ class Launch:
             if exit_.done():
                 await readiness.require_vacant_port(self.spec)  # It may have lost a race for it.
                 ending = f"upstream command exited prematurely: it {exit_.result()}"
+                # After a roll-back, a newer build's closed connections block an older one's port.
+                is_blocked = any("couldn't bind" in line for line in child.output.lines)
+                if is_blocked and port and not self._has_lost_a_port:
+                    raise readiness.PortTakenError(port)
             else:
                 load.result()
                 log.info("%s: ready in %.1f s", self.entry.id, time.monotonic() - began)
