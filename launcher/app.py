@@ -49,7 +49,7 @@ async def serve(
         runtime.preload(may_evict=True)
         systemd.ready(runtime.status())
         jobs = [_reload_on(hangup, runtime), heap.keep_trimming(lambda: apps.bodies.released)]
-        jobs += watchers.watch_key_files(runtime), watchers.retry_backends(runtime)
+        jobs += watchers.watch_key_files(runtime), watchers.watch_backends(runtime)
         jobs += watchers.watch_library(runtime), watchers.save_last_uses(runtime)
         if watch:
             jobs.append(watchers.watch_config(runtime))

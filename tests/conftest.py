@@ -35,6 +35,7 @@ def _own_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for kind in ("STATE", "CACHE"):
             patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp(kind)))
+        patch.setenv("LLAMA_LAUNCHER_GITHUB_API", "http://127.0.0.1:1")
         yield
 
 

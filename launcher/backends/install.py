@@ -1,92 +1,153 @@
-"""Installs conda-forge's llama.cpp into a folder of its own. It needs py-rattler, not conda."""
+"""Puts a build's files in place. No launcher uses them until `lineup` has marked them."""
 
+import asyncio
+import contextlib
 import shutil
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
-import rattler
-from rattler import RepoDataRecord
-from rattler.exceptions import SolverError
+import filelock
 
-from launcher.backends.builds import BINARY, INSTALLED_MARK, install_prefix
+from launcher.backends import archives, conda, download, records, releases
+from launcher.backends.builds import BINARY
+from launcher.backends.download import Wanted
+from launcher.backends.releases import NotOfferedError
 from launcher.errors import LauncherError
+from launcher.quantities import size_text
 from launcher.system import paths
 
-CHANNEL = "conda-forge"
-PACKAGE = "llama.cpp"
-_VARIANTS = {"metal": ("mps", "metal"), "rocm": ("rocm", "hip")}
+_NOT_ON_CONDA_FORGE = ("rocm", "sycl")
 
 
-async def install(kind: str, number: int | None, report: Callable[[str], None]) -> Path:
-    """Installs the build with this number, or else the newest, and returns its binary."""
-    if number and (install_prefix(kind, number) / INSTALLED_MARK).exists():
-        return install_prefix(kind, number) / "bin" / BINARY
+@dataclass(frozen=True)
+class Order:
+    kind: str
+    number: int | None
+    source: str  # This is a file or a URL. With none, the publishers are asked.
+    sha256: str
+    environment: Mapping[str, str]  # The build will run in this.
+    report: Callable[[str], None]
+
+
+class Placed(NamedTuple):
+    name: str
+    sha256: str = ""
+
+
+@contextlib.contextmanager
+def exclusively() -> Iterator[None]:
+    """Keeps other installs and removals out, and turns the disk's errors into messages."""
     try:
-        records = await _resolve(kind, number, report)
-        chosen = next(record for record in records if record.name.normalized == PACKAGE)
-        prefix = install_prefix(kind, str(chosen.version))
-        if not (prefix / INSTALLED_MARK).exists():
-            megabytes = sum(record.size or 0 for record in records) / 1e6
-            report(
-                f"Installing build {chosen.version}: {len(records)} packages, {megabytes:.0f} MB"
-            )
-            shutil.rmtree(prefix, ignore_errors=True)
-            await rattler.install(records, prefix, cache_dir=paths.cache_dir() / "packages")
-            (prefix / INSTALLED_MARK).touch()
-    except LauncherError:
-        raise
-    except Exception as error:  # py-rattler's errors share no base class.
-        raise LauncherError(f"cannot install from {CHANNEL}: {error}") from error
-    return prefix / "bin" / BINARY
+        records.folder().mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(records.folder() / ".lock", blocking=False):
+            yield
+    except filelock.Timeout:
+        raise LauncherError("another build is being installed or removed; wait for that") from None
+    except OSError as error:
+        raise LauncherError(f"{error.filename or records.folder()}: {error.strerror}") from None
 
 
-async def _resolve(
-    kind: str, number: int | None, report: Callable[[str], None]
-) -> list[RepoDataRecord]:
-    report(f"Looking for a {kind} build of {PACKAGE} on {CHANNEL}")
-    gateway = rattler.Gateway(cache_dir=paths.cache_dir() / "repodata")
-    platform = rattler.Subdir.current()
-    found = await gateway.query([CHANNEL], [platform], [PACKAGE], recursive=False)
-    offered = [record for records in found for record in records if _serves(record, kind)]
-    numbers = sorted({record.version for record in offered})
-    matching = [it for it in offered if number is None or str(it.version) == str(number)]
-    if not matching:
-        newest = ", ".join(map(str, numbers[-8:]))
-        others = f" numbered {number} (its newest: {newest})" if numbers else ""
-        raise LauncherError(
-            f"{CHANNEL} has no {kind} build{others} for {platform}. {_manual_install_hint(kind)}"
-        )
-
-    # The newest of each variant is tried, since one for a newer CUDA may not suit this driver.
-    by_age = sorted(matching, key=lambda record: (record.version, record.build_number))
-    variants = {str(record.build).partition("_h")[0]: record for record in by_age}
-    ranked = sorted(variants.items(), key=lambda it: (it[0].startswith(kind), it[1].version, it[0]))
-    failure = None
-    for _, record in reversed(ranked):
+def place(order: Order) -> Placed:
+    """Leaves a build that is already installed as it is. Call it `exclusively`."""
+    if "://" in order.source:
+        return _from_url(order, _described(order), order.number)
+    if order.source:
+        file = Path(order.source)
+        if not file.is_file():
+            raise LauncherError(f"{file} is not a file; -from takes an archive or its URL")
+        return _from_file(order, file, Wanted("", file.name, order.sha256), order.number)
+    reasons = []
+    if order.kind not in _NOT_ON_CONDA_FORGE and not order.sha256:
         try:
-            return await rattler.solve(
-                [CHANNEL],
-                [f"{PACKAGE} =={record.version} {record.build}"],
-                gateway=gateway,
-                virtual_packages=rattler.VirtualPackage.detect(),
-            )
-        except SolverError as error:
-            failure = error
-    reason = "no NVIDIA driver, or one too old" if "__cuda" in str(failure) else str(failure)
-    raise LauncherError(
-        f"no {kind} build on {CHANNEL} suits this machine: {reason}. {_manual_install_hint(kind)}"
-    )
+            return Placed(asyncio.run(conda.install(order.kind, order.number, order.report)))
+        except NotOfferedError as error:
+            reasons.append(str(error))
+    try:
+        return _from_publisher(order)
+    except NotOfferedError as error:
+        reasons.append(str(error))
+        raise LauncherError(f"{', and '.join(reasons)}. {_other_ways(order.kind)}") from None
+    except LauncherError as error:
+        raise LauncherError(", and ".join([*reasons, str(error)])) from None
 
 
-def _serves(record: RepoDataRecord, kind: str) -> bool:
-    variant = str(record.build)
-    if kind == "vulkan" and variant.startswith("cpu"):  # Later CPU builds include Vulkan.
-        return any(need.startswith("libvulkan-loader") for need in record.depends)
-    return variant.startswith(_VARIANTS.get(kind, kind))
+def _from_publisher(order: Order) -> Placed:
+    publisher = releases.publisher_of(order.kind, order.environment)
+    order.report(f"Looking for {publisher.variant} in the releases of {publisher.repository}")
+    number, asset = releases.find(publisher, order.number)
+    if not (sha256 := order.sha256 or asset.sha256):
+        raise LauncherError(
+            f"{asset.name} has no published checksum. Give -sha256 SUM, or take it unchecked "
+            f"with -from {asset.browser_download_url}"
+        )
+    wanted = Wanted(asset.browser_download_url, asset.name, sha256, asset.size)
+    return _from_url(order, wanted, number)
 
 
-def _manual_install_hint(kind: str) -> str:
+def _described(order: Order) -> Wanted:
+    try:
+        parts = urlsplit(order.source)
+    except ValueError as error:
+        raise LauncherError(f"-from has no valid URL: {error}") from None
+    wanted = Wanted(order.source, unquote(PurePosixPath(parts.path).name) or "the archive")
+    if not order.sha256 and (asset := releases.asset_at(order.source)):
+        return wanted._replace(sha256=asset.sha256, size=asset.size)
+    return wanted._replace(sha256=order.sha256)
+
+
+def _from_url(order: Order, wanted: Wanted, number: int | None) -> Placed:
+    number = number or archives.number_in(wanted.name)
+    if number and wanted.sha256:
+        placed = Placed(f"{order.kind}-{number}", wanted.sha256)
+        if _is_installed(placed):
+            return placed
+    size = f" ({size_text(wanted.size)})" if wanted.size else ""
+    order.report(f"Downloading {wanted.name}{size}")
+    file = download.fetch(wanted, paths.cache_dir() / "downloads", order.report)
+    try:
+        return _from_file(order, file, wanted, number)
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def _from_file(order: Order, file: Path, wanted: Wanted, number: int | None) -> Placed:
+    sha256 = download.sha256_of(file)
+    if not wanted.sha256:
+        order.report(f"warning: there is no checksum to verify {wanted.name} by; -sha256 gives one")
+    elif sha256 != wanted.sha256:
+        raise LauncherError(
+            f"{wanted.name} has the checksum {sha256}, not {wanted.sha256}, so it is not installed"
+        )
+    else:
+        order.report("Its checksum is right")
+    try:
+        binary = archives.stage(file, wanted.name)
+        placed = Placed(f"{order.kind}-{number or archives.number_of(binary, wanted.name)}", sha256)
+        if not _is_installed(placed):
+            shutil.rmtree(records.folder() / placed.name, ignore_errors=True)
+            archives.staging().rename(records.folder() / placed.name)
+        return placed
+    finally:
+        shutil.rmtree(archives.staging(), ignore_errors=True)
+
+
+def _is_installed(placed: Placed) -> bool:
+    """A model may be running from a build of the same name, so that is never replaced."""
+    mark = records.mark_of(placed.name)
+    if mark and mark.sha256 != placed.sha256:
+        raise LauncherError(
+            f"{placed.name} is already installed, from something else. Run 'llama-launcher backend "
+            f"remove {placed.name}' first, or give this one another number with -from and -build"
+        )
+    return mark is not None
+
+
+def _other_ways(kind: str) -> str:
+    vulkan = "Install vulkan, which runs on most GPUs, or g" if kind in _NOT_ON_CONDA_FORGE else "G"
     return (
-        "Build llama.cpp or download one of its releases, and point at it in the config:\n\n"
-        f"  backends:\n    {kind}: {{binary: /path/to/{BINARY}}}"
+        f"{vulkan}ive a release archive with -from. Or build llama.cpp, and point at it in the "
+        f"config:\n\n  backends:\n    {kind}: {{binary: /path/to/{BINARY}}}"
     )

@@ -1,13 +1,72 @@
 """Says which kind of build suits this machine, before any build is there to ask."""
 
+import contextlib
+import os
+import platform
+import re
 import sys
+from collections.abc import Iterator, Mapping
 
 from launcher.config.schema import BackendKind
 from launcher.host import gpus
 
+# AMD's Lemonade publishes one ROCm build under each of these names.
+_ROCM_FAMILIES = {
+    "gfx103X": ("gfx1030", "gfx1031", "gfx1032", "gfx1034"),
+    "gfx110X": ("gfx1100", "gfx1101", "gfx1102", "gfx1103"),
+    "gfx120X": ("gfx1200", "gfx1201"),
+    **{it: (it,) for it in ("gfx1150", "gfx1151", "gfx908", "gfx90a")},
+}
+_WITHOUT_GRAPHICS = ("gfx908", "gfx90a")  # Vulkan does not run on an Instinct.
+_VULKAN_DRIVERS = ("etc", "usr/share", "usr/local/share", "run/opengl-driver/share")
+
 
 def best_kind() -> BackendKind:
+    """Vulkan is preferred to ROCm, since it is far smaller and needs no more than Mesa."""
     if sys.platform == "darwin":
-        return "metal"
+        return "metal" if platform.machine() == "arm64" else "cpu"
     vendors = {card.vendor for card in gpus.read()}
-    return "cuda" if "nvidia" in vendors else "vulkan" if vendors else "cpu"
+    if "nvidia" in vendors:
+        return "cuda"
+    family = rocm_family(gfx_target(os.environ))
+    if family and (family in _WITHOUT_GRAPHICS or not _has_amds_vulkan_driver()):
+        return "rocm"
+    return "vulkan" if vendors else "cpu"
+
+
+def gfx_target(environment: Mapping[str, str]) -> str:
+    """Names the AMD GPU's architecture, as in `gfx1151`. A discrete card's comes first."""
+    override = environment.get("HSA_OVERRIDE_GFX_VERSION", "")
+    if parts := re.fullmatch(r"(\d\d?)\.(\d)\.(\d\d?)", override):
+        return _gfx_name(*map(int, parts.groups()))
+    unified = {card.address for card in gpus.read() if card.is_unified}
+    nodes = [it for it in _kfd_nodes() if it.get("gfx_target_version")]
+    if not nodes:
+        return ""
+    best = max(nodes, key=lambda it: (_address(it) not in unified, it.get("simd_count", 0)))
+    version = best["gfx_target_version"]
+    return _gfx_name(version // 10000, version // 100 % 100, version % 100)
+
+
+def rocm_family(target: str) -> str | None:
+    return next((name for name, members in _ROCM_FAMILIES.items() if target in members), None)
+
+
+def _gfx_name(major: int, minor: int, stepping: int) -> str:
+    return f"gfx{major}{minor:x}{stepping:x}"
+
+
+def _kfd_nodes() -> Iterator[dict[str, int]]:
+    for file in sorted(gpus.ROOT.glob("sys/class/kfd/kfd/topology/nodes/*/properties")):
+        with contextlib.suppress(OSError):  # A container may not read a card that it lacks.
+            yield {name: int(it) for name, it in re.findall(r"(?m)^(\w+) (\d+)$", file.read_text())}
+
+
+def _address(node: Mapping[str, int]) -> str:
+    bus, slot = divmod(node.get("location_id", 0), 256)
+    return f"{node.get('domain', 0):04x}:{bus:02x}:{slot >> 3:02x}.{slot & 7}"
+
+
+def _has_amds_vulkan_driver() -> bool:
+    files = (it for base in _VULKAN_DRIVERS for it in gpus.ROOT.glob(f"{base}/vulkan/icd.d/*"))
+    return any(it.name.startswith(("radeon", "amd")) for it in files)

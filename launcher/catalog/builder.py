@@ -171,7 +171,8 @@ class _CatalogBuilder:
             return placeholder, str(error)
 
         declared = self._settings.backends.get(backend)
-        is_intended = backend == "cpu" or model.rpc or (declared and declared.kind)
+        meant = declared or self._selector.named(backend)
+        is_intended = backend == "cpu" or model.rpc or (meant and meant.kind)
         if choice.kind == "cpu" and not is_intended:
             hint = f"backends.{backend}.kind" if declared else "backend"
             text = (

@@ -8,32 +8,28 @@ from collections.abc import Iterator
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 
-from rich.console import Console
-from rich.text import Text
-
+from launcher.backends.inspector import Inspector
+from launcher.catalog.entries import Catalog
 from launcher.catalog.reader import CatalogReader
+from launcher.cli import diagnoses, trials
 from launcher.config.files import Source
 from launcher.config.problems import ConfigError
 from launcher.memory.footprints import FootprintStore
 from launcher.memory.pools import Pools
+from launcher.process.command import script_text
 from launcher.prompt_cache.tuning import FindingsStore
-from launcher.setup import host_checks, model_checks
+from launcher.setup import build_checks, host_checks, model_checks
 from launcher.setup.diagnosis import Diagnosis
 from launcher.system import paths
 from launcher.system.logs import Masker
 
-_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
-
 
 def run(arguments: Namespace) -> int:
-    mask, console, findings = Masker(), Console(soft_wrap=True), []
+    mask, findings = Masker(), []
     for diagnosis in _examine(arguments, mask):
         findings.append(diagnosis := diagnosis._replace(text=mask(diagnosis.text)))
         if not arguments.json:
-            level = f"{diagnosis.level:8}", _COLOURS[diagnosis.level]
-            console.print(Text.assemble(level, (f"{diagnosis.topic}: ", "bold"), diagnosis.text))
-            if diagnosis.hint:
-                console.print(Text(f"{'':8}{diagnosis.hint}"))
+            diagnoses.show(diagnosis)
     if arguments.json:
         print(json.dumps({"findings": [*map(_as_json, findings)]}, indent=2))
     return int(any(diagnosis.level == "error" for diagnosis in findings))
@@ -59,14 +55,28 @@ def _examine(arguments: Namespace, mask: Masker) -> Iterator[Diagnosis]:
     for path, why in reader.folders.last_scan.skipped.items():
         yield Diagnosis("warning", "library", f"{str(path)!a} is not served: {why}")
     yield from host_checks.of_builds(catalog.config, reader.inspector)
+    yield from build_checks.of_held_back(catalog.builds)
+    host, port = arguments.listen
+    is_running = _is_running(host, port)
+    yield from _of_self_checks(catalog, reader.inspector, is_running)
     yield from host_checks.of_devices(Path("/dev"))
+    yield from host_checks.of_gpu_memory()
     pools, measured = Pools(), FootprintStore(paths.cache_dir() / "footprints")
     for entry in catalog.entries.values():
         yield from model_checks.of_model(entry, pools, measured)
         yield from model_checks.of_prompt_cache(entry, FindingsStore(paths.cache_dir() / "slots"))
-    host, port = arguments.listen
-    yield from host_checks.of_ports(catalog, host, port, _is_running(host, port))
+    yield from host_checks.of_ports(catalog, host, port, is_running)
     yield from host_checks.of_space(catalog)
+
+
+def _of_self_checks(
+    catalog: Catalog, inspector: Inspector, is_running: bool
+) -> Iterator[Diagnosis]:
+    for choice in build_checks.in_use(catalog, inspector):
+        # A script's container may not see the tiny model, and a loaded model may fill the GPU.
+        is_unsure = script_text(choice.binary) or (is_running and choice.kind != "cpu")
+        for it in trials.check(choice):
+            yield it._replace(level="warning") if is_unsure and it.level == "error" else it
 
 
 def _of_the_config(level: str, problem: str) -> Diagnosis:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from launcher.errors import LauncherError
 from launcher.system import paths
 
 PROGRAM = "llama-launcher"
-_INSTALLABLE = ("cuda", "rocm", "vulkan", "metal", "sycl", "cpu")
+_INSTALLABLE = ("auto", "cuda", "rocm", "vulkan", "metal", "sycl", "cpu")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
@@ -60,7 +61,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _find_config(arguments: argparse.Namespace) -> None:
-    if arguments.command in ("serve", "check", "doctor", "service", "backend"):
+    if arguments.command in ("serve", "check", "doctor", "service", "backend", "bench"):
         arguments.config = paths.usual_config()
 
 
@@ -81,12 +82,30 @@ def _add_setting_up(commands: Any) -> None:
     _flag(doctor, "listen", **_ADDRESS, help="the address to check (127.0.0.1:8080)")
     _flag(doctor, "json", action="store_true", help="print JSON")
 
-    backend = _command(commands, "backend", "list or install builds of llama-server")
+    backend = _command(commands, "backend", "list, install, choose or remove llama-server builds")
     actions = backend.add_subparsers(dest="action", metavar="ACTION", required=True)
     _config_flags(_command(actions, "list", "show each build and the devices that it sees"))
-    install = _command(actions, "install", "install a build from conda-forge")
-    install.add_argument("kind", metavar="NAME", choices=_INSTALLABLE, help=", ".join(_INSTALLABLE))
-    _flag(install, "build", type=int, metavar="N", help="llama.cpp's build number (the newest)")
+    install = _command(actions, "install", "install a build, and check that it can serve")
+    install.add_argument("kind", metavar="KIND", choices=_INSTALLABLE, help=", ".join(_INSTALLABLE))
+    _flag(install, "build", type=_count, metavar="N", help="the build's number (the newest)")
+    _flag(install, "from", dest="source", default="", metavar="FILE|URL", help="a release archive")
+    _flag(install, "sha256", type=_checksum, metavar="SUM", help="the archive's checksum")
+    use = _command(actions, "use", "make a build the one that its kind and auto take")
+    remove = _command(actions, "remove", "delete an installed build, unless it is in use")
+    _url_flag(remove)
+    for parser in (use, remove):
+        parser.add_argument("name", metavar="NAME", help="as 'backend list' prints it")
+    for parser in (install, use, remove):
+        _config_flags(parser)
+
+    bench = _command(commands, "bench", "measure a model's speed on each backend")
+    bench.add_argument("model", metavar="MODEL")
+    _flag(bench, "backends", metavar="A,B", help="only these kinds or builds")
+    _flag(bench, "context", type=_count, default=8192, metavar="N", help="the long one (8192)")
+    _flag(bench, "apply", action="store_true", help="keep the fastest backend for this model")
+    _flag(bench, "force", action="store_true", help="measure even if another program has the GPU")
+    _config_flags(bench)
+    _remote_flags(bench)
 
     service = _command(commands, "service", "print a systemd unit for this installation")
     actions = service.add_subparsers(dest="action", metavar="ACTION", required=True)
@@ -237,6 +256,18 @@ def _assignment(text: str) -> tuple[str, str]:
     if not equals:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, such as context=65536, not {text!r}")
     return key, value
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _checksum(text: str) -> str:
+    if not (found := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", text.lower())):
+        raise argparse.ArgumentTypeError(f"expected 64 hexadecimal digits, not {text!r}")
+    return found[1]
 
 
 def _boolean(text: str) -> bool:

@@ -23,6 +23,10 @@ class NoLauncherError(LauncherError):
     pass
 
 
+class NotALauncherError(LauncherError):
+    pass
+
+
 @dataclass(frozen=True)
 class LauncherClient:
     url: str
@@ -87,7 +91,7 @@ class LauncherClient:
         return self._not_a_launcher(reply)
 
     def _not_a_launcher(self, reply: http.client.HTTPResponse) -> LauncherError:
-        return LauncherError(
+        return NotALauncherError(
             f"what answers at {self.url} is not llama-launcher (HTTP {reply.status})"
         )
 

@@ -1,5 +1,6 @@
 """Finds what types alone cannot: keys that contradict each other, and keys that do nothing."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from launcher.config import references
@@ -7,6 +8,7 @@ from launcher.config.macros import PORT
 from launcher.config.problems import Complaint, KeyPath, suggest
 from launcher.config.schema import BACKEND_KINDS, Model, Settings
 
+INSTALLED_BUILD = re.compile(rf"({'|'.join(BACKEND_KINDS)})-[0-9][0-9a-z.]{{0,30}}")
 _FLAGS_WE_SET = {
     "--port": "the launcher picks the port; remove this flag",
     "--host": "models listen on loopback; remove this flag, and use -listen",
@@ -68,10 +70,12 @@ def _router_errors(settings: Settings) -> Iterator[Complaint]:
 
 
 def _unknown_backend(key: KeyPath, name: str, settings: Settings) -> Iterator[Complaint]:
-    if name not in ("auto", *BACKEND_KINDS) and name not in settings.backends:
-        known = dict.fromkeys(["auto", *BACKEND_KINDS, *settings.backends])
+    """An installed build is known only by its name's shape, so its removal breaks no config."""
+    known = dict.fromkeys(["auto", *BACKEND_KINDS, *settings.backends, "PATH"])
+    if name not in known and not INSTALLED_BUILD.fullmatch(name):
         hint = suggest(name, known, "add it under 'backends', or pick another.")
-        yield key, f"unknown backend {name!r}; {hint} Known: {', '.join(known)}"
+        names = f"{', '.join(known)}, and those that 'llama-launcher backend list' shows"
+        yield key, f"unknown backend {name!r}; {hint} Known: {names}"
 
 
 def _launch_errors(key: KeyPath, model: Model) -> Iterator[Complaint]:

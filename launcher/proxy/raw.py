@@ -24,7 +24,7 @@ _ONLY_FOR_CHATS = (
     *("logprobs", "top_logprobs", "n_probs", "echo"),
 )
 _ANSWER_MARK = "Qza"
-_READS_NOTHING = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
+READS_NOTHING = '{"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0}'
 
 
 async def ask(
@@ -65,7 +65,7 @@ async def ask(
 def unchecked(outgoing: Outgoing) -> Outgoing:
     """The server parses even a plain completion, and fails on half a UTF-8 character."""
     assert outgoing.raw
-    body = outgoing.raw.body | {"chat_parser": _READS_NOTHING}
+    body = outgoing.raw.body | {"chat_parser": READS_NOTHING}
     return replace(outgoing, raw=replace(outgoing.raw, body=body))
 
 

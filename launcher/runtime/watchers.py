@@ -76,19 +76,21 @@ async def save_last_uses(runtime: Runtime) -> None:
         await asyncio.to_thread(runtime.last_used.save)
 
 
-async def retry_backends(runtime: Runtime) -> None:
-    """Looks again for a missing build or device. At boot, a driver can come after the service."""
+async def watch_backends(runtime: Runtime) -> None:
+    """Takes in builds that come, go or are chosen, and looks again for a missing device.
+
+    At boot, a driver can come after the service.
+    """
     due = time.monotonic() + BACKEND_RETRY_INTERVAL
+    seen: object = None
     while True:
         await asyncio.sleep(WATCH_INTERVAL)
         running = runtime.catalog
-        if running.builds and not _unavailable(running):
-            continue
         try:
-            is_new = running.builds != tuple(
-                await asyncio.to_thread(builds.discover, running.config)
-            )
-            if is_new or time.monotonic() > due:
+            found = tuple(await asyncio.to_thread(builds.discover, running.config))
+            # The builds must read the same twice, since an install writes two files.
+            is_new, seen = found == seen and found != running.builds, found
+            if is_new or (time.monotonic() > due and _unavailable(running)):
                 due = time.monotonic() + BACKEND_RETRY_INTERVAL
                 await _take_in_backends(runtime, is_new)
         except Exception as error:  # A key file may have become invalid meanwhile.
@@ -105,6 +107,8 @@ async def _take_in_backends(runtime: Runtime, has_a_new_build: bool) -> None:
         if found or has_a_new_build:
             await runtime.apply(catalog)
             runtime.preload(may_evict=False)
+        if has_a_new_build:
+            log.info("the builds have changed; each model takes its own from its next start")
 
 
 def _keyring_or_error(catalog: Catalog) -> keys.Keyring | str:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from launcher.backends import builds
 from launcher.backends.inspector import Inspector
+from launcher.backends.selection import BackendSelector
 from launcher.catalog import preflight
 from launcher.catalog.entries import Catalog
 from launcher.config.loader import Config
@@ -27,11 +28,15 @@ _DEVICE_NODES = ("dri/renderD*", "kfd", "nvidiactl", "nvidia[0-9]*", "nvidia-uvm
 
 
 def of_builds(config: Config, inspector: Inspector) -> Iterator[Diagnosis]:
-    for build in builds.discover(config):
+    found = builds.discover(config)
+    selector = BackendSelector(found, config.settings.backends, inspector)
+    for build in found:
         if not build.exists:
             text = f"{build.binary} is missing or not executable"
-            yield Diagnosis("error", "builds", text, f"Fix backends.{build.name}.binary")
-        elif (listing := inspector.listing(build.binary, build.env)).failure:
+            mend = f"Fix backends.{build.name}.binary"
+            mend = mend if build.configured else f"Run 'llama-launcher backend remove {build.name}'"
+            yield Diagnosis("error", "builds", text, mend)
+        elif (listing := selector.listing(build)).failure:
             hint = (
                 "Run it by hand to see what it lacks, or 'llama-launcher backend install' another"
             )

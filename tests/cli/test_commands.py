@@ -108,10 +108,3 @@ def test_backend_list_shows_the_installed_builds(builds):
     assert lines[0] == f"cpu-9222  {builds[9222]}"
     assert f"cpu-7880  {builds[7880]}" in lines
     assert lines[-1].endswith(builds[9222])
-
-
-def test_installing_a_build_that_does_not_exist_says_how_to_use_your_own():
-    done = run("backend", "install", "sycl", "--build", "1", env=INSTALLED)
-    assert done.returncode == 1
-    assert "has no sycl build" in done.stderr
-    assert "sycl: {binary: /path/to/llama-server}" in done.stderr

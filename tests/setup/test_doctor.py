@@ -6,6 +6,7 @@ import yaml
 
 from launcher.setup import host_checks
 from tests.support.harness import free_port, run
+from tests.support.releases import wrapper
 
 
 def examine(tmp_path, config, port=None, **env):
@@ -94,3 +95,24 @@ def test_device_nodes_that_cannot_be_opened_or_are_missing(tmp_path):
         True,
         True,
     )
+
+
+def test_each_build_in_use_serves_a_tiny_model_once(tmp_path, scripted, builds):
+    broken = 'case "$*" in *--port*) echo Illegal instruction; exit 1;; esac'
+    (script := tmp_path / "llama-server").write_bytes(wrapper(builds[9222], broken))
+    script.chmod(0o755)
+    models = {name: {"model": scripted("Hi."), "context": 512} for name in ("a", "b", "c")}
+    models["c"]["backend"] = "cpu-fork"
+    models["d"] = {"cmd": f"{builds[7880]} -m {scripted('Hi.')} -c 512 --port ${{PORT}}"}
+    config = on_cpu(builds[9222], models)
+    config["backends"]["cpu-fork"] = {"binary": str(script)}
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(config))
+    flags = "-config", tmp_path / "c.yaml", "-listen", f"127.0.0.1:{free_port()}", "-json"
+    findings = json.loads(run("doctor", *flags).stdout)["findings"]
+    checks = [it for it in findings if it["topic"].startswith("build ")]
+    assert [(it["topic"][6:], it["level"]) for it in checks] == [
+        *[("cpu", "ok")] * 4,
+        ("cpu-fork", "warning"),
+        *[(builds[7880], "ok")] * 4,
+    ]
+    assert "Illegal instruction" in checks[4]["text"]
