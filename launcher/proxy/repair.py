@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 
+from launcher.chat import content
 from launcher.chat.types import Message, Request
 from launcher.config.schema import ServerConfig
 from launcher.fixups import base, registry
@@ -78,7 +79,22 @@ def notes_on(outgoing: Outgoing) -> dict[str, list[str]]:
     notes, cut = outgoing.notes(), outgoing.prepared.cut
     if outgoing.repair is None:
         notes["fixups"] += (it.name for it in outgoing.steps if it.name in input_names.NAMES)
+    if _lost_an_image(outgoing):
+        notes["dropped"].append("image")
     return notes | {"truncated": list(cut.notes) if cut else []}
+
+
+def _lost_an_image(outgoing: Outgoing) -> bool:
+    """Tells whether `image-formats` left text in an image's place, which its name does not say."""
+
+    def images(request: Request) -> int:
+        parts = (part for it in request["messages"] for part in content.parts(content.of(it)))
+        return sum(isinstance(it, dict) and it.get("type") == "image_url" for it in parts)
+
+    steps = outgoing.repair.steps if outgoing.repair else ()
+    return any(
+        it.fixup.name == input_names.IMAGES and images(it.after) < images(it.before) for it in steps
+    )
 
 
 def fixups_for(

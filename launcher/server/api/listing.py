@@ -11,6 +11,7 @@ from launcher.chat.types import Json
 from launcher.config.schema import Settings
 from launcher.proxy.app_keys import CALLER, MASK, NAMES, PEERS, SUPERVISOR
 from launcher.proxy.responses import json_response
+from launcher.routing.targets import Local
 from launcher.scheduler.states import State
 from launcher.server.api import facts
 from launcher.supervisor.supervisor import Supervisor
@@ -71,10 +72,29 @@ def listed(request: web.Request) -> list[Json]:
         *_models(supervisor),
     ]
     by_id = {item["id"]: item for item in items if caller.may_see(*_names_of(item, settings))}
+    for name in by_id.keys() & {*pins, *settings.selectors}:
+        _describe_as_its_targets(by_id[name], request)
     default = settings.owners.get(settings.default_model, settings.default_model)
     if default in by_id:
         by_id[default]["meta"]["default"] = True
     return [by_id[name] for name in sorted(by_id)]
+
+
+def _describe_as_its_targets(item: Json, request: web.Request) -> None:
+    """Gives a pin or a selector the kind and capabilities that all its targets share."""
+    names, supervisor = request.app[NAMES], request.app[SUPERVISOR]
+    name = names.pins.get(item["id"], item["id"])
+    is_selector = name in supervisor.catalog.settings.selectors
+    targets = names.targets_of(name) if is_selector else [names.exactly(item["id"])]
+    if not (entries := [it.entry for it in targets if isinstance(it, Local)]):
+        return
+    item["meta"].pop("kind", None)
+    item.pop("capabilities", None)
+    if entries[0].kind and all(it.kind == entries[0].kind for it in entries):
+        item["meta"]["kind"] = entries[0].kind
+    flags = [facts.of(it, supervisor.last_seen(it)).flags() for it in entries]
+    if shared := {flag: True for flag in flags[0] if all(flag in it for it in flags)}:
+        item["capabilities"] = shared
 
 
 def _names_of(item: Json, settings: Settings) -> tuple[str, ...]:
