@@ -19,6 +19,7 @@ class ApiError(LauncherError):
         *,
         param: str | None = None,
         details: dict[str, Any] | None = None,
+        is_a_servers: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -26,17 +27,21 @@ class ApiError(LauncherError):
         self.message = message
         self.param = param
         self.details = details or {}
+        self.is_a_servers = is_a_servers  # Its words may then quote anything in the request.
 
     def masked(self, mask: Callable[[str], str]) -> "ApiError":
         """Returns a copy without secrets, since a server's own error may quote its key."""
         details = {k: mask(v) if isinstance(v, str) else v for k, v in self.details.items()}
-        return ApiError(
-            self.status, self.code, mask(self.message), param=self.param, details=details
-        )
+        more: dict[str, Any] = {"param": self.param, "is_a_servers": self.is_a_servers}
+        return ApiError(self.status, self.code, mask(self.message), details=details, **more)
 
 
 class StoppedError(ApiError):
     """The model was stopped on purpose, so no other should be started in its place."""
+
+
+class ClientGoneError(Exception):
+    """Any write raises this once the client has left, or has read nothing for `clientTimeout`."""
 
 
 def is_the_servers_fault(status: int) -> bool:

@@ -7,14 +7,11 @@ import sqlite3
 from pathlib import Path
 
 from launcher.activity.store import Store, check_format
+from launcher.storage.database import DamagedError
 
 # SQLite's complaint about a garbled schema quotes it, and Python then fails to decode that.
 ERRORS = (OSError, sqlite3.Error, UnicodeDecodeError)
 _SIDECARS = ("-wal", "-shm", "-journal")
-
-
-class TruncatedError(sqlite3.DatabaseError):
-    pass
 
 
 class ActivityFile:
@@ -60,16 +57,10 @@ class ActivityFile:
     def _check_without_writing(self, lock_wait: float) -> None:
         """A writable connection would merge or delete the log even of a file that it refuses."""
         if self._wal.stat().st_size and not self._real.stat().st_size:
-            raise TruncatedError("only its write-ahead log is left")
+            raise DamagedError("only its write-ahead log is left")
         uri = f"{self._real.as_uri()}?mode=ro"
         with contextlib.closing(sqlite3.connect(uri, timeout=lock_wait, uri=True)) as db:
             check_format(db)
-
-
-def is_damage(error: Exception) -> bool:
-    """A file that is only locked, unreadable or someone else's is not damaged."""
-    is_corrupt = result_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-    return is_corrupt or isinstance(error, TruncatedError | UnicodeDecodeError)
 
 
 def result_code(error: Exception) -> int:

@@ -41,7 +41,7 @@ class Metrics:
                 self.tokens[model, kind] += int(tokens)
         for name in record.notes.get("fixups", ()):
             self.fixups[model, name] += 1
-        if record.queued or record.loading:  # A refused or remote request has neither.
+        if record.waited and not record.was_turned_away:  # A remote request has no wait.
             self.queue[model].add(record.queued)
         # The first bytes of a failure are no token.
         if record.status < 400 and (seconds := record.time_to_first_token()) is not None:

@@ -9,12 +9,12 @@ import logging
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from launcher.activity import files
 from launcher.activity.store import Row, Store
+from launcher.storage.database import Limits, is_damage
 
 MOST_UNWRITTEN = 20_000
 LOCK_WAIT = 2
@@ -22,18 +22,6 @@ LOCK_WAIT = 2
 _STILL_READABLE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Renumbering:
-    first_unsaved: int
-    shift: int
-    has_earlier_rows: bool
-
-    def new_id(self, row_id: int) -> int | None:
-        if row_id >= self.first_unsaved:
-            return row_id + self.shift
-        return row_id if self.has_earlier_rows else None
 
 
 class ActivityStorage:
@@ -47,28 +35,38 @@ class ActivityStorage:
         self._unsaved = 0  # This also counts the rows that no longer fit in `_waiting`.
         self._first_unsaved = 1
         self._last_saved: Row | None = None  # A file that lacks this row is a different file.
-        self._has_earlier_rows = True
+        self._limits: Limits | None = None
 
-    def configure(self, path: Path | None, rows_in_memory: int) -> None:
-        """Rows that still wait go to the new place at the next write."""
-        self._rows_in_memory = rows_in_memory
-        if path != self.path:
-            self._disconnect()
-            self.path, self.is_failing = path, False
-            self._last_saved, self._has_earlier_rows = None, False
+    def configure(self, path: Path | None, rows_in_memory: int, limits: Limits | None) -> None:
+        """Rows that are only in memory go to the new place at the next write."""
+        self._rows_in_memory, self._limits = rows_in_memory, limits
+        if path == self.path:
+            return
+        if self.path is None and self._memory:
+            self._waiting += self._memory.latest(MOST_UNWRITTEN)
+            self._unsaved = len(self._waiting)
+            self._first_unsaved -= self._unsaved
+        self._disconnect()
+        self.path, self.is_failing, self._last_saved = path, False, None
 
-    def write(self, rows: Sequence[Row]) -> tuple[range, Renumbering | None]:
-        """Returns the ids of these rows, and what became of the earlier ids if any changed."""
+    def write(self, rows: Sequence[Row]) -> range:
+        """Returns the ids of these rows."""
         self._waiting += rows
         if self._unsaved <= MOST_UNWRITTEN < self._unsaved + len(rows):
             self._error(f"over {MOST_UNWRITTEN:,} rows wait in memory, so the oldest are lost")
         self._unsaved += len(rows)
-        first, end = self._first_unsaved, self._first_unsaved + self._unsaved
         self._save()
-        shift = self._first_unsaved + self._unsaved - end
-        renumbering = Renumbering(first, shift, self._has_earlier_rows)
-        is_renumbered, self._has_earlier_rows = shift or not self._has_earlier_rows, True
-        return range(end + shift - len(rows), end + shift), renumbering if is_renumbered else None
+        end = self._first_unsaved + self._unsaved
+        return range(end - len(rows), end)
+
+    def prune(self) -> None:
+        if self._file and self._limits and not self._file.has_changed():
+            try:
+                self._file.store.prune(self._limits)
+                self._file.checkpoint()
+                self._last_saved = self._file.store.row_before(self._first_unsaved)
+            except files.ERRORS as error:
+                self._handle(error)
 
     def read(self, query: Callable[[Store], T]) -> T:
         """Answers from the saved rows and the waiting ones. Raises sqlite3.Error."""
@@ -78,7 +76,7 @@ class ActivityStorage:
                 with self._file.store.including(*waiting):
                     return query(self._file.store)
             except files.ERRORS as error:
-                if not (self.is_failing or files.is_damage(error)):
+                if not (self.is_failing or is_damage(error)):
                     raise
                 self._handle(error)
         memory = self._in_memory()
@@ -115,7 +113,6 @@ class ActivityStorage:
             self._file = files.ActivityFile(path, lock_wait)
             last = self._last_saved
             if last and self._file.store.row_before(last[0] + 1) != last:
-                self._last_saved, self._has_earlier_rows = None, False
                 self._error("it was deleted, emptied or replaced, so its earlier rows are gone")
             self._first_unsaved = max(self._first_unsaved, self._file.store.next_id())
             self._last_saved = self._file.store.row_before(self._first_unsaved)
@@ -125,6 +122,8 @@ class ActivityStorage:
             if self._file.has_moved():
                 raise OSError("it was deleted or replaced during a write")
             self._saved(first_id)
+            if self._limits and self._file.store.size > self._limits.size:
+                self._file.store.prune(self._limits)
             self._file.checkpoint()
             self._last_saved = self._file.store.row_before(self._first_unsaved)
         if self.is_failing:
@@ -133,7 +132,7 @@ class ActivityStorage:
             log.info("activity file %s: it can be written again%s", self.path, loss)
 
     def _insert(self, store: Store, lock_wait: float) -> int:
-        # Lost rows keep their ids, so that their captures can never land on other rows.
+        # Lost rows keep their ids, so that a link to one can never lead to another.
         lowest = max(self._first_unsaved, store.next_id()) + self._lost
         return store.insert(list(self._waiting), lowest, lock_wait)
 
@@ -144,13 +143,13 @@ class ActivityStorage:
     def _handle(self, error: Exception) -> bool:
         """Returns whether a damaged file was moved aside, so that a new one can take its place."""
         cause, aside = getattr(error, "strerror", None) or error, ""
-        if self.path and files.is_damage(error):
+        if self.path and is_damage(error):
             try:  # It moves before it is closed, because closing would write to it.
                 aside = files.move_aside(self.path)
             except OSError as refusal:
                 cause = f"{cause}, and it cannot be moved aside: {refusal.strerror}"
         if aside:
-            self._last_saved, self._has_earlier_rows = None, False
+            self._last_saved = None
             self._error(f"it is damaged ({cause}), so it was moved to {aside}")
         elif not self.is_failing:
             self.is_failing = True

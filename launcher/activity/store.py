@@ -7,6 +7,7 @@ which is 0 in a file that only llama-swap has written.
 
 import contextlib
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from launcher.activity.records import Record
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.quantities import timestamp
+from launcher.storage import database
 
 FORMAT = 1
 SORT_COLUMNS = {
@@ -73,6 +75,7 @@ INSERT INTO goose_db_version (version_id, is_applied) VALUES (0, 1), (1, 1);
 COMMIT;
 """
 _DETAILS = "launcher"  # This key holds a string, as llama-swap allows nothing else in metadata.
+_OWN_KEYS = ("client", "remote_ip", "session", "arrived_us", "prompt_tokens", "waited_ms")
 _PHASES = ("queue_ms", "load_ms", "prefill_ms", "generation_ms")
 Row = tuple[Any, ...]
 
@@ -89,6 +92,8 @@ class Query:
     descending: bool = True
     page: int = 1
     limit: int = 25
+    session: str | None = None
+    min_wait: int | None = None  # This is in milliseconds.
 
     def where(self) -> tuple[str, list[object]]:
         bounds = {
@@ -97,6 +102,8 @@ class Query:
             "id >= ?": self.min_id,
             "id <= ?": self.max_id,
             "resp_status_code >= ?": self.min_status,
+            f"{own('session')} = ?": self.session and _storable(self.session),
+            f"CAST({own('waited_ms')} AS INTEGER) >= ?": self.min_wait,
         }
         terms = [term for term, value in bounds.items() if value is not None]
         values: list[object] = [bounds[term] for term in terms]
@@ -106,28 +113,46 @@ class Query:
         return " AND ".join(terms) or "1", values
 
 
+def noted(key: str) -> str:
+    """Returns the SQL for a value in a row's metadata, which another program may have written."""
+    return f"iif(json_valid(metadata_json), json_extract(metadata_json, '$.\"{key}\"'), NULL)"
+
+
+def own(key: str) -> str:
+    return noted(f"{_DETAILS}.{key}")
+
+
 def as_row(record: Record) -> Row:
+    waited = round(1000 * (record.queued + record.loading))
+    facts = record.client, record.remote, record.session, record.stamp, record.usage.prompt, waited
     metadata = record.metadata() | {_DETAILS: record.details()}
+    for key, fact in zip(_OWN_KEYS, facts, strict=True):
+        if fact:
+            metadata[f"{_DETAILS}.{key}"] = str(fact)
     return (
         int(record.arrived + record.elapsed_ms / 1000),
         _storable(record.model),
-        _storable(record.path),
+        _storable(record.path[:500]),
         _storable(record.reply_headers.get("Content-Type", "")),
         record.status,
         record.elapsed_ms,
-        _storable(record.error[:2000]),
-        codec.dumps_text(metadata),
+        _storable(record.error_without_quote),
+        codec.dumps_text({key: _storable(text) for key, text in metadata.items()}),
         *record.usage.figures(),
     )
 
 
 class Store:
-    def __init__(self, path: Path | None, lock_wait: float = 0) -> None:
+    def __init__(self, path: Path | None, lock_wait: float = 0, only_reads: bool = False) -> None:
         """With no path, the table is in memory. Raises sqlite3.Error."""
         self._source = "activity"
-        self._db = sqlite3.connect(path or ":memory:", timeout=lock_wait)
+        address = f"{path.as_uri()}?mode={'ro' if only_reads else 'rwc'}" if path else ":memory:"
+        self._db = sqlite3.connect(address, timeout=lock_wait, uri=True)
         try:
-            self._prepare()
+            version = check_format(self._db)
+            self._db.execute("PRAGMA temp_store = MEMORY")
+            if not only_reads:
+                self._prepare(version)
         except BaseException:
             self._db.close()
             raise
@@ -154,6 +179,24 @@ class Store:
     def keep_latest(self, count: int) -> None:
         with self._db:
             self._db.execute("DELETE FROM activity WHERE id < ?", [self.next_id() - count])
+
+    def latest(self, count: int) -> list[Row]:
+        query = f"SELECT {', '.join(_COLUMNS)} FROM activity ORDER BY id DESC LIMIT ?"
+        return self._db.execute(query, [count]).fetchall()[::-1]
+
+    @property
+    def size(self) -> int:
+        return database.size(self._db)
+
+    def prune(self, limits: database.Limits) -> None:
+        oldest = (
+            "SELECT id FROM activity ORDER BY id LIMIT (SELECT count(*) / 10 + 1 FROM activity)"
+        )
+        with self._db:
+            self.execute("DELETE FROM activity WHERE ts_created < ?", time.time() - limits.age)
+            while self.size > limits.size:
+                if not self.execute(f"DELETE FROM activity WHERE id IN ({oldest})").rowcount:
+                    break
 
     def next_id(self) -> int:
         used = [self._db.execute("SELECT max(id) FROM activity").fetchone()]
@@ -182,46 +225,33 @@ class Store:
             self._source = "activity"
             self._db.rollback()
 
+    def execute(self, statement: str, *values: object) -> sqlite3.Cursor:
+        return self._db.execute(statement, values)
+
+    def select(self, statement: str, query: Query, *more: object) -> sqlite3.Cursor:
+        """In the statement, `{rows}` stands for the rows that the query asks for."""
+        where, values = query.where()
+        rows = f"(SELECT {_NAMES} FROM {self._source} WHERE {where})"
+        return self.execute(statement.replace("{rows}", rows), *values, *more)
+
     def page(self, query: Query) -> tuple[list[Json], int]:
         """Returns the rows asked for, and how many there are on all pages."""
-        where, values = query.where()
-        (total,) = self._db.execute(
-            f"SELECT count(*) FROM {self._source} WHERE {where}", values
-        ).fetchone()
-        order = "DESC" if query.descending else "ASC"
-        rows = self._db.execute(
-            f"SELECT {_NAMES} FROM {self._source} WHERE {where} "
-            f"ORDER BY {SORT_COLUMNS[query.sort]} {order}, id {order} LIMIT ? OFFSET ?",
-            [*values, query.limit, (query.page - 1) * query.limit],
-        )
+        (total,) = self.select("SELECT count(*) FROM {rows}", query).fetchone()
+        direction = "DESC" if query.descending else "ASC"
+        order = f"ORDER BY {SORT_COLUMNS[query.sort]} {direction}, id {direction}"
+        paging = query.limit, (query.page - 1) * query.limit
+        rows = self.select(f"SELECT * FROM {{rows}} {order} LIMIT ? OFFSET ?", query, *paging)
         return [_described(*row) for row in rows], total
-
-    def totals(self, query: Query) -> dict[str, int]:
-        where, values = query.where()
-        kinds = ("input_tokens", "output_tokens", "cache_tokens")
-        sums = ", ".join(f"total(max({kind}, 0))" for kind in kinds)
-        row = self._db.execute(f"SELECT count(*), {sums} FROM {self._source} WHERE {where}", values)
-        names = (f"total_{kind}" for kind in ("requests", *kinds))
-        return dict(zip(names, map(int, row.fetchone()), strict=True))
-
-    def speeds(self, query: Query, sort: str) -> list[float]:
-        """Returns the speeds that are known, from the lowest."""
-        (where, values), column = query.where(), SORT_COLUMNS[sort]
-        rows = self._db.execute(
-            f"SELECT {column} FROM {self._source} WHERE {where} AND {column} BETWEEN 1e-9 AND 1e15",
-            values,
-        )
-        return sorted(speed for (speed,) in rows)
 
     def _insert(self, table: str, rows: Sequence[Row], first_id: int) -> None:
         numbered = ((row_id, *row) for row_id, row in enumerate(rows, first_id))
         self._db.executemany(f"INSERT INTO {table} ({_NAMES}) VALUES ({_PLACEHOLDERS})", numbered)
 
-    def _prepare(self) -> None:
-        version = check_format(self._db)
+    def _prepare(self, version: int) -> None:
+        if not _tables(self._db):
+            self._db.execute("PRAGMA auto_vacuum = FULL")  # Pruning then shrinks the file.
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
-        self._db.execute("PRAGMA temp_store = MEMORY")
         if "activity" not in _tables(self._db):
             self._db.executescript(_CREATE)
         if version < FORMAT:
@@ -250,7 +280,10 @@ def _described(row_id: int, *values: Any) -> Json:
     row = dict(zip(_COLUMNS, values, strict=True))
     metadata = codec.loads_object(row["metadata_json"] or "{}") or {}
     dialect, *times = str(metadata.pop(_DETAILS, "")).split(" ")
+    facts = {key: str(metadata.pop(f"{_DETAILS}.{key}", "")) for key in _OWN_KEYS}
     optional = {
+        **{key: facts[key] for key in _OWN_KEYS[:3]},
+        **{key: int(facts[key]) for key in _OWN_KEYS[3:] if facts[key].isdecimal()},
         "error_msg": row["error_msg"],
         "metadata": metadata,
         "dialect": dialect,

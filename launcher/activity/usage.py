@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import re
+import time
 from typing import Any
 
 from launcher.chat import codec
@@ -22,7 +23,53 @@ COLUMNS = (
 
 class UsageCounter:
     def __init__(self) -> None:
+        self.chunks = 0
+        self.expected: tuple[int, int] | None = (
+            None  # These are the prompt's and the reused tokens.
+        )
         self._found: dict[str, Json] = {}
+        self._asked_at = self._first_chunk_at = 0.0
+
+    def begin(self) -> None:
+        """Notes that the server has been asked."""
+        self.chunks, self._asked_at = 0, time.monotonic()
+
+    def count_chunks(self, events: bytes) -> None:
+        """Counts a stream's events, which from llama-server are a token each."""
+        if not self.chunks:
+            self._first_chunk_at = time.monotonic()
+        self.chunks += max(events.count(b"data:") - events.count(b'"role"'), 0)
+
+    def estimate(self) -> bool:
+        """Fills in the figures of a reply that ended before its server gave any, if it did."""
+        if not self.was_asked or "timings" in self._found or self.figures()[4] > 1:
+            return False
+        now = time.monotonic()
+        first = self._first_chunk_at if self.chunks else now
+        timings = {"prompt_ms": 1000 * (first - self._asked_at), "predicted_n": self.chunks}
+        if self.chunks:
+            timings["predicted_ms"] = 1000 * (now - first)
+        if self.expected:
+            timings |= {
+                "prompt_n": self.expected[0] - self.expected[1],
+                "cache_n": self.expected[1],
+            }
+        self._found["timings"] = timings
+        return True
+
+    @property
+    def was_asked(self) -> bool:
+        return bool(self._asked_at)
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self._found)
+
+    @property
+    def prompt(self) -> int:
+        """Counts the whole prompt, with the part that was cached."""
+        cached, _, _, read, *_ = self.figures()
+        return int(read if self.counts_cached_as_input() else read + max(cached, 0))
 
     def count(self, reply: Json) -> None:
         """Takes a reply, or one chunk of it. Later figures replace earlier ones."""
@@ -85,7 +132,8 @@ class UsageCounter:
         return (
             *map(int, counts),
             _first(timings.get("prompt_per_second"), prefill),
-            _first(timings.get("predicted_per_second"), *decoding),
+            # The first token comes with the prefill, so one alone has taken no time.
+            _first(timings.get("predicted_per_second"), *decoding) if counts[4] != 1 else _UNKNOWN,
         )
 
 

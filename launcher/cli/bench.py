@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> int:
     reader, mask = CatalogReader(Source(arguments.config, arguments.config_dir)), Masker()
     catalog, launcher = reader.read(), _running(LauncherClient(arguments.url))
     mask.learn(catalog.secrets)
-    subject = _subject(arguments.model, catalog, launcher)
+    subject = _subject(arguments.model, catalog, launcher).with_variables_as_flags()
     lengths = subject.lengths(arguments.context)
     if arguments.apply and not (subject.place or launcher):
         raise LauncherError(f"-apply needs the launcher, and none answers at {arguments.url}")

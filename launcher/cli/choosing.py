@@ -4,57 +4,27 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from urllib.parse import quote
 
-from launcher.chat.types import Json
-from launcher.cli.clients import AGENTS, KEY_VARIABLE
-from launcher.cli.clients.target import ASSUMED_CONTEXT, ChatModel, ClientTarget
 from launcher.cli.remote import LauncherClient
+from launcher.clients import AGENTS, KEY_VARIABLE
+from launcher.clients.candidates import (
+    NOT_FOR_CHAT,
+    Candidate,
+    as_candidate,
+    best_for,
+    offered,
+    why_cramped,
+)
+from launcher.clients.target import ASSUMED_CONTEXT, ClientTarget
 from launcher.errors import LauncherError
 
-_NOT_FOR_CHAT = {
-    "embedding": "an embedding model",
-    "rerank": "a reranker",
-    "other": "no chat model",
-}
 _PULL_HINT = "get one with 'llama-launcher pull ggml-org/gpt-oss-20b-GGUF'"
 
 
-@dataclass(frozen=True)
-class Candidate:
-    name: str
-    context: int = 0  # This is 0 if it is not known.
-    kind: str | None = None
-    aliases: Sequence[str] = ()
-    sees_images: bool = False
-    is_default: bool = False
-    is_loaded: bool = False
-    is_local: bool = False  # A peer's model, a selector or a profile's name is not.
-
-    @property
-    def chats(self) -> bool:
-        return self.kind not in _NOT_FOR_CHAT
-
-
 def listed_by(launcher: LauncherClient) -> list[Candidate]:
-    return [_candidate(item) for item in launcher.ask("/v1/models").get("data", [])]
-
-
-def _candidate(item: Json) -> Candidate:
-    meta = item.get("meta", {})
-    routing = meta.get("llamaswap", {})
-    peer = routing.get("peerID")
-    return Candidate(
-        item["id"],
-        item.get("context_length", 0),
-        meta.get("kind"),
-        [item["id"].removeprefix(f"{peer}/")] if peer else routing.get("aliases", ()),
-        sees_images=item.get("capabilities", {}).get("vision", False),
-        is_default=meta.get("default", False),
-        is_loaded=item.get("status", {}).get("value") == "loaded",
-        is_local=routing.get("type") in ("model", "alias"),
-    )
+    return [as_candidate(item) for item in launcher.ask("/v1/models").get("data", [])]
 
 
 def find(name: str, listed: Sequence[Candidate], launcher: LauncherClient) -> Candidate | None:
@@ -70,10 +40,10 @@ def find(name: str, listed: Sequence[Candidate], launcher: LauncherClient) -> Ca
 
 
 def require_chat(model: Candidate, candidates: Sequence[Candidate]) -> None:
-    if model.kind in _NOT_FOR_CHAT:
+    if model.kind in NOT_FOR_CHAT:
         names = [it.name for it in candidates if it.chats]
         hint = f"name a chat model: {_some(names)}" if names else _PULL_HINT
-        raise LauncherError(f"{model.name} is {_NOT_FOR_CHAT[model.kind]}; {hint}")
+        raise LauncherError(f"{model.name} is {NOT_FOR_CHAT[model.kind]}; {hint}")
 
 
 def pick(client: str, candidates: Sequence[Candidate]) -> Candidate:
@@ -81,12 +51,7 @@ def pick(client: str, candidates: Sequence[Candidate]) -> Candidate:
     chatting = [it for it in candidates if it.chats]
     if not chatting:
         raise LauncherError(f"there is no chat model; {_PULL_HINT}")
-    least = AGENTS[client].least_context if client in AGENTS else 0
-
-    def merit(it: Candidate) -> tuple[bool, ...]:
-        return it.is_default, not 0 < it.context < least, it.is_loaded, it.kind == "chat"
-
-    best = max(chatting, key=merit)
+    best = best_for(client, chatting)
     if others := [it.name for it in chatting if it is not best]:
         why = ", the default" if best.is_default else ", which is loaded" if best.is_loaded else ""
         note(f"using {best.name}{why}; name another after the client: {_some(others)}")
@@ -105,23 +70,15 @@ def target(
     else:
         assumed = f"so {ASSUMED_CONTEXT} is assumed; -context N sets it"
         note(f"{chosen.name}'s context size is not known yet, {assumed}")
-    others = (it for it in candidates if it.chats and it.name != chosen.name)
-    models = [
-        ChatModel(it.name, it.context or ASSUMED_CONTEXT, it.sees_images)
-        for it in (chosen, *others)
-    ]
+    models = offered(chosen, candidates)
     key = os.environ.get(KEY_VARIABLE, "").strip() or "none"
     return ClientTarget((url if "://" in url else f"http://{url}").rstrip("/"), key, models)
 
 
 def _warn_if_cramped(client: str, model: Candidate) -> None:
-    if (agent := AGENTS.get(client)) and model.context < agent.least_context:
-        fix = f"llama-launcher set {shlex.quote(model.name)} context={agent.least_context}"
-        print(
-            f"warning: {model.name}'s context of {model.context} tokens is too small for {client}, "
-            f"which {agent.appetite}; raise it with: {fix}",
-            file=sys.stderr,
-        )
+    if why := why_cramped(client, model):
+        fix = f"llama-launcher set {shlex.quote(model.name)} context={AGENTS[client].least_context}"
+        print(f"warning: {why}; raise it with: {fix}", file=sys.stderr)
 
 
 def _some(names: Sequence[str], most: int = 8) -> str:

@@ -3,15 +3,14 @@
 import dataclasses
 import json
 import os
-import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 
 from launcher.catalog.entries import Entry
 from launcher.catalog.reader import CatalogReader
 from launcher.cli import choosing, remote
-from launcher.cli.choosing import Candidate
-from launcher.cli.clients import CLIENTS, KEY_VARIABLE
+from launcher.clients import CLIENTS, KEY_VARIABLE
+from launcher.clients.candidates import Candidate
 from launcher.config.files import Source
 from launcher.config.schema import Settings
 from launcher.errors import LauncherError
@@ -29,10 +28,7 @@ def run(arguments: Namespace) -> int:
         return 0
     for path, text in settings.files.items():
         print(f"# Put this in {path}:\n{text}")
-    print("# Run:")
-    for name, value in settings.env.items():
-        print(f"export {name}={shlex.quote(value)}")
-    print(shlex.join(settings.command))
+    print(f"# Run:\n{settings.script()}")
     return 0
 
 

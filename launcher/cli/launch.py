@@ -12,9 +12,9 @@ from argparse import Namespace
 from urllib.parse import urlsplit
 
 from launcher.cli import choosing
-from launcher.cli.choosing import Candidate
-from launcher.cli.clients import AGENTS
 from launcher.cli.remote import LauncherClient
+from launcher.clients import AGENTS
+from launcher.clients.candidates import Candidate
 from launcher.errors import LauncherError
 from launcher.system import paths
 

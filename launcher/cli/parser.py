@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher import __version__
-from launcher.cli.clients import AGENTS, CLIENTS
+from launcher.clients import AGENTS, CLIENTS
 from launcher.errors import LauncherError
 from launcher.system import paths
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from launcher.cli.clients import KEY_VARIABLE
+from launcher.clients import KEY_VARIABLE
 from launcher.errors import LauncherError
 
 CONNECT_TIMEOUT = 10

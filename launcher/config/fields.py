@@ -72,6 +72,19 @@ def _url(value: str) -> str:
     return value.rstrip("/")
 
 
+def _age(value: Any) -> float:
+    """A bare number is refused, since 30 meant as days would delete nearly everything."""
+    if value in (0, "0"):
+        return math.inf
+    seconds = None
+    if isinstance(value, str) and scalars.as_number(value) is None:
+        days = scalars.as_number(value.removesuffix("d"))
+        seconds = seconds_in(value) if days is None else days * 86400
+    if seconds is None or not seconds > 0:
+        raise ValueError("expected a time with its unit, such as 30d or 12h, or 0 for no limit")
+    return seconds
+
+
 def _duration(value: Any) -> float:
     seconds = scalars.as_number(value)
     if seconds is None and isinstance(value, str):
@@ -147,6 +160,7 @@ Number = Annotated[
 ]
 Seconds = Annotated[Number, Field(ge=0)]
 Duration = Annotated[float, BeforeValidator(_duration), _written_as("number")]
+Age = Annotated[float, BeforeValidator(_age), _written_as("number")]
 Integer = Annotated[int, BeforeValidator(lambda value: int(_number(value))), _written_as("number")]
 Size = Annotated[int, BeforeValidator(_size), _written_as("number")]
 ContextSize = Annotated[

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from launcher.config import scalars
 from launcher.config.fields import (
+    Age,
     ApiKey,
     BareUrl,
     CommaList,
@@ -230,6 +231,13 @@ class StoreConfig(Section):
         return Path(os.path.expanduser(self.path)).absolute()  # noqa: PTH111
 
 
+class HistoryConfig(Section):
+    enabled: Switch = True
+    max_age: Age = 30 * 86400
+    max_size: Annotated[Size, Field(ge=1 << 20)] = 1 << 30
+    bodies: Switch = False
+
+
 class Performance(Section):
     disabled: Switch = False
     every: Duration = 5
@@ -326,6 +334,7 @@ class Settings(Section):
     log_time_format: String = ""
     log_to_stdout: Literal["proxy", "upstream", "both", "none"] = "proxy"
     store: StoreConfig | None = None
+    history: Annotated[HistoryConfig, _or_a_switch(HistoryConfig)] = HistoryConfig()
     metrics_max_in_memory: Integer = 1000
     capture_buffer: Annotated[Number, Field(ge=-(1 << 30), le=1 << 30)] = 5
     performance: Performance = Performance()

@@ -24,7 +24,8 @@ def reported(status: int, body: bytes) -> ApiError:
     if status < 400:
         status = detail["code"] if detail.get("code") in range(400, 600) else 500
     extras = {k: v for k, v in detail.items() if k not in ("message", "code", "type", "param")}
-    return ApiError(status, str(detail.get("type", "upstream_error")), str(message), details=extras)
+    code = str(detail.get("type", "upstream_error"))
+    return ApiError(status, code, str(message), details=extras, is_a_servers=True)
 
 
 def for_client(error: ApiError, model: str, context: int, ran_alone: bool) -> ApiError:

@@ -63,7 +63,8 @@ class LoadLog:
             self.is_fitting = " took " not in line
         elif found := _PROJECTED.search(line):
             self.needed = int(found[1]) * MIB
-        elif found := _MISSING.search(line):
+        elif self.needed and (found := _MISSING.search(line)):
+            # With no GPU the same words are about all of the RAM, which no eviction can add to.
             self.missing = int(found[1]) * MIB
         elif found := _SHRUNK.search(line):
             self.wanted_context = int(found[1])

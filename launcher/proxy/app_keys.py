@@ -20,4 +20,5 @@ STORES = web.AppKey("stores", Stores)
 MASK = web.AppKey("mask", Masker)
 
 CALLER = web.RequestKey("caller", Caller)
+IS_RECORDED = web.RequestKey("is_recorded", bool)
 BODY = web.RequestKey("body", bytes)  # It has been inflated, if it came compressed.

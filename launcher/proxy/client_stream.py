@@ -22,7 +22,7 @@ from launcher.chat.types import Json
 from launcher.config.schema import Settings
 from launcher.dialects.base import Dialect, Encoder, StoredItems, Translation
 from launcher.dialects.responses.reply import DIALECT as RESPONSES
-from launcher.errors import CONTEXT_OVERFLOW, ApiError
+from launcher.errors import CONTEXT_OVERFLOW, ApiError, ClientGoneError
 from launcher.proxy.responses import error_response, json_response
 
 KEEP_ALIVE_INTERVAL = 10
@@ -30,10 +30,6 @@ UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _CHECKS = 4  # A client that holds up a write is checked this often in each time-out.
 _LONGEST_HEADER = 2000
 _FITS_AN_EMPTY_BUFFER = 8192
-
-
-class ClientGoneError(Exception):
-    """Any write raises this once the client has left, or has read nothing for `clientTimeout`."""
 
 
 class ClientStream:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from launcher.activity import quotes
 from launcher.errors import ApiError, StoppedError, is_the_servers_fault
 from launcher.proxy.app_keys import NAMES, SUPERVISOR
 from launcher.proxy.client_stream import ClientStream
@@ -47,7 +48,8 @@ class Failover:
             self._left = self._fallbacks(target, error)
             if not self._left:
                 raise
-            cause = error.message.partition("\n")[0][:200]
+            said = error.message.partition("\n")[0][:200]
+            cause = said[: quotes.start(said, [client.record.request_body], error.is_a_servers)]
             log.warning("%s: trying the next target: %s", self._selector, cause)
             client.start_over()
             notes.setdefault("failover", []).append(target.id)

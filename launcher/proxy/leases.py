@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import AsyncIterator
 
+from launcher.errors import ApiError
 from launcher.proxy import loading_state
 from launcher.proxy.app_keys import SUPERVISOR
 from launcher.proxy.client_stream import ClientStream
@@ -41,15 +42,20 @@ async def lease(
     if isinstance(target, Remote):
         yield PeerServer(target)
         return
-    supervisor = client.request.app[SUPERVISOR]
+    supervisor, record = client.request.app[SUPERVISOR], client.record
     async with contextlib.AsyncExitStack() as until_served:
         async with contextlib.AsyncExitStack() as until_loaded:
             if sends_loading_state and not supervisor.is_ready(target.id):
                 place = functools.partial(supervisor.place_in_line, target.id)
                 reporting = loading_state.reporting(client, target.id, place)
                 await until_loaded.enter_async_context(reporting)
-            client.record.is_waiting = True
-            leased = supervisor.lease(target.id, generates, keep_alive)
-            launch = await until_served.enter_async_context(leased)
-        client.record.waited_for(launch.began, launch.ready_at)
+            record.begin_waiting()
+            try:
+                leased = supervisor.lease(target.id, generates, keep_alive)
+                launch = await until_served.enter_async_context(leased)
+            except ApiError:
+                record.was_turned_away = True
+                raise
+            finally:
+                record.end_waiting(*supervisor.timeline.last_load(target.id))
         yield LocalServer(launch, supervisor.current_entry(launch).config)

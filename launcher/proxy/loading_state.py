@@ -12,8 +12,8 @@ from typing import Any
 
 from launcher.chat import sse, turns
 from launcher.chat.types import Json
-from launcher.errors import ApiError
-from launcher.proxy.client_stream import ClientGoneError, ClientStream
+from launcher.errors import ApiError, ClientGoneError
+from launcher.proxy.client_stream import ClientStream
 
 INTERVAL = 0.75
 OPENING = "llama-swap loading model: "  # llama-swap's tools look for these words.

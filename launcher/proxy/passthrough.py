@@ -80,7 +80,7 @@ async def _relay(request: web.Request, target: Target, path: str, query: str) ->
     headers = {"Accept-Encoding": "identity"} if endpoint else {}  # Its usage can then be read.
     route = Route([target])
 
-    async with tracking.recorded(request, route, path, endpoint is not None) as client:
+    async with tracking.recorded(request, route, fields, path, endpoint is not None) as client:
         if endpoint:
             tracking.check_limits(client)
         for _ in (failover := Failover(route, client)):

@@ -28,7 +28,7 @@ async def handle(request: web.Request) -> web.StreamResponse:
 
     payload = payloads.parse(request)  # 2. Parse.
     route = caller.resolve(app[NAMES], payload.model)  # 3. Resolve.
-    async with tracking.recorded(request, route, request.path) as client:  # 10. Record.
+    async with tracking.recorded(request, route, payload.fields) as client:  # 10. Record.
         tracking.check_limits(client)
         stored = await store.fetch(payload.references())  # 4. Fetch.
         for target in (failover := Failover(route, client)):

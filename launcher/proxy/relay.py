@@ -76,6 +76,7 @@ async def _copy_events(reply: Reply, client: ClientStream, dialect: Dialect | No
                 reply.recent_events.clear()
                 raise error
             first = first or (events if b'"usage"' in events else b"")
+            client.record.usage.count_chunks(events)
             await client.write(events)
         reply.recent_events.append(rest := reply.framer.finish())
         if dialect and not dialect.ending.search(b"".join(reply.recent_events)):
@@ -85,7 +86,7 @@ async def _copy_events(reply: Reply, client: ClientStream, dialect: Dialect | No
         ending = b"".join(reply.recent_events)
         client.record.usage.scan(first + ending)
         if error := _error_in(ending):
-            client.record.error = error.message
+            client.record.error, client.record.error_is_a_servers = error.message, True
 
 
 async def _copy_long_body(reply: Reply, client: ClientStream) -> None:
@@ -138,5 +139,6 @@ def _error_in(whole_events: bytes) -> ApiError | None:
 def _note(client: ClientStream, status: int, body: bytes) -> None:
     if status >= 400:
         client.record.error = errors.reported(status, body).message
+        client.record.error_is_a_servers = True
     else:
         client.record.usage.scan(body)

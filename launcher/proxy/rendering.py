@@ -22,7 +22,7 @@ async def render(server: Server, request: Request) -> str:
     if rendering.refusal:
         hint = "'llama-launcher explain' shows more"
         message = f"the model cannot take this request: {rendering.refusal} ({hint})"
-        raise ApiError(400, _REFUSED, message)
+        raise ApiError(400, _REFUSED, message, is_a_servers=True)
     return rendering.prompt
 
 

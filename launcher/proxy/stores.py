@@ -12,8 +12,8 @@ from launcher.fixups import base, registry
 from launcher.fixups.reasoning import has_random_id, recall_key, unexplained_calls
 from launcher.inputs.converter import Converter
 from launcher.inputs.results import Conversion, Task
+from launcher.storage.database import Limits
 from launcher.storage.list_store import Client, ListStore
-from launcher.storage.list_tables import Limits
 from launcher.system import paths
 
 RESPONSES_IN_MEMORY = 64 << 20

@@ -124,6 +124,7 @@ async def send(
             fields = job.request if sent is None else sent
             body = codec.patch(body, fields, fields | added)
         asked_at = asyncio.get_running_loop().time()
+        client.record.usage.begin()
         was_idle, number = not http.running, http.sent + 1
         sending = http.request(
             request.method, server.target(request, target), headers, body, limits.connect
@@ -180,6 +181,7 @@ async def chunks(
             return
         has_finished = False
         while data := await reply.next_events():
+            client.record.usage.count_chunks(data)
             for event in sse.parse(data):
                 # Some builds send a null as each further prompt or choice begins.
                 if not (event.is_done or event.data == b"null"):

@@ -30,8 +30,11 @@ from launcher.memory.pools import Pools
 from launcher.process import ledger
 from launcher.prompt_cache.archive import Archive
 from launcher.prompt_cache.tuning import FindingsStore
+from launcher.proxy.stores import Stores
 from launcher.routing.names import NameResolver
 from launcher.routing.peers.directory import PeerDirectory
+from launcher.runtime.pull_jobs import PullJobs
+from launcher.runtime.survey import Survey
 from launcher.scheduler.states import State
 from launcher.supervisor.fetching import Fetcher
 from launcher.supervisor.launch import Services
@@ -41,6 +44,7 @@ from launcher.system.logs import LogHandler
 from launcher.system.publisher import Publisher
 
 _MOST_NAMED = 10
+_KEEPS_NOTHING = Settings.model_validate({"history": False})
 log = logging.getLogger(__name__)
 
 
@@ -77,8 +81,10 @@ class Runtime:
         self.applied: Publisher[Catalog] = Publisher()
         self.closing: Publisher[None] = Publisher()
         self.log = LogHandler()
-        self.history = History()
+        self.history = History(self.log.mask)
+        self.log.lines.subscribe(self.history.note_line)
         self.in_flight = InFlight()
+        self.stores = Stores()
         self.monitor = Monitor()
         self.peers = PeerDirectory(peer_session)
         cache, ledger_dir = paths.cache_dir(), paths.state_dir() / "launches"
@@ -90,12 +96,15 @@ class Runtime:
         services = Services(
             *(session, verdicts, ledger_dir, mask, self.prompts, findings, memory, metrics),
             self.last_used,
+            self.history.states,
         )
         self.supervisor = Supervisor(catalog, services, Fetcher(self._take_in_download))
         self.names = NameResolver(self.supervisor, self.peers)
+        self.survey = Survey(self.supervisor, Pools(reader.inspector), self.prompts)
+        self.pulls = PullJobs()
         self._is_service = is_service
         self._settings: Settings | None = None
-        self._reload_has_failed = False
+        self.reload_failure: str | None = None  # This says why the last reload was refused.
         self._preloading: asyncio.Task[None] | None = None
 
     @property
@@ -120,6 +129,9 @@ class Runtime:
         self.supervisor.configure(catalog)
         if changed("peers", "selectors", "owners"):
             self.peers.configure(new)
+        self.stores.keys_are_checked = catalog.keyring.is_required
+        if changed("history"):
+            self.stores.configure(new, self._is_service)
         if changed("performance"):
             self.monitor.configure(new.performance)
         first_profile, active = new.hooks.on_startup.profile, self.names.profile
@@ -127,8 +139,8 @@ class Runtime:
         if old is None or is_gone or first_profile != old.hooks.on_startup.profile:
             self.names.activate(first_profile or None)
         self.applied.publish(catalog)
-        if changed("store", "metrics_max_in_memory", "capture_buffer"):
-            await self.history.configure(new if self._is_service else Settings())
+        if changed("store", "history", "metrics_max_in_memory", "capture_buffer"):
+            await self.history.configure(new if self._is_service else _KEEPS_NOTHING)
         self._settings = new
 
     async def reload(self) -> str | None:
@@ -150,7 +162,7 @@ class Runtime:
                 except Exception as error:  # A bug here must not take the running models down.
                     failure = f"a bug ({type(error).__name__}), so only part of the new one applies"
                     log.exception("reload failed because of %s", failure)
-            self._reload_has_failed = failure is not None
+            self.reload_failure = failure
             systemd.ready(self.status())
             return failure
 
@@ -186,7 +198,7 @@ class Runtime:
         """Returns the line that `systemctl status` shows."""
         states = sorted(self.supervisor.states().items())
         loaded = (model if it == State.READY else f"{model} ({it})" for model, it in states)
-        failed = "; the last reload failed" if self._reload_has_failed else ""
+        failed = "; the last reload failed" if self.reload_failure else ""
         configured = f"{len(self.catalog.entries)} models configured{failed}"
         return f"{configured}; loaded: {', '.join(loaded) or 'none'}"
 
@@ -198,7 +210,7 @@ class Runtime:
         self.monitor.close()
         if self._preloading:
             self._preloading.cancel()
-        await self.supervisor.shut_down(grace)
+        await asyncio.gather(self.supervisor.shut_down(grace), self.pulls.close())
         await self.in_flight.drain(deadline - time.monotonic())  # These are with peers.
 
     async def close(self) -> None:
@@ -206,6 +218,7 @@ class Runtime:
         if self._is_service:
             await asyncio.to_thread(self.last_used.save)
         await self.prompts.close()
+        await self.stores.close()
         await self.history.close()
 
 

@@ -6,6 +6,8 @@ from aiohttp import web
 from aiohttp.abc import AbstractAccessLogger
 from aiohttp.http_exceptions import HttpProcessingError
 
+from launcher.proxy.app_keys import CALLER
+
 _POLLED = ("/health", "/wol-health", "/metrics", "/api/performance", "/api/status")
 _READ_BY_THE_DASHBOARD = ("/ui/", "/api/", "/logs/", "/v1/models")
 
@@ -22,9 +24,10 @@ def add(request: web.BaseRequest, status: int, size: int, seconds: float) -> Non
         # The query is left out, because some clients put their key there.
         line = f"{request.method} {request.path} HTTP/{request.version[0]}.{request.version[1]}"
         agent = request.headers.get("User-Agent", "")
-        log.info(
-            'Request %s "%s" %d %d "%s" %.3fs', request.remote, line, status, size, agent, seconds
-        )
+        facts = request.remote, line, status, size, agent, seconds
+        # A stranger must not be able to push the kept lines out.
+        extra = {"is_worth_keeping": CALLER in request}
+        log.info('Request %s "%s" %d %d "%s" %.3fs', *facts, extra=extra)
 
 
 def is_our_fault(record: logging.LogRecord) -> bool:

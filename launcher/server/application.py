@@ -14,12 +14,12 @@ from launcher.errors import ApiError, internal_error
 from launcher.proxy import app_keys
 from launcher.proxy.app_keys import MASK, SUPERVISOR
 from launcher.proxy.responses import error_response, text_response
-from launcher.proxy.stores import Stores
 from launcher.runtime.runtime import Runtime
-from launcher.server import access_log, bodies, browsers, cors, locality, routes
+from launcher.server import access_log, bodies, browsers, cors, locality, routes, sign_ins
 from launcher.server.app_keys import RUNTIME
 from launcher.server.auth import Authenticator
 from launcher.server.bodies import BodyReader
+from launcher.server.refusals import RefusalRecorder
 from launcher.server.routes import Access
 
 _FITS_ANY_SOCKET = 8192
@@ -33,7 +33,7 @@ class Applications:
     def __init__(self, runtime: Runtime) -> None:
         self.bodies = BodyReader()
         self._runtime = runtime
-        self._stores = Stores()
+        self._refusals = RefusalRecorder()
         self._authenticator = Authenticator()
         runtime.applied.subscribe(self._authenticator.check_again)
 
@@ -46,7 +46,7 @@ class Applications:
         app[app_keys.PEERS] = runtime.peers
         app[app_keys.HISTORY] = runtime.history
         app[app_keys.IN_FLIGHT] = runtime.in_flight
-        app[app_keys.STORES] = self._stores
+        app[app_keys.STORES] = runtime.stores
         for spec in routes.table(as_ollama):
             for method in spec.methods:
                 route = app.router.add_route(
@@ -66,7 +66,10 @@ class Applications:
             if needed is Access.OPEN:
                 return await handler(request)
             catalog = request.app[SUPERVISOR].catalog
-            with self._authenticator.admit(request, catalog) as caller:
+            with (
+                self._refusals.recording(request),
+                self._authenticator.admit(request, catalog) as caller,
+            ):
                 if needed is None:
                     return await handler(request)  # It raises a 404 or a 405.
                 if needed in (Access.ADMIN, Access.OWNER):
@@ -74,7 +77,8 @@ class Applications:
                 if needed is Access.OWNER and not catalog.keyring.is_required:
                     await locality.require(request)
                 async with self.bodies.read(request, catalog.settings.client_timeout):
-                    return await handler(request)
+                    with self._refusals.recording(request):  # The body is still there.
+                        return await handler(request)
 
         return admit
 
@@ -100,6 +104,8 @@ async def _answer_errors(request: web.Request, handler: Handler) -> web.StreamRe
             raise
         log.exception("%s %s went wrong", request.method, request.path)
         response = error_response(request, internal_error(error))
+    if sign_ins.is_from_the_dashboard(request):  # A password box would cover its sign-in page.
+        response.headers.popall("WWW-Authenticate", None)
     if not request.content.is_eof():  # The rest of its body may or may not come.
         response.force_close()
     return response

@@ -15,9 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from launcher.storage.database import Limits
 from launcher.storage.key_hashes import KeyHashes
 from launcher.storage.list_file import ListFile
-from launcher.storage.list_tables import Limits, Lists, ListTables, NoRoomError, Owner
+from launcher.storage.list_tables import Lists, ListTables, NoRoomError, Owner
 
 T = TypeVar("T")
 Work = Callable[[ListTables, Owner], T]
@@ -140,7 +141,7 @@ class ListStore:
 
     async def _in_memory(self, client: Client, work: Work[T]) -> T:
         def run() -> T:
-            self._memory = self._memory or ListTables(sqlite3.connect(":memory:"))
+            self._memory = self._memory or ListTables.in_memory()
             return work(self._memory, Owner(hashlib.sha256(client.key).digest(), client.is_guest))
 
         return await asyncio.wrap_future(self._memory_thread.submit(run))

@@ -16,14 +16,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from launcher.chat import codec
+from launcher.storage import database
+from launcher.storage.database import DamagedError, Database, Layout, Limits
 
 Lists = Mapping[str, Sequence[Any]]
 
-FORMAT = 1
 PAGE = 1024
 MOST_GUEST_SHARES = 16
-SCHEMA = (
+_SCHEMA = (
     "CREATE TABLE salt (value BLOB)",
+    "INSERT INTO salt VALUES (randomblob(16))",
     "CREATE TABLE shares (id INTEGER PRIMARY KEY, owner BLOB UNIQUE, is_guest, size)",
     "CREATE TABLE entries (id INTEGER PRIMARY KEY, share INTEGER, used REAL)",
     "CREATE TABLE names (digest BLOB UNIQUE, entry INTEGER, link INTEGER, checksum)",
@@ -38,6 +40,7 @@ SCHEMA = (
     "CREATE INDEX links_by_parent ON links (parent)",
     "CREATE INDEX links_by_piece ON links (piece)",
 )
+LAYOUT = Layout(1, _SCHEMA, PAGE)
 _READ = """
 WITH RECURSIVE chain (name, used, checksum, link, parent, piece) AS (
     SELECT names.digest, used, checksum, link, parent, piece
@@ -68,47 +71,30 @@ class Owner(NamedTuple):
     is_guest: bool  # Nobody checked its key, so one caller may pose as many.
 
 
-class Limits(NamedTuple):
-    size: int
-    age: float
-
-
-class DamagedError(sqlite3.DatabaseError):
-    pass
-
-
 class NoRoomError(Exception):
     """The lists alone are more than their owner's share can hold."""
 
 
 class ListTables:
     def __init__(self, db: sqlite3.Connection) -> None:
-        """Makes the tables if `db` is empty. Raises sqlite3.Error if it is not ours to use."""
-        self._db = db
+        """Takes a database that has been prepared with LAYOUT."""
+        self.db = db
         self._used: set[bytes] = set()  # These wait for the next write, so a read needs no lock.
         db.isolation_level = None
-        db.execute("PRAGMA secure_delete = ON")
-        db.execute("PRAGMA temp_store = MEMORY")
-        if not self.format():
-            self._create()
-        if not {it for (it,) in db.execute("SELECT sql FROM sqlite_master")}.issuperset(SCHEMA):
-            raise DamagedError("its tables have changed")
         self.salt: bytes = self._value("SELECT value FROM salt")
         if type(self.salt) is not bytes:
             raise DamagedError("its salt is gone")
 
-    def format(self) -> int:
-        version: int = self._value("PRAGMA user_version")
-        if version > FORMAT:
-            raise sqlite3.DatabaseError(f"it has format {version}, from a later release")
-        return version
+    @classmethod
+    def in_memory(cls) -> "ListTables":
+        return Database(None, LAYOUT).use(cls)
 
     def fetch(self, owner: Owner, names: Sequence[str], limits: Limits) -> dict[str, list[Any]]:
         """Returns those of the named lists that are still there."""
         wanted, found, now = {_name(owner, it): it for it in names}, {}, time.time()
         digests = list(wanted)
         for batch in (digests[at : at + _BATCH] for at in range(0, len(digests), _BATCH)):
-            rows = self._db.execute(_READ.format(",".join("?" * len(batch))), batch).fetchall()
+            rows = self.db.execute(_READ.format(",".join("?" * len(batch))), batch).fetchall()
             for digest, links in itertools.groupby(sorted(rows), lambda row: row[0]):
                 chain = list(links)
                 used, checksum = chain[0][2:4]
@@ -162,26 +148,14 @@ class ListTables:
                 self._drop(entry)
             return bool(next_to_go())
 
-    def _create(self) -> None:
-        if self._value("SELECT count(*) FROM sqlite_master") and not self.format():
-            raise sqlite3.DatabaseError("it holds another program's tables")
-        self._db.execute(f"PRAGMA page_size = {PAGE}")
-        self._db.execute("PRAGMA auto_vacuum = FULL")
-        with self._writing():
-            if not self.format():  # Another launcher may have been first.
-                for statement in SCHEMA:
-                    self._db.execute(statement)
-                self._insert("salt VALUES (randomblob(16))")
-                self._db.execute(f"PRAGMA user_version = {FORMAT}")
-
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+        with self.db:
+            self.db.execute("BEGIN IMMEDIATE")
             now, used, self._used = time.time(), self._used, set()
             note = "UPDATE entries SET used = ? WHERE id = (SELECT entry FROM names WHERE digest=?)"
             for digest in used:
-                self._db.execute(note, [now, digest])
+                self.db.execute(note, [now, digest])
             yield
 
     def _entry_named(self, owner: Owner, name: str) -> Any:
@@ -220,14 +194,13 @@ class ListTables:
 
     def _crowded_out(self, limits: Limits) -> Any:
         """Returns the oldest entry of the largest share, if the tables are too large."""
-        pages = self._value("PRAGMA page_count") - self._value("PRAGMA freelist_count")
-        if pages * PAGE <= limits.size:
+        if database.size(self.db) <= limits.size:
             return None
         largest = self._value("SELECT id FROM shares ORDER BY size DESC")
         return self._value("SELECT id FROM entries WHERE share = ? ORDER BY used, id", largest)
 
     def _drop(self, entry: int) -> None:
-        db, share = self._db, self._value("SELECT share FROM entries WHERE id = ?", entry)
+        db, share = self.db, self._value("SELECT share FROM entries WHERE id = ?", entry)
         ends = db.execute("SELECT link FROM names WHERE entry = ?", [entry]).fetchall()
         db.execute("DELETE FROM names WHERE entry = ?", [entry])
         if not db.execute("DELETE FROM entries WHERE id = ?", [entry]).rowcount:
@@ -246,14 +219,14 @@ class ListTables:
             db.execute("DELETE FROM shares WHERE id = ?", [share])
 
     def _charge(self, share: int, size: int) -> None:
-        self._db.execute("UPDATE shares SET size = size + ? WHERE id = ?", [size, share])
+        self.db.execute("UPDATE shares SET size = size + ? WHERE id = ?", [size, share])
 
     def _insert(self, row: str, *values: object) -> int:
-        return self._db.execute(f"INSERT INTO {row}", values).lastrowid or 0
+        return self.db.execute(f"INSERT INTO {row}", values).lastrowid or 0
 
     def _value(self, query: str, *values: object) -> Any:
         """Returns the first column of the first row, or None."""
-        with contextlib.closing(self._db.execute(query, values)) as rows:
+        with contextlib.closing(self.db.execute(query, values)) as rows:
             return (rows.fetchone() or [None])[0]
 
 

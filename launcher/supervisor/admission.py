@@ -1,5 +1,6 @@
 """Lets a request into llama-server once there is room for it, and its prompt cache is in place."""
 
+import asyncio
 import contextlib
 import math
 import time
@@ -11,7 +12,7 @@ import aiohttp
 from launcher.activity.records import Record
 from launcher.chat import codec, streaming
 from launcher.chat.types import Json, Request
-from launcher.errors import ApiError
+from launcher.errors import ApiError, ClientGoneError
 from launcher.llama import errors
 from launcher.prompt_cache import misses
 from launcher.prompt_cache.archive import Archive
@@ -27,6 +28,7 @@ _COMPLETIONS = ("/v1/completions", "/completions", "/completion")
 _TOKENS_IN_A_MEDIUM = 1024  # Only the server knows, and this is usual.
 _BYTES_IN_A_TOKEN = 3
 _QUOTED_TOKENS = 16
+_COUNT_WITHIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class Admission:
         self._reader = PromptReader(llama.client, llama.media_marker)
         self._is_shared = llama.shared_context > 0
         self._room = Room(llama.shared_context or llama.context)
+        self._in_the_server: list[Record] = []  # It serves them in this order.
 
     @contextlib.asynccontextmanager
     async def admitted(self, job: Job, record: Record) -> AsyncIterator[Json]:
@@ -85,15 +88,16 @@ class Admission:
         prompt = await self._read(job, record.caller)
         is_declined = job.request.get("cache_prompt") is False
         comparison = None if is_declined else await self._compare(prompt, record)
-        began = time.monotonic()
+        record.begin_waiting()
         async with (
             self.pool.after_shared_opening(prompt) if self.pool else contextlib.nullcontext(),
             self._room.reserved(self._room_for(job, prompt)),
         ):
-            record.queued += time.monotonic() - began
+            record.end_waiting()
             fields = self._seed(job, record)
             if self.pool is None:
-                yield fields
+                async with self._running(job, Placement(prompt), record):
+                    yield fields
                 self._explain(comparison, Placement(prompt), record)
                 return
             began = time.monotonic()
@@ -105,13 +109,47 @@ class Admission:
                 fields["cache_prompt"] = False
             failure = None
             try:
-                yield fields
+                async with self._running(job, placement, record):
+                    yield fields
             except ApiError as error:
                 failure = error
                 raise
             finally:
                 self._release(self.pool, placement, record, failure)
                 self._explain(comparison, placement, record)
+
+    @contextlib.asynccontextmanager
+    async def _running(self, job: Job, placement: Placement, record: Record) -> AsyncIterator[None]:
+        """Notes what the server does not tell: a wait for a slot, and a cancelled prompt's size."""
+        slots, length = self._llama.total_slots, len(placement.prompt.tokens)
+        record.usage.expected = (length, min(placement.expected, length)) if length else None
+        self._in_the_server.append(record)
+        if len(self._in_the_server) > slots > 0:
+            record.begin_waiting()
+        try:
+            yield
+        except (asyncio.CancelledError, GeneratorExit, ClientGoneError):
+            if job.takes_one_slot and not (length or record.usage.is_known):
+                await self._count_afterwards(job, record)
+            raise
+        finally:
+            self._in_the_server.remove(record)
+            for each in self._in_the_server[:slots]:
+                each.end_waiting()
+
+    async def _count_afterwards(self, job: Job, record: Record) -> None:
+        async def count() -> None:
+            variant = job.with_turns_edited() if job.is_chat else None
+            with contextlib.suppress(aiohttp.ClientError, OSError):
+                async with asyncio.timeout(_COUNT_WITHIN):
+                    prompt = await self._reader.read(job.request, b"", variant)
+                record.usage.expected = len(prompt.tokens), 0
+
+        try:
+            await asyncio.shield(counting := asyncio.create_task(count()))
+        except asyncio.CancelledError:  # A failed write is followed by a cancellation.
+            await counting
+            raise
 
     def _spare(self) -> float:
         return self._room.spare if self._is_shared else math.inf

@@ -14,6 +14,7 @@ from pathlib import Path
 import aiohttp
 from yarl import URL
 
+from launcher.activity.journal import Journal
 from launcher.activity.metrics import Metrics
 from launcher.backends import devices
 from launcher.catalog.entries import Catalog, Entry, LaunchSpec
@@ -54,6 +55,7 @@ class Services:
     memory: Planner
     metrics: Metrics
     last_used: LastUsed
+    states: Journal
     spare: Spare = field(default_factory=Spare)
 
 

@@ -20,6 +20,7 @@ from launcher.scheduler.eviction import Policy
 from launcher.scheduler.machine import Scheduler
 from launcher.scheduler.states import LOADING, State
 from launcher.supervisor import readiness, refusals
+from launcher.supervisor.faults import Faults
 from launcher.supervisor.fetching import Fetcher
 from launcher.supervisor.launch import Launch, Services
 from launcher.supervisor.readahead import Readahead
@@ -44,12 +45,14 @@ class Supervisor:
         self._timer: asyncio.TimerHandle | None = None
         self._readahead = Readahead()
         self._is_closing = False
-        self.timeline = Timeline(services.metrics)
+        self.timeline = Timeline(services.metrics, services.states)
+        self.faults = Faults()
         self.changes: Publisher[str] = Publisher()  # It publishes a model whose state changed.
         self.configure(catalog)
 
     def configure(self, catalog: Catalog) -> None:
         self.catalog = catalog.with_earlier_specs(self._irreplaceable(catalog))
+        self.faults.drop_mended(self.catalog.entries)
         specs = {entry.spec for entry in self.catalog.entries.values()}
         self._seen = {spec: seen for spec, seen in self._seen.items() if spec in specs}
         self._services.prompts.configure(catalog.settings.prompt_cache, catalog.prompt_folder)
@@ -186,6 +189,7 @@ class Supervisor:
             raise self._explain(model, Refusal.UNLOADED, "")
         if failure:
             self.timeline.failures[model] = self._services.mask(failure)
+            self.faults.note(entry, "download", self._services.mask(failure))
             raise self._explain(model, Refusal.START_FAILED, failure)
 
     async def _fits_beside_the_others(self, model: str) -> bool:
@@ -255,9 +259,12 @@ class Supervisor:
         elif isinstance(event, events.Warmed):
             launch = self._launches[event.launch]
             self._seen[launch.entry.spec] = launch.llama
+            self.faults.clear(launch.entry.id)
             self.timeline.loaded(launch.entry.id, launch.ready_at - launch.began)
         elif isinstance(event, events.Failed) and (failed := self._launches.get(event.launch)):
             if failed.crashed:
+                has_served = failed.ready_at > failed.began
+                self.faults.note(failed.entry, "crash" if has_served else "start", event.cause)
                 self.timeline.failed(failed.entry.id, event.cause)
             if not event.tries_again:
                 event = replace(event, tries_again=self._may_retry_alone(failed, event.cause))

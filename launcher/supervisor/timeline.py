@@ -1,33 +1,33 @@
-"""Remembers each model's recent states, its last load and its last failure."""
+"""Notes each change of a model's state, and remembers its last load and its last failure."""
 
+import math
 import time
-from collections import deque
 from dataclasses import dataclass, field
 
+from launcher.activity.journal import Entry, Journal
 from launcher.activity.metrics import Metrics
-from launcher.scheduler.states import State
-
-KEPT_CHANGES = 5000
-Change = tuple[float, str, State]
+from launcher.scheduler.states import LOADING, State
 
 
 @dataclass
 class Timeline:
     metrics: Metrics
-    started: float = field(default_factory=time.time)
-    changes: deque[Change] = field(default_factory=lambda: deque(maxlen=KEPT_CHANGES))
-    last_dropped: dict[str, Change] = field(default_factory=dict)
+    journal: Journal  # An entry's text is a state or a failure, and may go on with its cause.
     failures: dict[str, str] = field(default_factory=dict)  # A model's next load clears its entry.
     load_seconds: dict[str, float] = field(default_factory=dict)
+    _loads: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def moved(self, model: str, state: State) -> None:
-        if len(self.changes) == KEPT_CHANGES:
-            self.last_dropped[self.changes[0][1]] = self.changes[0]
-        self.changes.append((time.time(), model, state))
+        now, (began, ended) = time.monotonic(), self.last_load(model)
+        if state is State.STARTING:
+            self._loads[model] = now, math.inf
+        elif state not in LOADING:
+            self._loads[model] = began, min(ended, now)
+        self.journal.add(Entry(time.time(), model, state))
 
-    def all_changes(self) -> list[Change]:
-        """Includes each model's last dropped change, which gives its state before the others."""
-        return [*sorted(self.last_dropped.values()), *self.changes]
+    def last_load(self, model: str) -> tuple[float, float]:
+        """Returns when it began and ended, however it ended, on the monotonic clock."""
+        return self._loads.get(model, (0, 0))
 
     def loaded(self, model: str, seconds: float) -> None:
         self.failures.pop(model, None)
@@ -37,3 +37,6 @@ class Timeline:
     def failed(self, model: str, cause: str) -> None:
         self.failures[model] = cause
         self.metrics.crashes[model] += 1
+        kind = "failed" if self.last_load(model)[1] == math.inf else "crashed"
+        headline = cause.partition("\n")[0].removesuffix(". It said:")  # The log has the rest.
+        self.journal.add(Entry(time.time(), model, f"{kind} {headline}"))

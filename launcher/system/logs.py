@@ -3,10 +3,11 @@
 Lines go to stdout, to a bounded history, and to whoever follows them over HTTP.
 """
 
+import functools
 import logging
 import re
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _PRIORITIES = {"DEBUG": 7, "INFO": 6, "WARN": 4}
 _SHORT_SECRET = 8
 _TIME_FORMATS = {  # The names are those of Go's layouts.
+    "none": "",
+    "datetime": "%F %T",
     "ansic": "%a %b %e %T %Y",
     "unixdate": "%a %b %e %T %Z %Y",
     "rubydate": "%a %b %d %T %z %Y",
@@ -66,12 +69,25 @@ class Masker:
 
 
 class Line(NamedTuple):
-    text: str  # It is masked, and ends with a line break.
+    time: float
     model: str | None  # It is None for the launcher's own lines.
+    message: str  # It is masked, and the launcher's own begin with their level.
+    stamp: str
+    is_worth_keeping: bool = True
 
     @property
     def source(self) -> str:
         return "proxy" if self.model is None else "upstream"
+
+    @property
+    def text(self) -> str:
+        return f"{self.stamp}{self.message}\n"
+
+    @property
+    def named_text(self) -> str:
+        """Returns the line as it stands among other models' lines."""
+        name = "" if self.model is None else f"{_escaped(self.model)}: "
+        return f"{self.stamp}{name}{self.message}\n"
 
 
 class _RecentLines:
@@ -96,8 +112,8 @@ class LogHandler(logging.Handler):
         super().__init__()
         self.mask = Masker()
         self.lines: Publisher[Line] = Publisher()
-        self.shown: Collection[str] = ()  # logToStdout selects these sources.
-        self._prints = False
+        self.shown: tuple[str, ...] = ()  # logToStdout selects these sources.
+        self._prints = self._prints_times = False
         self._is_journal = systemd.stdout_is_the_journal()
         self._printer = Printer()
         self._time_format = ""
@@ -108,7 +124,8 @@ class LogHandler(logging.Handler):
         """Applies the config's logLevel, logToStdout and logTimeFormat."""
         self.shown = ("proxy", "upstream") if sources == "both" else (sources,)
         self._prints = prints
-        self._time_format = _TIME_FORMATS.get(time_format.lower(), "")
+        self._time_format = _TIME_FORMATS.get(time_format.lower(), _TIME_FORMATS["datetime"])
+        self._prints_times = bool(time_format) or not self._is_journal  # The journal has its own.
         logging.basicConfig(level=logging.WARNING, handlers=[self], force=True)
         logging.getLogger("launcher").setLevel(_LEVELS.get(level.lower(), logging.INFO))
         logging.getLogger("aiohttp.websocket").setLevel(logging.ERROR)  # Its warnings quote keys.
@@ -127,27 +144,32 @@ class LogHandler(logging.Handler):
             text += "\n" + self.mask(logging.Formatter().formatException(record.exc_info))
         level = "WARN" if record.levelno == logging.WARNING else record.levelname
         model: str | None = getattr(record, "model", None)
-        stamp = _stamp(self._time_format) if self._time_format else ""
-        if model is None:
-            printed = f"{stamp}[{level}] {text}\n"
-            line = Line(printed, None)
-        else:
-            printed = f"{stamp}[{level}] {self._sanitized(model)}: {text}\n"
-            line = Line(f"{text}\n", model)
+        message = f"[{level}] {text}" if model is None else text
+        line = self.line(record.created, model, message, getattr(record, "is_worth_keeping", True))
+        if model is not None:
             self._by_model[model].add(line.text)
-        self._by_source[line.source].add(line.text)
+        self._by_source[line.source].add(named := line.named_text)
         if line.source in self.shown:
-            self._by_source["shown"].add(line.text)
+            self._by_source["shown"].add(named)
             if self._prints:
+                name = "" if model is None else f"{self._sanitized(model)}: "
+                printed = f"{line.stamp if self._prints_times else ''}[{level}] {name}{text}\n"
                 self._printer.write(_with_priority(printed, level) if self._is_journal else printed)
         self.lines.publish(line)
+
+    def line(self, time: float, model: str | None, message: str, is_kept: bool = True) -> Line:
+        return Line(time, model, message, _stamp(self._time_format, time), is_kept)
 
     def _sanitized(self, text: str) -> str:
         """Masks, shortens and escapes text, so that a client cannot forge a line of the log."""
         text = self.mask(text)
         if len(text) > LONGEST_LINE:
             text = f"{text[:LONGEST_LINE]}…"
-        return _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
+        return _escaped(text)
+
+
+def _escaped(text: str) -> str:
+    return _CONTROL.sub(lambda it: ascii(it[0])[1:-1], text)
 
 
 def _with_priority(lines: str, level: str) -> str:
@@ -155,8 +177,15 @@ def _with_priority(lines: str, level: str) -> str:
     return "".join(f"<{_PRIORITIES.get(level, 3)}>{line}\n" for line in lines.split("\n")[:-1])
 
 
-def _stamp(layout: str) -> str:
-    moment = datetime.now().astimezone()
+def _stamp(layout: str, time: float) -> str:
+    if not layout:
+        return ""
+    return _formatted(layout, time if "f" in layout else int(time))
+
+
+@functools.lru_cache(1)
+def _formatted(layout: str, time: float) -> str:
+    moment = datetime.fromtimestamp(time).astimezone()
     offset = moment.isoformat()[-6:].replace("+00:00", "Z")
     layout = layout.replace("%:z", offset).replace("%3f", f"{moment.microsecond // 1000:03}")
     return f"{moment.strftime(layout)} "

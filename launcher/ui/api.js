@@ -11,7 +11,7 @@ const RECONNECT_AFTER = 1500;
 const TOKEN = `token ${base.pathname}`; // One origin may have several launchers under it.
 
 export const announce = (type) => changes.dispatchEvent(new Event(type));
-export const whenever = (type, listener) => changes.addEventListener(type, listener);
+export const whenever = (type, listener, signal) => changes.addEventListener(type, listener, { signal });
 
 // The token and a cookie together stand for the key. Every tab shares them.
 export function setToken(token) {
@@ -89,10 +89,9 @@ export function keepFresh(work, signal, { on = [], every, gap = 250 } = {}) {
         await work();
         notify("", run);
       } catch (error) {
-        if (signal.aborted || error.status === 401) return; // The sign-in page takes over.
+        if (signal.aborted || isRefusal(error)) return; // app.js shows a page that says so.
         if (error.status === undefined) reportError(error);
         notify(error.message, run);
-        if (error.status === 403) return;
         isStale = true;
         await pause();
       }

@@ -8,7 +8,7 @@ import inspector from "./pages/inspector.js";
 import logs from "./pages/logs.js";
 import models from "./pages/models.js";
 import playground from "./pages/playground.js";
-import { signInPage, withheldPage } from "./pages/sign-in.js";
+import { askForKey, signInPage, withheldPage } from "./pages/sign-in.js";
 import timeline from "./pages/timeline.js";
 import { guardPresses } from "./presses.js";
 import { isAdmin, isSignedOut, session, signOut, watchSession } from "./session.js";
@@ -61,14 +61,16 @@ function followSession() {
 function showAccount(key) {
   const name = key?.name || "unnamed key";
   // No page can make a browser forget its password.
-  const leave = key?.is_password ? button("Change key", () => (location.hash = "#/sign-in")) : button("Sign out", signOut);
-  fill(document.getElementById("account"), key && [h("span.clipped", { title: `The key in use: ${name}` }, name), leave]);
+  const leave = key?.is_password ? button("Change key", askForKey) : button("Sign out", signOut);
+  const inUse = h("span.clipped", { title: `The key in use: ${name}` }, name);
+  fill(document.getElementById("account"), key && [inUse, leave]);
 }
 
 function showRefusedReload(failure) {
   const banner = document.getElementById("refused");
   banner.hidden = !failure;
-  redraw(banner, failure && [h("strong.bad", {}, "The last reload was refused, so the old config stays."), h("pre", {}, failure)]);
+  const heading = h("strong.bad", {}, "The last reload was refused, so the old config stays.");
+  redraw(banner, failure && [heading, h("pre", {}, failure)]);
 }
 
 const root = document.documentElement;

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from launcher.cli.clients import AGENTS
+from launcher.clients import AGENTS
 from tests.support.harness import COMMAND, free_port, run, standin
 
 KEY = "sk-launcher-key"

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from launcher.cli.clients import AGENTS
+from launcher.clients import AGENTS
 from tests.clients import script
 from tests.clients.running import headless, run_agent
 from tests.support import run_cases, taps

@@ -15,10 +15,10 @@ KEYS = [
     {"key": "limited-key", "name": "guest", "models": ["first"], "concurrencyLimit": 1},
 ]
 # Written out, so that a route which is given the wrong rights in the table fails here.
-OPEN = {"/", "/upstream", "/favicon.ico", "/health", "/wol-health"}
+OPEN = {"/", "/upstream", "/favicon.ico", "/health", "/wol-health", "/ui", "/ui/{name:.*}"}
 CHANGES = re.compile("^/api/(library|pull|copy|delete)")
 FOR_ADMINS = re.compile(
-    r"unload|reload|/logs|captures|events|profiles|inflight|/api/metrics/|cache"
+    r"unload|reload|/logs|captures|events|profiles|inflight|/api/metrics/|cache|peers|pulls"
 )
 
 
@@ -27,7 +27,7 @@ def bearer(key):
 
 
 async def status_of(launcher, route, headers, model="a"):
-    path = re.sub(r"\{name.*\}", model, route.path).replace("{id}", "1")
+    path = re.sub(r"\{id.*?\}", "1", re.sub(r"\{name.*\}", model, route.path))
     path = re.sub(r"\{rest.*\}", f"{model}/health", path)
     method = route.method.replace("*", "GET")
     body = {"model": model, "messages": HELLO, "input": "x", "prompt": "x", "name": None}
@@ -44,7 +44,9 @@ async def test_the_whole_route_table_with_each_kind_of_key(serve):
         callers = {}, *map(bearer, ("wrong", "limited-key", "admin-key", "plain-key"))
         seen = [await status_of(launcher, route, headers) for headers in callers]
         refusals = [status if status in (401, 403) else None for status in seen]
-        if route.path in OPEN:
+        if route.path == "/api/session" and route.method == "GET":
+            assert refusals == [None, 401, None, None, None]
+        elif route.path in OPEN or (route.method, route.path) == ("DELETE", "/api/session"):
             assert refusals == [None] * 5, route
         else:
             is_withheld = FOR_ADMINS.search(route.path) or "comfyui/" in route.path

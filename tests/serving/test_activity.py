@@ -1,6 +1,7 @@
 import base64
 import contextlib
 import json
+import os
 import sqlite3
 
 import pytest
@@ -109,15 +110,16 @@ def test_a_locked_file_delays_no_request_and_loses_no_row(launch, old_file):
 
 
 def test_memory_keeps_the_latest_rows_of_every_inference_post(launch):
-    launcher = launch(MODELS | {"metricsMaxInMemory": 2})
+    launcher = launch(config := MODELS | {"metricsMaxInMemory": 2, "history": False})
     launcher.chat("a")
     launcher.chat("a", f"/upstream/a{CHAT}")
     launcher.post("/upstream/a/other", {})
     launcher.chat("b")
-    launcher.reload(MODELS | {"metricsMaxInMemory": 2})
+    launcher.reload(config)
     failed, through = launcher.rows()
     assert (failed["id"], failed["resp_status_code"], failed["error_msg"]) == (3, 418, "b says no")
-    assert (through["req_path"], through["resp_content_type"]) == (CHAT, "application/json")
+    assert through["req_path"] == f"/upstream/a{CHAT}"
+    assert through["resp_content_type"] == "application/json"
     assert set(through["tokens"].values()) == {0}
 
 
@@ -165,8 +167,8 @@ def test_captures_are_bounded_and_hold_no_credentials(launch):
     assert base64.b64decode(capture["resp_body"]).decode() == answer.text
     assert [capture["req_headers"][name] for name in secrets] == ["[REDACTED]", "[REDACTED]", "s"]
 
-    for size in (200_000, 200_000, 200_000, 600_000):  # the stand-in says each again
-        launcher.chat("a", padding="x" * size)
+    for size in (190_000, 190_000, 190_000, 600_000):  # the stand-in says each again
+        launcher.chat("a", padding=base64.b85encode(os.urandom(size)).decode())
     assert [row["has_capture"] for row in launcher.rows()] == [False, True, True, False, False]
     assert launcher.get("/api/captures/4").json["resp_headers"]["Set-Cookie"] == "[REDACTED]"
     assert [launcher.get(f"/api/captures/{it}").status for it in ("1", "x")] == [404, 400]

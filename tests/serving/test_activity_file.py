@@ -134,16 +134,16 @@ def test_rows_stay_readable_on_a_full_disk_and_are_written_after(launch, file):
 
 
 def test_a_reload_onto_a_full_disk_succeeds(launch, tmp_path):
-    launcher, file = launch(MODELS, piped=True), tmp_path / "new.sqlite"
-    launcher.chat("a")
+    launcher, file = launch(MODELS | {"history": False}, piped=True), tmp_path / "new.sqlite"
+    ask(launcher, "before")
     process = psutil.Process(launcher.process.pid)
     limits = process.rlimit(psutil.RLIMIT_FSIZE)
     process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
-    launcher.reload(config(file))
+    launcher.reload(config(file) | {"history": False})
     ask(launcher, "x")
     process.rlimit(psutil.RLIMIT_FSIZE, limits)
     eventually(lambda: "can be written again" in launcher.log or "reload failed" in launcher.log)
-    assert [*tags(launcher)] == saved(file) != []
+    assert (tags(launcher), sorted(saved(file))) == ({1: "before", 2: "x"}, [1, 2])
     assert not [*tmp_path.glob("*damaged*")]
 
 

@@ -63,4 +63,5 @@ def test_a_wait_that_is_given_up_is_counted(launch):
     link = launcher.begin_chat("a")
     eventually(lambda: launcher.in_flight() and launcher.in_flight()[0]["elapsed_ms"] > 200)
     link.close()
-    assert eventually(launcher.rows)[0]["times"]["queue_ms"] >= 200
+    assert eventually(launcher.rows)[0]["times"]["load_ms"] >= 150
+    assert 'queue_seconds_count{model="a"} 1' in launcher.get("/metrics").text

@@ -7,6 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.harness import CHAT, HELLO, eventually, finish, standin
 
+TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
+
 
 def read_until(stream, words):
     text = ""
@@ -42,16 +44,22 @@ def test_log_history_and_streams_by_source(launch):
     assert "a: starting" in read_until(shown, "b: starting")
     assert "a: starting" not in read_until(own, "b: starting")
     assert "--name a --api-key [REDACTED]" in read_until(servers, "--name b")
-    assert of_b.readline().startswith(b"started with --name b")
+    assert re.match(rb"\d{4}-\S+ started with --name b", of_b.readline())
     launcher.process.terminate()  # which ends every stream cleanly
     assert of_a.read().decode().count("started with") == 1
 
 
 def test_log_to_stdout_selects_the_history_too(launch):
-    launcher = launch({"logToStdout": "upstream", "models": {"a": standin("a")}})
+    launcher = launch(
+        config := {"logToStdout": "upstream", "models": {it: standin(it) for it in "ab"}}
+    )
     launcher.chat("a")
-    assert launcher.get("/logs").text.startswith("started with")
-    assert launcher.log.startswith("[INFO] a: started with")
+    assert re.match(rf"{TIME} a: started with", launcher.get("/logs").text)
+    assert re.match(rf"{TIME} \[INFO\] a: started with", launcher.log)
+    launcher.write_config(config | {"logTimeFormat": "none"})
+    assert launcher.post("/api/reload").status == 200
+    launcher.chat("b")
+    assert launcher.get("/logs/history/b").text.startswith("started with")
 
 
 def test_events_tell_the_state_and_then_each_change(launch):
@@ -89,7 +97,7 @@ def test_events_tell_the_state_and_then_each_change(launch):
         told.setdefault(kind, []).append(payload)
     assert [*dict.fromkeys(it[0]["state"] for it in told["modelStatus"])] == ["starting", "ready"]
     assert told["activity"] == [{"id": 1}]
-    assert any(it["data"].startswith("started with") for it in told["logData"])
+    assert any(" a: started with" in it["data"] for it in told["logData"])
     arrival, *progress, end = told["inflight"]
     assert arrival["request"]["req_headers"]["x-api-key"] == "[REDACTED]"
     assert progress[-1]["request"]["resp_bytes"] > 0

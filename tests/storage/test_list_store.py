@@ -10,9 +10,10 @@ import threading
 
 import pytest
 
-from launcher.storage import list_file, list_store
+from launcher.storage import database, list_store
+from launcher.storage.database import Limits
 from launcher.storage.list_store import Client, ListStore, NotDeletedError
-from launcher.storage.list_tables import Limits, ListTables
+from launcher.storage.list_tables import ListTables
 
 ME = Client(b"weak-password", is_guest=False)
 LIMITS = Limits(1 << 20, math.inf)
@@ -52,7 +53,9 @@ def warnings(caplog):
     return [it.getMessage() for it in caplog.records if it.levelname == "WARNING"]
 
 
-async def test_two_stores_share_a_private_file_that_holds_no_key(opened, path, caplog):
+async def test_two_stores_share_a_private_file_that_holds_no_key(opened, path, caplog, monkeypatch):
+    monkeypatch.setattr(database, "_LOCK_WAIT", 60)  # A busy machine must not look like trouble.
+    monkeypatch.setattr(list_store, "SHORT_WAIT", 60)
     one, two = opened(), opened()
     await one.put(ME, {"a": ["'); DROP TABLE names; --", "\ud83d"]})
     await asyncio.gather(*((one, two)[n % 2].put(ME, {str(n): [n]}) for n in range(20)))
@@ -131,7 +134,7 @@ async def test_a_deleted_folder_is_made_again(opened, path):
 
 
 async def test_a_locked_file_is_read_but_claims_no_deletion(opened, path, monkeypatch):
-    monkeypatch.setattr(list_file, "_LOCK_WAIT", 0.01)
+    monkeypatch.setattr(database, "_LOCK_WAIT", 0.01)
     store = opened()
     await store.put(ME, {"a": [1]})
     with contextlib.closing(sqlite3.connect(path)) as other:

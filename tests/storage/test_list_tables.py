@@ -9,22 +9,23 @@ import time
 
 import pytest
 
+from launcher.storage.database import Limits
 from launcher.storage.list_file import ListFile
-from launcher.storage.list_tables import MOST_GUEST_SHARES, Limits, ListTables, NoRoomError, Owner
+from launcher.storage.list_tables import MOST_GUEST_SHARES, ListTables, NoRoomError, Owner
 
 LIMITS = Limits(1 << 20, math.inf)
 ANN, BOB = Owner(b"ann", is_guest=False), Owner(b"bob", is_guest=False)
 
 
 @pytest.fixture
-def db():
-    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
-        yield connection
+def tables():
+    return ListTables.in_memory()
 
 
 @pytest.fixture
-def tables(db):
-    return ListTables(db)
+def db(tables):
+    with contextlib.closing(tables.db):
+        yield tables.db
 
 
 def fill(tables, owner, count, size=20_000):

@@ -3,6 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.library.conftest import box, hub  # noqa: F401
 from tests.support.harness import OFFLINE_BROWSER
 
 expect.set_options(timeout=30_000)

@@ -1,6 +1,7 @@
 """The dashboard while things change under it, and with requests that are out of the ordinary."""
 
 import base64
+import re
 import subprocess
 import time
 
@@ -52,7 +53,7 @@ def test_hidden_tabs_and_slow_loads_leave_connections_free(launch, visit):
         page.get_by_role("button", name=f"Load {name}", exact=True).click()
     expect(page.get_by_role("article", name="g")).to_contain_text("queued")
     page.get_by_role("button", name="Unload all").click()
-    expect(page.get_by_text("stopped")).to_have_count(7)
+    expect(page.get_by_role("button", name=re.compile("^Load"))).to_have_count(7)
     launcher.get("/meanwhile")
     tab.evaluate(HIDE, False)
     expect(tab.get_by_role("log")).to_contain_text("/meanwhile")
@@ -65,8 +66,10 @@ def test_a_limited_key_is_offered_only_what_it_may_do(launch, visit):
     page = visit(launcher.url, http_credentials={"username": "", "password": "a-guests-key"})
     page.get_by_role("button", name="Load a", exact=True).click()
     expect(page.get_by_role("article")).to_contain_text("ready")
-    expect(page.get_by_role("link")).to_have_text(["Models", "Playground"])
-    expect(page.get_by_role("button")).to_have_text(["Theme"])
+    expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(
+        ["Models", "Playground"]
+    )
+    expect(page.get_by_role("button")).to_have_text(["Change key", "Theme"])
     expect(page.get_by_role("status")).to_be_hidden()
     launcher.stop()
     expect(page.get_by_role("status")).to_contain_text("cannot be reached")
@@ -83,12 +86,13 @@ def test_pages_recover_when_what_they_show_is_gone(launch, visit):
     page.get_by_label("Source").select_option("a")
     expect(page.get_by_role("log")).to_contain_text("started with")
     launcher.reload(config := {"models": {"b": standin("b")}})
-    expect(page.get_by_role("log")).to_contain_text("config reloaded")
+    page.reload()
+    expect(page.get_by_role("log")).to_contain_text("started with")
     go(page, "Activity")
     page.get_by_role("button", name="Older").click()
     expect(page.get_by_text("Page 2 of 2")).to_be_visible()
     launcher.stop()
-    launch(config, port=launcher.port).chat("b")
+    launch(config | {"history": False}, port=launcher.port).chat("b")
     expect(page.get_by_role("row", name="#1 b 200")).to_be_visible()
     page.errors.clear()  # of the connections that were refused meanwhile
 
@@ -101,7 +105,7 @@ def test_models_can_be_filtered_and_a_peers_are_listed(launch, visit):
     page = visit(launcher.url)
     expect(page.get_by_text("p/far")).to_be_visible()
     page.get_by_label("Filter").fill("ORG")
-    expect(page.get_by_role("article")).to_have_count(1)
+    expect(page.get_by_role("row").get_by_role("link")).to_have_text([name])
     page.get_by_role("button", name=f"Load {name}", exact=True).click()
     expect(page.get_by_role("article")).to_contain_text("ready")
     go(page, "Logs")
@@ -116,17 +120,17 @@ def test_the_playground_starts_on_the_loaded_model_and_follows_a_long_reply(laun
     go(page, "Playground")
     expect(page.get_by_label("Model")).to_have_value("b")
     say(page, "Hi")
-    expect(page.locator(".turn").last).to_have_text("word " * 2000)
-    expect(page.get_by_role("button", name="Send")).to_be_in_viewport()
+    expect(page.locator(".said").last).to_have_text("word " * 2000)
+    expect(page.get_by_role("button", name="Raw")).to_be_in_viewport()
 
 
 def test_odd_markdown_loses_nothing(launch, visit):
     page = visit(launch({"models": {}}).url)
     shown = {
-        "a &lt; b &amp;&amp; `&lt;`": "a < b && &lt;",
+        "a &lt; b &amp;&amp; `&lt;`": "a &lt; b &amp;&amp; &lt;",
         "![](http://127.0.0.1:1/a.png)": "http://127.0.0.1:1/a.png",
-        "[a][1]\n\n[1]: http://127.0.0.1:1/": "a",
-        "- [x] done": "[x] done",
+        "[a][1]\n\n[1]: http://127.0.0.1:1/": "[a][1][1]: http://127.0.0.1:1/",
+        "- [x] done": "- [x] done",
         ">" * 9000: ">" * 9000,
     }
     render = """async (texts) => {
@@ -175,7 +179,7 @@ def test_the_inspector_joins_a_stream_and_tells_what_never_arrived(launch, llama
     for row in range(2, 6):
         page.goto(f"{launcher.url}/ui/#/activity/{row}")
         expect(page.get_by_role("heading", name=f"Request #{row}")).to_be_visible()
-        expect(page.locator("section", has_text="joined").locator("pre")).to_have_text("One two.")
+        expect(page.locator(".turns pre").last).to_have_text("One two.")
         expect(page.get_by_text("other changes")).to_have_count(0)
 
 

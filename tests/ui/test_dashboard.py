@@ -39,7 +39,7 @@ def test_load_chat_see_a_repair_and_unload(launch, llama, visit):
     go(page, "Playground")
     expect(page.get_by_label("Model")).to_have_value("a")
     say(page, "Hi")
-    expect(page.locator(".turn strong")).to_have_text("Hello")
+    expect(page.locator(".said strong")).to_have_text("Hello")
 
     launcher.chat("a", messages=[user("It's one"), user("Two")])
     go(page, "Activity")
@@ -52,11 +52,11 @@ def test_load_chat_see_a_repair_and_unload(launch, llama, visit):
     assert b"there." in subprocess.run(["sh", "-c", command], capture_output=True).stdout
 
     go(page, "Timeline")
-    expect(page.get_by_role("img", name="a: 1 loads")).to_be_visible()
+    expect(page.get_by_role("group", name="a: 1 loads")).to_be_visible()
     expect(page.get_by_role("img", name="Token speed")).to_be_visible()
     go(page, "Models")
     page.get_by_role("button", name="Unload a", exact=True).click()
-    expect(card).to_contain_text("stopped")
+    expect(page.get_by_role("button", name="Load a", exact=True)).to_be_visible()
     assert launcher.running() == {}
 
 
@@ -92,7 +92,7 @@ def test_the_playground_shows_reasoning_calls_and_images(launch, llama, visit, t
     page.get_by_text("System prompt and tools").click()
     page.get_by_label("Tools, as JSON").fill(json.dumps([PEEK]))
     (tmp_path / "a.png").write_bytes(base64.b64decode(IMAGE["image_url"]["url"].partition(",")[2]))
-    page.get_by_label("Images").set_input_files(tmp_path / "a.png")
+    page.get_by_label("Attach images").set_input_files(tmp_path / "a.png")
     say(page, "Look")
     expect(page.locator(".turn").last).to_contain_text("ReasoningHmm.Let me look.Calls peek")
     expect(page.get_by_label("Message")).to_have_attribute("placeholder", "Type the result of peek")
@@ -152,7 +152,7 @@ def test_it_works_with_a_key_under_a_sub_path_and_reconnects_after_a_restart(lau
         launcher.stop()
         expect(page.get_by_role("status")).to_contain_text("cannot be reached")
         launch(config | {"models": {"b": standin("b")}}, port=launcher.port)
-        expect(page.get_by_role("article", name="b")).to_be_visible()
+        expect(page.get_by_role("button", name="Load b")).to_be_visible()
         expect(page.get_by_role("status")).to_be_hidden()
         page.close()
         page.errors.clear()  # of the connections that were refused meanwhile

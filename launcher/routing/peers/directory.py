@@ -7,6 +7,7 @@ meant to sleep until it is needed, and is of no use against a paid API with no a
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 
 import aiohttp
 
@@ -24,6 +25,7 @@ class PeerDirectory:
         self.changes: Publisher[str] = Publisher()  # It publishes a peer whose models changed.
         self._session = session
         self._tasks: list[asyncio.Task[None]] = []
+        self._knocks: dict[str, asyncio.Task[None]] = {}
 
     def configure(self, settings: Settings) -> None:
         self.close()
@@ -45,6 +47,17 @@ class PeerDirectory:
     def close(self) -> None:
         while self._tasks:
             self._tasks.pop().cancel()
+        while self._knocks:
+            self._knocks.popitem()[1].cancel()
+
+    def look_at(self, peers: Iterable[Peer]) -> None:
+        """Has someone who is watching learn soon whether these are up, unless that is known."""
+        for peer in peers:
+            interval, knock = peer.config.check_interval, self._knocks.get(peer.id)
+            is_due = peer.heard_at is None or time.monotonic() > peer.heard_at + interval
+            # Behind an HTTP proxy, a connection of our own would say nothing about the peer.
+            if interval and is_due and not peer.client.proxy and (not knock or knock.done()):
+                self._knocks[peer.id] = asyncio.create_task(peer.knock())
 
     def find(self, name: str) -> list[tuple[Peer, str]]:
         """Returns the peer and model that `PEER/MODEL` names, or each peer with a bare name."""

@@ -1,5 +1,6 @@
 """Checks one peer's health, and discovers its models."""
 
+import asyncio
 import logging
 import time
 from contextlib import AbstractAsyncContextManager
@@ -30,7 +31,8 @@ class Peer:
         self.models = dict.fromkeys(config.models)  # The dict serves as an ordered set.
         self.client = ServerClient(session, url, http_client.proxy_for(url))
         self.credentials = _credentials(config.api_key, url)
-        self._has_failed = False
+        self.failure = ""  # This says why it is down, until it answers again.
+        self.heard_at: float | None = None  # It last answered or failed at this time.
         self._down_until = 0.0
 
     @property
@@ -39,14 +41,14 @@ class Peer:
         return time.monotonic() >= self._down_until
 
     def answered(self) -> None:
-        if self._has_failed:
+        if self.failure:
             log.info("peer %s: is back", self.id)
-        self._has_failed, self._down_until = False, 0
+        self.failure, self._down_until, self.heard_at = "", 0, time.monotonic()
 
     def failed(self, cause: str) -> None:
-        if not self._has_failed:
+        if not self.failure:
             log.warning("peer %s: is down: %s", self.id, cause)
-        self._has_failed = True
+        self.failure, self.heard_at = cause or "it cannot be reached", time.monotonic()
         self._down_until = time.monotonic() + self.config.check_interval + DOWN_FOR
 
     async def check(self) -> None:
@@ -59,6 +61,21 @@ class Peer:
                     self.answered()
         except (aiohttp.ClientError, TimeoutError) as error:
             self.failed(str(error) or "its health check timed out")
+
+    async def knock(self) -> None:
+        """Only opens a connection, since a request would have a wake-on-LAN proxy wake the peer."""
+        url = URL(self.config.proxy)
+        try:
+            async with asyncio.timeout(_CHECK_TIMEOUT.total):
+                _, writer = await asyncio.open_connection(url.raw_host, url.port)
+        except (OSError, UnicodeError) as error:
+            self.failed(f"it takes no connection: {str(error) or 'timed out'}")
+            return
+        writer.close()
+        if self.failure:  # An open port does not show that what went wrong is over.
+            await self.check()
+        else:
+            self.answered()
 
     async def discover(self) -> None:
         """Updates the peer's models, or raises ValueError and keeps those that it had."""

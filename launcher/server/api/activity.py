@@ -1,11 +1,13 @@
-"""Serves the finished requests: their rows, their totals and their captures."""
+"""Serves the finished requests: their rows, their totals, their sessions and their captures."""
 
-import math
+import asyncio
+import base64
 
 from aiohttp import web
 
-from launcher.activity.history import History
-from launcher.activity.store import SORT_COLUMNS, Query, Store
+from launcher.activity import summaries
+from launcher.activity.capture_tables import Capture
+from launcher.activity.store import SORT_COLUMNS, Query
 from launcher.chat.types import Json
 from launcher.errors import ApiError, bad_field
 from launcher.proxy.app_keys import HISTORY, MASK
@@ -14,8 +16,60 @@ from launcher.server.api import parameters
 
 
 async def rows(request: web.Request) -> web.Response:
-    query = Query(
-        _models(request),
+    history, query = request.app[HISTORY], _query(request)
+    found, total = await history.rows.read(lambda store: store.page(query))
+    captured = await history.captures.present([row.get("arrived_us", 0) for row in found])
+    data = [row | {"has_capture": row.get("arrived_us") in captured} for row in found]
+    paging = {"page": query.page, "limit": query.limit, "total": total}
+    return json_response({"data": data, **paging, "total_pages": -(-total // query.limit)})
+
+
+async def stats(request: web.Request) -> web.Response:
+    rows, query = request.app[HISTORY].rows, _query(request)
+    return json_response(await rows.read(lambda store: summaries.totals(store, query)))
+
+
+async def sessions(request: web.Request) -> web.Response:
+    rows, query = request.app[HISTORY].rows, _query(request)
+    return json_response({"data": await rows.read(lambda store: summaries.sessions(store, query))})
+
+
+async def capture(request: web.Request) -> web.Response:
+    (row, found), mask = await captured(request), request.app[MASK]
+
+    def describe() -> Json:
+        optional = {
+            "req_query": found.query,
+            "first_difference": found.first_difference,
+            "error_msg": found.error,
+        }
+        return {
+            "id": row["id"],
+            "req_path": found.path,
+            "req_headers": {name: mask(it) for name, it in found.request_headers.items()},
+            "req_body": base64.b64encode(mask.in_bytes(found.request_body)).decode(),
+            "resp_headers": {name: mask(it) for name, it in found.reply_headers.items()},
+            "resp_body": base64.b64encode(mask.in_bytes(found.reply_body)).decode(),
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    return json_response(await asyncio.to_thread(describe))
+
+
+async def captured(request: web.Request) -> tuple[Json, Capture]:
+    """Returns the row that the route names, and its capture."""
+    history, row_id = request.app[HISTORY], parameters.as_whole_number(request.match_info["id"])
+    if row_id is None:
+        raise bad_field("id", "expected the number of an activity row")
+    found, _ = await history.rows.read(lambda it: it.page(Query(min_id=row_id, max_id=row_id)))
+    if not (found and (capture := await history.captures.get(found[0].get("arrived_us", 0)))):
+        raise ApiError(404, "not_found", "capture not found")
+    return found[0], capture
+
+
+def _query(request: web.Request) -> Query:
+    return Query(
+        [name for name in request.query.getall("model", []) if name],
         parameters.moment(request, "start"),
         parameters.moment(request, "end"),
         parameters.number(request, "min_id"),
@@ -25,54 +79,6 @@ async def rows(request: web.Request) -> web.Response:
         parameters.choice(request, "order", ("desc", "asc")) == "desc",
         parameters.number(request, "page") or 1,
         parameters.number(request, "limit", most=999) or 25,
+        request.query.get("session") or None,
+        parameters.number(request, "min_wait_ms"),
     )
-    history = request.app[HISTORY]
-    found, total = await history.read(lambda store: store.page(query))
-    data = [row | {"has_capture": row["id"] in history.captures} for row in found]
-    paging = {"page": query.page, "limit": query.limit, "total": total}
-    return json_response({"data": data, **paging, "total_pages": -(-total // query.limit)})
-
-
-async def stats(request: web.Request) -> web.Response:
-    query = Query(_models(request))
-
-    def gather(store: Store) -> Json:
-        histograms = {
-            f"{kind}_histogram": _histogram(store.speeds(query, f"{kind}_speed"))
-            for kind in ("prompt", "gen")
-        }
-        return store.totals(query) | histograms
-
-    return json_response(await request.app[HISTORY].read(gather))
-
-
-async def capture(request: web.Request) -> web.Response:
-    history, mask = request.app[HISTORY], request.app[MASK]
-    row_id = await captured_id(history, request.match_info["id"])
-    return json_response(history.captures.describe(row_id, mask))
-
-
-async def captured_id(history: History, text: str) -> int:
-    row_id = parameters.as_whole_number(text)
-    if row_id is None:
-        raise bad_field("id", "expected the number of an activity row")
-    await history.settle()
-    if row_id not in history.captures:
-        raise ApiError(404, "not_found", "capture not found")
-    return row_id
-
-
-def _models(request: web.Request) -> list[str]:
-    return [name for name in request.query.getall("model", []) if name]
-
-
-def _histogram(ascending: list[float]) -> Json | None:
-    if not ascending:
-        return None
-    low, high, count = ascending[0], ascending[-1], len(ascending)
-    bins = [0] * (min(max(math.ceil(math.log2(count)) + 1, 5), 20) if high > low else 1)
-    width = (high - low) / len(bins)
-    for value in ascending:
-        bins[min(int((value - low) / width), len(bins) - 1) if width else 0] += 1
-    percentiles = {f"p{it}": ascending[math.ceil(count * it / 100) - 1] for it in (50, 95, 99)}
-    return {"bins": bins, "min": low, "max": high, "binSize": width, **percentiles}

@@ -6,8 +6,9 @@ from aiohttp import web
 
 from launcher.errors import ApiError, bad_field
 from launcher.proxy import payloads
-from launcher.proxy.app_keys import BODY, CALLER, IN_FLIGHT, MASK, NAMES, SUPERVISOR
+from launcher.proxy.app_keys import BODY, CALLER, IN_FLIGHT, MASK, NAMES, PEERS, SUPERVISOR
 from launcher.proxy.responses import json_response
+from launcher.routing.targets import Local
 from launcher.server.api import parameters
 from launcher.server.app_keys import RUNTIME
 from launcher.supervisor.supervisor import Supervisor
@@ -15,8 +16,16 @@ from launcher.supervisor.supervisor import Supervisor
 
 async def load(request: web.Request) -> web.Response:
     """Loads a model as llama.cpp's router does, but answers only once it is ready."""
-    target = request[CALLER].resolve_local(request.app[NAMES], _named_model(request))
-    await request.app[SUPERVISOR].load(target.id)
+    supervisor, names, caller = request.app[SUPERVISOR], request.app[NAMES], request[CALLER]
+    name = _named_model(request)
+    if payloads.json_object(request[BODY]).get("exact") is True:
+        entry = supervisor.catalog.exactly(name, may_see=caller.may_see)
+        caller.require_target(Local(entry, name))
+        if names.pins.get(name, name) != name:  # Only an admin could have switched the profile off.
+            caller.require_admin()
+        await supervisor.load(entry.id)
+    else:
+        await supervisor.load(caller.resolve_local(names, name).id)
     return json_response({"success": True})
 
 
@@ -68,6 +77,13 @@ async def activate_profile(request: web.Request) -> web.Response:
         raise ApiError(404, "not_found", "profile not found")
     request.app[NAMES].activate(name)
     return json_response({"active": name})
+
+
+async def check_peer(request: web.Request) -> web.Response:
+    if (peer := request.app[PEERS].peers.get(request.match_info["name"])) is None:
+        raise ApiError(404, "not_found", "peer not found")
+    await peer.check()
+    return json_response({"is_up": not peer.failure, "cause": request.app[MASK](peer.failure)})
 
 
 async def cancel(request: web.Request) -> web.Response:

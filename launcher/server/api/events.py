@@ -30,7 +30,7 @@ async def stream(request: web.Request) -> web.StreamResponse:
         runtime.peers.changes.subscribed(writer.models),
         runtime.applied.subscribed(writer.settings),
         runtime.names.profile_changes.subscribed(writer.profile),
-        runtime.history.written.subscribed(writer.row),
+        runtime.history.rows.written.subscribed(writer.row),
         runtime.in_flight.changes.subscribed(writer.request),
     ):
         for source in ("proxy", "upstream"):
@@ -44,8 +44,8 @@ class _EventWriter:
         self._runtime = runtime
         self._feed = feed
         self._records = runtime.in_flight.records
-        # Each request has the time, the model and the reply's size of its latest event here.
-        self._sent: dict[int, tuple[float, str, int]] = {}
+        # Each request has the time of its latest event here, and what could change since.
+        self._sent: dict[int, tuple[float, str, int, str]] = {}
 
     def state(self) -> None:
         self._sent.clear()
@@ -57,7 +57,7 @@ class _EventWriter:
 
     def log_line(self, line: Line) -> None:
         if not self._feed.is_full:
-            message = _frame("logData", {"source": line.source, "data": line.text})
+            message = _frame("logData", {"source": line.source, "data": line.named_text})
             self._feed.put_from_any_thread(message)
 
     def models(self, _: object) -> None:
@@ -87,11 +87,11 @@ class _EventWriter:
         due = time.monotonic() - PROGRESS_INTERVAL
         for record in self._records.values():
             when, *sent = self._sent.get(record.id, (0,))
-            if when <= due and sent != [record.model, record.reply_size]:
+            if when <= due and sent != [record.model, record.reply_size, record.state]:
                 self.request(record)
 
     def _in_flight(self, record: Record) -> Json:
-        self._sent[record.id] = time.monotonic(), record.model, record.reply_size
+        self._sent[record.id] = time.monotonic(), record.model, record.reply_size, record.state
         return record.in_flight(self._runtime.log.mask)
 
     def _send(self, kind: str, payload: object) -> None:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from launcher.activity.records import Record
+from launcher.activity.capture_tables import Capture
 from launcher.chat import codec
 from launcher.chat.types import Json
 from launcher.errors import ApiError, bad_field
@@ -75,33 +75,31 @@ async def explain(request: web.Request) -> web.Response:
 
 async def changes(request: web.Request) -> web.Response:
     """Shows a captured request's steps. Only its bytes are kept, so they are worked out again."""
-    history = request.app[HISTORY]
-    record = history.captures[await activity.captured_id(history, request.match_info["id"])]
-    was_passed_through = record.replay is None and record.reply_size and not record.error
-    sent = record.sent_body or (record.request_body if was_passed_through else b"")
-    steps, mask = await _replayed(record), request.app[MASK]
+    (row, capture), mask = await activity.captured(request), request.app[MASK]
+    steps = await _replayed(capture, request.app[HISTORY].captures.replay_of(row["arrived_us"]))
 
     def describe() -> Json:
-        masked = base64.b64encode(mask.in_bytes(sent)).decode()
-        replies = codec.loads(record.reply_repair or b"[]")
+        masked = base64.b64encode(mask.in_bytes(capture.sent_body)).decode()
+        replies = codec.loads(capture.reply_repair) if capture.reply_repair else []
         repairs = diffs.between([Snapshot("reply", it) for it in replies], mask)
         reply_diff = repairs[0]["diff"] if repairs else []
-        return {"steps": diffs.between(steps, mask), "sent_body": masked, "reply_diff": reply_diff}
+        changed = [step for step in diffs.between(steps, mask) if step["diff"]]
+        return {"steps": changed, "sent_body": masked, "reply_diff": reply_diff}
 
     return json_response(await asyncio.to_thread(describe))
 
 
-async def _replayed(record: Record) -> list[Snapshot]:
-    body = codec.loads_object(record.request_body)
-    if body is None or not isinstance(record.replay, Replay):
+async def _replayed(capture: Capture, replay: object) -> list[Snapshot]:
+    if (body := codec.loads_object(capture.request_body)) is None:
         return []
     steps = [Snapshot("", body)]
-    with contextlib.suppress(ApiError):  # A stored response that it went on from may be gone.
-        payload = payloads.parse_json(record.path, record.request_body)
-        steps = list((await record.replay.run(payload, {*record.notes["fixups"]})).steps)
-    # The diffs must add up to what the model got, even after a retry.
-    if (sent := codec.loads_object(record.sent_body)) and sent != steps[-1].body:
-        steps.append(Snapshot("other changes", sent))
+    if isinstance(replay, Replay):
+        with contextlib.suppress(ApiError):  # A stored response that it went on from may be gone.
+            payload = payloads.parse_json(capture.path, capture.request_body)
+            steps = list((await replay.run(payload, {*capture.fixups})).steps)
+    # The diffs must add up to what the model got, even after a retry or a restart.
+    if (sent := codec.loads_object(capture.sent_body)) and sent != steps[-1].body:
+        steps.append(Snapshot("other changes" if replay else "all changes", sent))
     return steps
 
 

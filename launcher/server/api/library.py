@@ -20,7 +20,7 @@ from launcher.server.app_keys import RUNTIME
 
 async def listing(request: web.Request) -> web.Response:
     entries = request.app[SUPERVISOR].catalog.entries.values()
-    rows = [_summary(request, it) for it in entries if request[CALLER].may_see(it.id)]
+    rows = [summary(request, it) for it in entries if request[CALLER].may_see(it.id)]
     return json_response({"models": rows})
 
 
@@ -75,7 +75,7 @@ def text_in(body: Json, field: str, *older_names: str) -> str:
 def in_full(request: web.Request, entry: Entry) -> Json:
     mask, file, model = request.app[MASK], entry.outlook.file, entry.config
     catalog = request.app[SUPERVISOR].catalog
-    return _summary(request, entry) | {
+    return summary(request, entry) | {
         "architecture": file.architecture if file else "",
         "trained_context": file.trained_context if file else 0,
         "vision": facts.has_projector(entry),
@@ -94,7 +94,7 @@ def in_full(request: web.Request, entry: Entry) -> Json:
     }
 
 
-def _summary(request: web.Request, entry: Entry) -> Json:
+def summary(request: web.Request, entry: Entry) -> Json:
     runtime, outlook, file = request.app[RUNTIME], entry.outlook, entry.outlook.file
     used, llama = runtime.last_used.times.get(entry.id), runtime.supervisor.last_seen(entry)
     return {

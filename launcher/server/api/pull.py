@@ -1,6 +1,7 @@
 """Serves a pull, whose progress goes out as Ollama's does: one JSON object to a line."""
 
 import re
+from functools import partial
 
 from aiohttp import web
 
@@ -14,8 +15,9 @@ from launcher.proxy import payloads
 from launcher.proxy.app_keys import BODY, MASK
 from launcher.proxy.responses import json_response
 from launcher.runtime import pulling
+from launcher.runtime.pull_jobs import PullJob
 from launcher.runtime.pulling import Pull
-from launcher.server.api import library
+from launcher.server.api import library, parameters
 from launcher.server.app_keys import RUNTIME
 from launcher.system import interrupts
 
@@ -24,12 +26,53 @@ _STOPPING = "the launcher is shutting down; pull again to resume"
 
 async def pull(request: web.Request) -> web.StreamResponse:
     body = payloads.json_object(request[BODY])
+    return await _serve(request, body, _asked_in(request, body))
+
+
+async def begin_job(request: web.Request) -> web.Response:
+    runtime, asked = request.app[RUNTIME], _asked_in(request, payloads.json_object(request[BODY]))
+    job = runtime.pulls.begin(asked.source, asked.name, partial(pulling.pull, runtime, asked))
+    return json_response(_described(request, job), 202)
+
+
+async def list_jobs(request: web.Request) -> web.Response:
+    return json_response({"pulls": jobs(request)})
+
+
+async def drop_job(request: web.Request) -> web.Response:
+    await request.app[RUNTIME].pulls.drop(parameters.as_whole_number(request.match_info["id"]) or 0)
+    return web.Response(status=204)
+
+
+def jobs(request: web.Request) -> list[Json]:
+    """Leaves out a finished pull whose model has been removed since."""
+    runtime = request.app[RUNTIME]
+    kept = runtime.pulls.jobs.values()
+    return [_described(request, it) for it in kept if it.model in ("", *runtime.catalog.entries)]
+
+
+def _described(request: web.Request, job: PullJob) -> Json:
+    mask = request.app[MASK]
+    return {
+        "id": job.id,
+        "source": mask(job.source),
+        "name": job.name,
+        "hf": str(job.chosen.reference) if job.chosen else "",
+        "reason": job.chosen.reason if job.chosen else "",
+        "total": job.chosen.size if job.chosen else 0,
+        "completed": sum(job.sizes.values()),
+        "model": job.model,
+        "error": mask(job.error),
+    }
+
+
+def _asked_in(request: web.Request, body: Json) -> Pull:
     options = {name: body.get(name) or "" for name in ("name", "token", "endpoint")}
     for name, value in options.items():
         if not (isinstance(value, str) and re.fullmatch(r"[ -~]{0,4096}", value)):
             raise bad_field(name, "expected one line of plain text")
     request.app[MASK].learn([options["token"]])
-    return await _serve(request, body, Pull(library.text_in(body, "model"), **options))
+    return Pull(library.text_in(body, "model"), **options)
 
 
 async def pull_as_ollama(request: web.Request) -> web.StreamResponse:

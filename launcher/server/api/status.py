@@ -24,7 +24,7 @@ async def status(request: web.Request) -> web.Response:
     if "all" in request.query:
         names.update(supervisor.catalog.entries)
     shown = sorted(filter(request[CALLER].may_see, names))
-    rows = [_describe(supervisor, mask, name) for name in shown]
+    rows = [describe(supervisor, mask, name) for name in shown]
     pids = [launch.root_pid if launch else None for launch in map(supervisor.launch_of, shown)]
     archive = request.app[RUNTIME].prompts
     for row in rows:
@@ -39,22 +39,14 @@ async def status(request: web.Request) -> web.Response:
     return json_response({"models": rows, "profile": request.app[NAMES].profile})
 
 
-async def timeline(request: web.Request) -> web.Response:
-    timeline = request.app[SUPERVISOR].timeline
-    changes = [
-        {"time": when, "model": model, "state": it} for when, model, it in timeline.all_changes()
-    ]
-    return json_response({"started": timeline.started, "now": time.time(), "changes": changes})
-
-
-def _describe(supervisor: Supervisor, mask: Masker, model: str) -> Json:
+def describe(supervisor: Supervisor, mask: Masker, model: str) -> Json:
     launch, (running, waiting) = supervisor.launch_of(model), supervisor.requests_for(model)
     entry = launch.entry if launch else supervisor.catalog.entries[model]
     state, llama = supervisor.states().get(model), supervisor.last_seen(entry)
     fetch = supervisor.fetcher.under_way.get(model)
     state, began = (State.STARTING, fetch.began) if fetch else (state, launch and launch.began)
     downloaded = sum(fetch.sizes.values()) if fetch else launch.downloaded if launch else 0
-    argv = entry.spec.command.argv
+    argv, fault = entry.spec.command.argv, supervisor.faults.of(entry)
     findings = llama.verdict.findings if llama and llama.probed else None
     return {
         "id": model,
@@ -72,7 +64,7 @@ def _describe(supervisor: Supervisor, mask: Masker, model: str) -> Json:
         "last_load_seconds": supervisor.timeline.load_seconds.get(model),
         "downloaded_bytes": downloaded,
         "measured_bytes": supervisor.measured(model),
-        "failure": supervisor.timeline.failures.get(model) or mask(entry.unavailable),
+        "failure": fault.cause if fault else mask(entry.unavailable),
         "context": llama.context if llama else entry.context,
         "findings": None if findings is None else [*map(dataclasses.asdict, findings)],
     }

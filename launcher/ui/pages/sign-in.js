@@ -3,6 +3,8 @@
 import { button, h } from "../dom.js";
 import { session, signIn } from "../session.js";
 
+export const askForKey = () => (location.hash = "#/sign-in");
+
 export function signInPage() {
   const key = h("input", { type: "password", required: true, autocomplete: "current-password" });
   const problem = h("p.bad", { role: "alert", hidden: true });
@@ -28,19 +30,20 @@ export function signInPage() {
     h("h1", {}, "Sign in"),
     h("p.faint", {}, "Give one of the keys in this launcher's apiKeys or apiKeysFile."),
     session.key?.is_password && h("p.faint", {},
-      "Your browser is sending a key as a password, and will until you close it. A key that you give here is used instead."),
+      "Your browser sends a key as a password until you close it. A key that you give here is used instead."),
     h("label.field", {}, "API key", key),
     problem,
     submit);
 }
 
 export function withheldPage(title, contents) {
-  const who = session.key ? `${session.key.name ? `The key “${session.key.name}”` : "This key"} may` : "From here, you may";
+  const key = session.key?.name ? `The key “${session.key.name}”` : "This key";
+  const who = session.key ? key : "From here, you";
   return [
     h("div.bar", {}, h("h1", {}, title)),
     h("div.empty.stack", {},
-      h("p", {}, `${who} not see ${contents}: ${session.why_not_admin}.`),
+      h("p", {}, `${who} may not see ${contents}: ${session.why_not_admin}.`),
       !session.refusal && h("p", {}, "Models and Playground are open to you."),
-      session.key && button("Use another key", () => (location.hash = "#/sign-in"))),
+      session.key && button("Use another key", askForKey)),
   ];
 }

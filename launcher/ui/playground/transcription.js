@@ -1,9 +1,9 @@
 // Writes down what is said in a sound file.
 
+import { copyButton } from "../clipboard.js";
 import { call } from "../api.js";
 import { h, labelled } from "../dom.js";
 import { task } from "./task.js";
-import { copyButton } from "./widgets.js";
 
 const sound = h("input", { type: "file", accept: "audio/*,video/mp4,video/webm" });
 const language = h("input", { placeholder: "such as en", size: 10 });

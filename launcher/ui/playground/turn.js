@@ -1,11 +1,12 @@
 // Draws one turn of a conversation, or its editor.
 
+import { copyButton } from "../clipboard.js";
 import { button, h, redraw } from "../dom.js";
 import { markdown } from "../markdown.js";
 import { callAnsweredBy } from "./conversation.js";
 import { author, endingMark, noteMarks } from "./marks.js";
 import { isEmpty } from "./reply.js";
-import { copyButton, thumbnails } from "./widgets.js";
+import { thumbnails } from "./widgets.js";
 
 // `view` has the conversation, the ids of the turns that are shown raw, and what the buttons do.
 export function turnContents(turn, view) {

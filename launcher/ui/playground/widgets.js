@@ -2,32 +2,6 @@
 
 import { button, h } from "../dom.js";
 
-const CONFIRMATION_MS = 1500;
-
-export function copyButton(text) {
-  return button("Copy", async ({ currentTarget: pressed }) => {
-    pressed.textContent = (await copy(text())) ? "Copied" : "The browser refused";
-    setTimeout(() => (pressed.textContent = "Copy"), CONFIRMATION_MS);
-  });
-}
-
-async function copy(text) {
-  try {
-    await navigator.clipboard.writeText(text);
-    return true;
-  } catch {
-    // A page on plain HTTP has no clipboard API, but it may still answer a copy command.
-    const answer = (event) => {
-      event.clipboardData.setData("text/plain", text);
-      event.preventDefault();
-    };
-    document.addEventListener("copy", answer);
-    const isCopied = document.execCommand("copy");
-    document.removeEventListener("copy", answer);
-    return isCopied;
-  }
-}
-
 // With `remove`, each image has a button that passes its index to that.
 export function thumbnails(urls = [], remove = null) {
   return urls.length > 0 && h("div.thumbnails", {}, urls.map((src, at) => h("span", {},

@@ -1,7 +1,7 @@
 """Points aider at the launcher."""
 
 from launcher.chat.types import Json
-from launcher.cli.clients.target import (
+from launcher.clients.target import (
     Agent,
     ChatModel,
     ClientSettings,

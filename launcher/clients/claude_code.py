@@ -1,6 +1,6 @@
 """Points Claude Code at the launcher."""
 
-from launcher.cli.clients.target import Agent, ClientSettings, ClientTarget, Store, as_json
+from launcher.clients.target import Agent, ClientSettings, ClientTarget, Store, as_json
 
 # Claude Code compacts 13,000 tokens and one reply short of its context, and exits if it must do so
 # three times in quick succession. Below this size, that leaves it too little room.

@@ -1,6 +1,6 @@
 """Points Kimi Code at the launcher. Its variables can describe only one model."""
 
-from launcher.cli.clients.target import Agent, ClientSettings, ClientTarget, Store
+from launcher.clients.target import Agent, ClientSettings, ClientTarget, Store
 
 # Where the window is larger than this, Kimi Code compacts once only this many tokens are free.
 _RESERVE = 50000

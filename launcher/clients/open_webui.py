@@ -1,6 +1,6 @@
 """Points Open WebUI at the launcher. It asks for the list of models by itself."""
 
-from launcher.cli.clients.target import ClientSettings, ClientTarget
+from launcher.clients.target import ClientSettings, ClientTarget
 
 
 def connect(to: ClientTarget) -> ClientSettings:

@@ -3,7 +3,7 @@
 import json
 
 from launcher.chat.types import Json
-from launcher.cli.clients.target import (
+from launcher.clients.target import (
     KEY_VARIABLE,
     PROVIDER,
     Agent,

@@ -1,6 +1,7 @@
 """Describes what a client is pointed at, and the settings that do so."""
 
 import json
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -48,6 +49,10 @@ class ClientSettings:
     command: list[str]
     env: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # This maps each path to its text.
+
+    def script(self) -> str:
+        exports = (f"export {name}={shlex.quote(value)}" for name, value in self.env.items())
+        return "\n".join([*exports, shlex.join(self.command)])
 
 
 # This takes a file's name and text, stores it among the launcher's own, and returns its path.

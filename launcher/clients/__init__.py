@@ -1,7 +1,7 @@
 """Builds the settings that point each known client at the launcher."""
 
-from launcher.cli.clients import aider, claude_code, codex, kimi_code, open_webui, opencode, pi
-from launcher.cli.clients.target import KEY_VARIABLE
+from launcher.clients import aider, claude_code, codex, kimi_code, open_webui, opencode, pi
+from launcher.clients.target import KEY_VARIABLE
 
 __all__ = ["AGENTS", "CLIENTS", "KEY_VARIABLE"]
 

@@ -1,0 +1,62 @@
+"""Finds where an error's message begins to quote the request, which no row may hold."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from launcher.chat import codec
+
+LONGEST_MESSAGE = 2000
+_LONGEST_FROM_A_SERVER = 400
+_LARGEST_SEARCHED = 8 << 20
+_PHRASE = 16  # This many characters in a row are not the same by chance.
+_WORD = re.compile(r"\w{2,}|[^\w\s\x00-\x7f]")
+_QUOTE_MAY_FOLLOW = re.compile(r"""[:=`"{(\[\n]|(?<!\w)'""")
+_ESCAPE = re.compile(r"\\[ux][0-9a-fA-F]{2}")
+_KEYWORDS = ("model", "role", "type")  # Their values are not the user's own words.
+
+
+def start(message: str, bodies: Collection[bytes], is_a_servers: bool) -> int:
+    """Returns how much of the message is safe to keep.
+
+    A long prompt has most words somewhere. One word therefore counts only in a server's message,
+    and only if it follows a colon or a quotation mark, or is a field's whole value.
+    """
+    head = message[: _LONGEST_FROM_A_SERVER if is_a_servers else LONGEST_MESSAGE]
+    mark = _QUOTE_MAY_FOLLOW.search(head)
+    plain = mark.end() if mark else len(head)
+    if sum(map(len, bodies)) > _LARGEST_SEARCHED:
+        return plain if mark or not is_a_servers else 0
+    values = {text for body in bodies for text in _texts_in(body)}
+    texts = "\0".join(values)
+    cuts = [it.start() for it in _ESCAPE.finditer(head)] if is_a_servers else []
+    if is_a_servers:
+        short = (it for it in values if _WORD.search(it) and 2 < len(it) <= _PHRASE)
+        cuts += (at for it in short if (at := head.find(it)) >= 0)
+    length = _PHRASE if is_a_servers else 2 * _PHRASE
+    for word in _WORD.finditer(head):
+        phrase = head[word.start() : word.start() + length]
+        is_suspect = is_a_servers and (word.start() >= plain or not word[0].isalpha())
+        if (len(phrase) == length and phrase in texts) or (is_suspect and _has(texts, word[0])):
+            cuts.append(word.start())
+            break
+    return min(cuts, default=len(head))
+
+
+def _has(texts: str, word: str) -> bool:
+    """Some scripts have no spaces, and a quote may be cut short, so a part of a word counts."""
+    is_tiny = word.isascii() and len(word) < 4
+    return bool(re.search(rf"\b{word}\b", texts)) if is_tiny else word[:_PHRASE] in texts
+
+
+def _texts_in(body: bytes) -> Iterator[str]:
+    fields = codec.loads_object(body)
+    left: list[Any] = [body.decode(errors="replace") if fields is None else fields]
+    while left:
+        match value := left.pop():
+            case str():
+                yield value
+            case list():
+                left += value
+            case dict():
+                left += (it for key, it in value.items() if key not in _KEYWORDS)
