@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import Browser, sync_playwright
 
@@ -19,10 +20,13 @@ ROWS = (1000, 100_000)
 def with_history(rig: Rig, count: int) -> Program:
     file = rig.folder / f"{count}.sqlite"
     launcher = rig.launcher({}, store={"path": str(file)})
-    rows = ((number, f"model-{number % 4}", 200 if number % 9 else 500) for number in range(count))
+    rows = (
+        (number, f"model-{number % 4}", 200 if number % 9 else 500, number * 7919 % 1000 + 1)
+        for number in range(count)
+    )
     with contextlib.closing(sqlite3.connect(file)) as db, db:
-        columns = "ts_created, model_id, resp_status_code"
-        db.executemany(f"INSERT INTO activity ({columns}) VALUES (?, ?, ?)", rows)
+        columns = "ts_created, model_id, resp_status_code, tokens_per_second"
+        db.executemany(f"INSERT INTO activity ({columns}) VALUES (?, ?, ?, ?)", rows)
     return launcher
 
 
@@ -55,6 +59,21 @@ def compare_histories(rig: Rig) -> None:
         print(f"  {query}: {seconds * 1000:.0f} ms, {seconds / long:.2f} of that")
 
 
+def compare_during_totals(rig: Rig) -> None:
+    launcher = with_history(rig, 1_000_000)
+    row = "min_id=5&max_id=5"
+    idle = statistics.median(seconds_to_answer(launcher, row) for _ in range(200))
+    with ThreadPoolExecutor(1) as thread:
+        began, busy = time.perf_counter(), []
+        totals = thread.submit(launcher.client.get, "/api/metrics/stats")
+        while not totals.done():
+            busy.append(seconds_to_answer(launcher, row))
+    assert totals.result().json["total_requests"] == 1_000_000
+    print(f"Totals over a million rows: {time.perf_counter() - began:.2f} s")
+    usual, longest = statistics.median(busy), max(busy)
+    print(f"  another request meanwhile: {usual / idle:.2f}x, at most {longest * 1000:.0f} ms")
+
+
 def compare_stalled(rig: Rig) -> None:
     models = {"a": {"cmd": "sleep 1d", "proxy": rig.script("upstream").url}}
     watched, alone = rig.launcher(models), rig.launcher(models)
@@ -69,4 +88,5 @@ def compare_stalled(rig: Rig) -> None:
 if __name__ == "__main__":
     with Rig() as rig:
         compare_histories(rig)
+        compare_during_totals(rig)
         compare_stalled(rig)

@@ -12,7 +12,7 @@ from launcher.quantities import timestamp
 
 ROWS_IN_SESSIONS = 20_000
 _SESSIONS = f"""
-SELECT session, max(ts_created) AS last, client, remote_ip, key,
+SELECT session, max(id) AS last_id, ts_created AS last, client, remote_ip, key,
     json_group_array(DISTINCT model_id) AS models, count(*) AS requests,
     total(resp_status_code >= 400 OR error_msg != '') AS failures,
     total(prompt) AS prompt_tokens, total(max(cache_tokens, 0)) AS cache_tokens,
@@ -24,7 +24,7 @@ FROM (
         {store.own("remote_ip")} AS remote_ip, {store.own("prompt_tokens")} AS prompt
     FROM {{rows}} ORDER BY id DESC LIMIT {ROWS_IN_SESSIONS}
 )
-WHERE session IS NOT NULL GROUP BY session, key ORDER BY last DESC LIMIT ?
+WHERE session IS NOT NULL GROUP BY session, key ORDER BY last_id DESC LIMIT ?
 """
 
 

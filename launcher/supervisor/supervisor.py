@@ -188,7 +188,6 @@ class Supervisor:
         if failure is None:
             raise self._explain(model, Refusal.UNLOADED, "")
         if failure:
-            self.timeline.failures[model] = self._services.mask(failure)
             self.faults.note(entry, "download", self._services.mask(failure))
             raise self._explain(model, Refusal.START_FAILED, failure)
 

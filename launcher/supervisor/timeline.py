@@ -1,4 +1,4 @@
-"""Notes each change of a model's state, and remembers its last load and its last failure."""
+"""Notes each change of a model's state, and remembers its last load."""
 
 import math
 import time
@@ -13,7 +13,6 @@ from launcher.scheduler.states import LOADING, State
 class Timeline:
     metrics: Metrics
     journal: Journal  # An entry's text is a state or a failure, and may go on with its cause.
-    failures: dict[str, str] = field(default_factory=dict)  # A model's next load clears its entry.
     load_seconds: dict[str, float] = field(default_factory=dict)
     _loads: dict[str, tuple[float, float]] = field(default_factory=dict)
 
@@ -30,12 +29,10 @@ class Timeline:
         return self._loads.get(model, (0, 0))
 
     def loaded(self, model: str, seconds: float) -> None:
-        self.failures.pop(model, None)
         self.load_seconds[model] = seconds
         self.metrics.loads[model].add(seconds)
 
     def failed(self, model: str, cause: str) -> None:
-        self.failures[model] = cause
         self.metrics.crashes[model] += 1
         kind = "failed" if self.last_load(model)[1] == math.inf else "crashed"
         headline = cause.partition("\n")[0].removesuffix(". It said:")  # The log has the rest.

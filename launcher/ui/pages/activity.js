@@ -9,7 +9,7 @@ import { sessionTable } from "./history/sessions.js";
 const HEADS = ["Request", "Model", "Status", "Took", "Reused", "Time", "Client", "Session", "Prompt", "Out", "Prefill t/s", "Output t/s", "Repairs", "Dialect"];
 
 export default function activity(signal) {
-  const [flying, history, paging] = [h("div"), h("div.stack"), h("div.bar")];
+  const [flying, history, paging] = [h("div"), h("div.stack.wide"), h("div.bar")];
   const change = (wanted) => (setFilters({ page: "", ...wanted }), refresh());
   const model = h("select", { onchange: () => change({ model: model.value }) });
   const view = h("select", { onchange: () => change({ view: view.value }) });

@@ -1,7 +1,7 @@
 // Writes down what is said in a sound file.
 
-import { copyButton } from "../clipboard.js";
 import { call } from "../api.js";
+import { copyButton } from "../clipboard.js";
 import { h, labelled } from "../dom.js";
 import { task } from "./task.js";
 
