@@ -122,12 +122,14 @@ def test_numbers_in_quotes(read):
         startPort: '7000'
         maxQueue: "5"
         performance: {every: "10"}
+        history: {maxAge: 1.5d}
         promptCache: {maxSize: "1024"}
         models: {a: {hf: x, ttl: "1.5", flags: {c: "8192", mlock: "1", mmap: "0"}}}
     """)
     settings, model = config.settings, config.settings.models["a"]
     assert (config.ports, settings.max_queue, model.ttl) == ({"a": 7000}, 5, 1.5)
     assert (settings.performance.every, settings.prompt_cache.max_size) == (10, 1024)
+    assert settings.history.max_age == 36 * 3600
     assert model.flags == ["-c", "8192", "--mlock", "--no-mmap"]
 
 

@@ -59,6 +59,8 @@ def build(read):
         ("store: {}", "store.path: is required"),
         ("performance: {every: 4s}", "at least 5s"),
         ("performance: {every: soon}", "at least 5s"),
+        ("history: {maxAge: 30}", "with its unit"),
+        ("history: {maxAge: -1d}", "with its unit"),
         ("upstream: {ignorePaths: ['(']}", "is no regular expression"),
         ("globalConcurrencyLimit: -1", "must be greater than or equal to 0"),
         ("security: {cors: {allowedOrigins: ['http://a.test/']}}", "scheme://host"),

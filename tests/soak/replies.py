@@ -22,7 +22,7 @@ def request(route, model, texts, streams, opening=""):
     turns, whole = [(user, answer)[at % 2](it) for at, it in enumerate(texts)], "\n".join(texts)
     own = {
         MESSAGES: {"messages": turns, "max_tokens": 100},
-        # Stored responses fill 64 MiB by design, which would hide a leak.
+        # On a full disk, stored responses fill 64 MiB by design, which would hide a leak.
         RESPONSES: {"input": turns if texts[1:] else whole, "store": len(opening + whole) < 1000},
         OLLAMA_GENERATE: {"prompt": whole},
     }.get(route, {"messages": [system(opening), *turns] if opening else turns})
