@@ -30,6 +30,7 @@ _SHARES_RAM = re.compile(
     re.IGNORECASE,
 )
 _ALIKE = 0.1  # A build and a driver differ by up to this share in a card's size.
+_RESERVED = 512 * MIB  # A driver may keep this much, which is a larger share of a small card.
 
 
 class Match(NamedTuple):
@@ -98,7 +99,9 @@ def _name(device: Device) -> str:
 def _candidates(device: Device, cards: Sequence[Gpu]) -> list[Gpu]:
     label = f"{device.name} {device.description}".lower()
     fitting = [card for card in cards if re.search(_VENDORS[card.vendor], label)]
-    return [card for card in fitting if card.name.lower() == _name(device)] or fitting
+    # SYCL gives no address, but names a card that it does not know by its PCI id, as in [0xe20b].
+    names = _name(device), *(f"intel gpu {it}" for it in re.findall(r"\[(0x\w+)\]", label))
+    return [card for card in fitting if card.name.lower() in names] or fitting
 
 
 def _in_order(device: Device, cards: Sequence[Gpu], environment: Mapping[str, str]) -> list[Gpu]:
@@ -126,11 +129,11 @@ def _named(cards: Sequence[Gpu], word: str, is_numbered: bool) -> list[Gpu]:
 
 def _distance(device: Device, card: Gpu) -> float:
     """Sizes that are nearly alike count as equal, so that the order decides between them."""
-    if not card.memory_total:  # Intel's drivers do not say.
-        return 0 if card.is_unified == bool(_SHARES_RAM.search(device.description)) else 1
     # A build gives an APU its own memory, the RAM that it may borrow, or both.
     sizes = card.memory_total, card.borrowable, card.memory_total - card.borrowable
     total = max(device.total_mib * MIB, 1)
-    nearest = min(abs(size - total) / total for size in (sizes if card.is_unified else sizes[:1]))
+    gap = min(abs(size - total) for size in (sizes if card.is_unified else sizes[:1]))
+    # Intel's drivers give no size.
+    is_alike = not card.memory_total or gap < max(_ALIKE * total, _RESERVED)
     is_odd = card.is_unified != bool(_SHARES_RAM.search(device.description))
-    return (0 if nearest < _ALIKE else nearest) + is_odd * _ALIKE / 2
+    return (0 if is_alike else gap / total) + is_odd * _ALIKE / 2

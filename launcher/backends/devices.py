@@ -24,6 +24,7 @@ _LINE = re.compile(r"^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)\s*$", re.MULT
 _ADDRESS = re.compile(
     r"using device (\S+) .*\(([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d)\)", re.IGNORECASE
 )
+_MODELS_VARIABLE = re.compile(r"LLAMA_ARG_(?!LOG_VERBOSITY|RPC)")
 # This GGUF file names an architecture and nothing else, so its load fails right after it begins.
 _EMPTY_MODEL = struct.pack(
     "<4sIQQQ20sIQ5s27x", b"GGUF", 3, 0, 1, 20, b"general.architecture", 8, 5, b"llama"
@@ -83,6 +84,8 @@ def addresses(
 
 def begin_a_load(command: Sequence[str], environment: Mapping[str, str]) -> str:
     """Returns what a server prints before it finds that its model is empty. It opens no port."""
+    # A model's variables could have it download weights, or load real ones.
+    environment = {k: v for k, v in environment.items() if not _MODELS_VARIABLE.match(k)}
     with tempfile.TemporaryDirectory() as folder:
         (model := Path(folder, "empty.gguf")).write_bytes(_EMPTY_MODEL)
         flags = "-m", str(model), "--host", f"{folder}/unused.sock", "-fit", "off"

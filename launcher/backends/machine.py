@@ -1,14 +1,13 @@
 """Says which kind of build suits this machine, before any build is there to ask."""
 
-import contextlib
 import os
 import platform
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from launcher.config.schema import BackendKind
-from launcher.host import gpus
+from launcher.host import gpus, kfd
 
 # AMD's Lemonade publishes one ROCm build under each of these names.
 _ROCM_FAMILIES = {
@@ -40,11 +39,13 @@ def gfx_target(environment: Mapping[str, str]) -> str:
     if parts := re.fullmatch(r"(\d\d?)\.(\d)\.(\d\d?)", override):
         return _gfx_name(*map(int, parts.groups()))
     unified = {card.address for card in gpus.read() if card.is_unified}
-    nodes = [it for it in _kfd_nodes() if it.get("gfx_target_version")]
+    nodes = [it for it in kfd.nodes() if it.properties.get("gfx_target_version")]
     if not nodes:
         return ""
-    best = max(nodes, key=lambda it: (_address(it) not in unified, it.get("simd_count", 0)))
-    version = best["gfx_target_version"]
+    best = max(
+        nodes, key=lambda it: (it.address not in unified, it.properties.get("simd_count", 0))
+    )
+    version = best.properties["gfx_target_version"]
     return _gfx_name(version // 10000, version // 100 % 100, version % 100)
 
 
@@ -54,17 +55,6 @@ def rocm_family(target: str) -> str | None:
 
 def _gfx_name(major: int, minor: int, stepping: int) -> str:
     return f"gfx{major}{minor:x}{stepping:x}"
-
-
-def _kfd_nodes() -> Iterator[dict[str, int]]:
-    for file in sorted(gpus.ROOT.glob("sys/class/kfd/kfd/topology/nodes/*/properties")):
-        with contextlib.suppress(OSError):  # A container may not read a card that it lacks.
-            yield {name: int(it) for name, it in re.findall(r"(?m)^(\w+) (\d+)$", file.read_text())}
-
-
-def _address(node: Mapping[str, int]) -> str:
-    bus, slot = divmod(node.get("location_id", 0), 256)
-    return f"{node.get('domain', 0):04x}:{bus:02x}:{slot >> 3:02x}.{slot & 7}"
 
 
 def _has_amds_vulkan_driver() -> bool:

@@ -5,6 +5,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 
 from launcher.backends import builds, install, lineup, records
 from launcher.backends.inspector import Inspector
@@ -91,7 +92,12 @@ def _examine(
     choice = alone.choose(build.name if has_its_device else "cpu")
     yield from trials.check(choice)
     if catalog:
-        afterwards = BackendSelector(admission.builds(catalog.config), backends, inspector)
+        then = replace(catalog, builds=tuple(admission.builds(catalog.config)))
+        # A build may have several backends, and `auto` takes the best whatever its name says.
+        for use in build_checks.in_use(then, inspector):
+            if use.binary == build.binary and use.kind != choice.kind:
+                yield from trials.check(use)
+        afterwards = BackendSelector(then.builds, backends, inspector)
         yield from build_checks.of_flags(catalog, choice, afterwards, topic)
 
 

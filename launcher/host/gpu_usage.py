@@ -1,12 +1,11 @@
 """Reads how much of each GPU's memory some processes hold, where the drivers say. It blocks."""
 
 import contextlib
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from launcher.host import fdinfo, gpus
+from launcher.host import fdinfo, gpus, kfd
 
 
 class Usage(NamedTuple):
@@ -30,7 +29,7 @@ def of(pids: Sequence[int]) -> Usage | None:
         usage.on_the_card[client.address] += client.on_the_card
         usage.in_ram[client.address] += client.in_ram
     # Older kernels leave ROCm's memory out of fdinfo.
-    for address, size in _in_rocm(pids).items() if "/dev/kfd" in opened else ():
+    for address, size in kfd.held_by(pids).items() if "/dev/kfd" in opened else ():
         known = usage.on_the_card[address] + usage.in_ram[address]
         usage.on_the_card[address] += max(size - known, 0)
     if any(it.startswith(("/dev/nvidia", "/dev/dxg")) for it in opened):
@@ -65,16 +64,3 @@ def _nvml_processes(nvml: Any) -> Iterator[tuple[str, Any]]:
             nvml.nvmlDeviceGetGraphicsRunningProcesses,
         ):
             yield from ((address, process) for process in listed(card))
-
-
-def _in_rocm(pids: Sequence[int]) -> Counter[str]:
-    kfd, total = gpus.ROOT / "sys/class/kfd/kfd", Counter[str]()
-    for node in kfd.glob("topology/nodes/*"):
-        with contextlib.suppress(OSError, KeyError, ValueError):
-            properties = dict(re.findall(r"(\w+) (\d+)", (node / "properties").read_text()))
-            place, domain = int(properties["location_id"]), int(properties.get("domain", 0))
-            address = f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}"
-            name = f"vram_{(node / 'gpu_id').read_text().strip()}"
-            files = (kfd / "proc" / str(pid) / name for pid in pids)
-            total[address] += sum(int(file.read_text()) for file in files if file.exists())
-    return +total

@@ -41,9 +41,8 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
     weights = [path for path in arguments.weights(command.argv) if path.is_file()]
     if not weights or any(arguments.values(own, "-hf", "-hfr", "--hf-repo")):
         return None
-    pool_of, used = pools.of_devices(command), pools.used_by(command)
+    pool_of = pools.of_devices(command)
     words, room = own or arguments.words(command.argv), pools.read()
-    used = [pool for pool in used if pool in room] or [HOST]
     amounts: Counter[str] = Counter()
     if server and binary:
         for device, size in _ask_estimator(
@@ -58,8 +57,7 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
         except (gguf.GgufError, OSError):
             return None
         unplaced = sum(path.stat().st_size for path in weights) + context + _COMPUTE_BUFFERS
-    for pool in used:
-        amounts[pool] += unplaced * room[pool].total // sum(room[it].total for it in used)
+    amounts.update(pools.spread(unplaced, command))
     for pool in amounts.keys() & room.keys() - {HOST}:
         amounts[pool] += DRIVER_OVERHEAD
         # llama-server puts the excess in RAM.

@@ -24,7 +24,6 @@ from launcher.memory import estimates, footprints
 from launcher.memory.footprints import Footprint, FootprintStore
 from launcher.memory.pools import HOST, Pools
 from launcher.process import ports
-from launcher.process.command import Command
 from launcher.quantities import MIB
 from launcher.scheduler.policies.capacity import Tenant
 from launcher.scheduler.policies.memory import MemoryPolicy, eviction_cost
@@ -254,7 +253,7 @@ class Planner:
         command = entry.spec.on_port(entry.port).command
         try:
             if measured := self._store.get(key):
-                return self._with_its_gpu(measured, command)
+                return replace(measured, amounts=self._pools.updated(measured.amounts, command))
             amounts = estimates.estimate(command, self._pools)
         except OSError:
             return None
@@ -262,13 +261,6 @@ class Planner:
             return None
         log.info("%s: should take %s", entry.id, _describe(amounts))
         return Footprint(amounts, sum(amounts.values()) / _ASSUMED_BYTES_PER_SECOND)
-
-    def _with_its_gpu(self, measured: Footprint, command: Command) -> Footprint:
-        """An APU's share may have been stored as RAM alone. This also has its devices read."""
-        used = self._pools.used_by(command)
-        self._pools.read()
-        shared = dict.fromkeys(self._pools.within_host & {*used}, measured.amounts.get(HOST, 0))
-        return replace(measured, amounts={**shared, **measured.amounts})
 
     def _measure(
         self, entry: Entry, root_pid: int
@@ -282,10 +274,8 @@ class Planner:
         )
 
     def _spread(self, entry: Entry, size: int) -> Counter[str]:
-        used = self._pools.used_by(entry.spec.command)
-        return self._pools.with_host(
-            dict.fromkeys(used, size // len(used) + estimates.DRIVER_OVERHEAD)
-        )
+        shares = self._pools.spread(size, entry.spec.command)
+        return self._pools.with_host({k: v + estimates.DRIVER_OVERHEAD for k, v in shares.items()})
 
     async def _refresh_readings(self) -> None:
         """Learns what other programs hold, and how far the loaded models have grown."""

@@ -5,8 +5,10 @@ name for any other card. What a GPU takes of the host's RAM counts in `host`. If
 limit to that, as amdgpu does, it counts in the GPU's own pool as well.
 """
 
+import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 from launcher.backends import cards, devices
 from launcher.backends.cards import Match
@@ -15,6 +17,7 @@ from launcher.host import gpu_usage, gpus, ram
 from launcher.host.gpus import Gpu
 from launcher.host.ram import Pool
 from launcher.llama import arguments, detection
+from launcher.llama.settings import ServerSettings
 from launcher.process.command import Command
 from launcher.quantities import MIB
 from launcher.system import process_tree
@@ -31,12 +34,10 @@ class Pools:
         self.has_unified_gpu = False
         self.within_host: set[str] = set()
         self.listed: dict[str, _Query] = {}  # These pools can be read only by asking a build.
-        self._sizes: dict[
-            str, int
-        ] = {}  # A build has given these sizes, which the driver does not.
+        self._sizes: dict[str, int] = {}  # Builds give these sizes where the driver does not.
         self._under_rocm: set[str] = set()
 
-    def read(self) -> dict[str, Pool]:
+    def read(self, asks_builds: bool = True) -> dict[str, Pool]:
         pools = {HOST: ram.read()}
         for gpu in gpus.read():
             if gpu.is_unified:
@@ -47,7 +48,7 @@ class Pools:
                 self.within_host |= {_name(gpu)} - {HOST}
             if _name(gpu) != HOST and (pool := self._of_card(gpu)).total:
                 pools[_name(gpu)] = pool
-        for name, build in self.listed.copy().items():
+        for name, build in self.listed.copy().items() if asks_builds else ():
             for device in () if name in pools else devices.ask(*build).gpus:
                 if self.listed.get(device.name) == build:
                     pools[device.name] = Pool(device.total_mib * MIB, device.free_mib * MIB)
@@ -70,21 +71,35 @@ class Pools:
         """Returns the pools in which the command will put its weights."""
         server = detection.invocation(command.argv)
         words = server.flags if server else arguments.words(command.argv)
-        named = arguments.last(words, "-dev", "--device").lower().split(",")
-        if (
-            arguments.last(words, "-ngl", "--gpu-layers", "--n-gpu-layers") == "0"
-            or "none" in named
-        ):
+        own = replace(command, env=(*command.env, *server.variables)) if server else command
+        settings = ServerSettings(arguments.in_effect(words, own.environment()))
+        named = settings.value("-dev", "--device").lower().split(",")
+        if settings.value("-ngl", "--gpu-layers", "--n-gpu-layers") == "0" or "none" in named:
             return [HOST]
         if not (server and command.find(server.program)):
             present, there = gpus.read(), self.read()
             discrete = [it for it in present if not it.is_unified]
             return [_name(it) for it in discrete or present if _name(it) in there] or [HOST]
         matches, pool_of = self._matches(command), self.of_devices(command)
-        chosen = [it for it in matches if it.device.name.lower() in named] or cards.preferred(
-            matches
-        )
-        return [*dict.fromkeys(pool_of[it.device.name] for it in chosen)] or [HOST]
+        by_name = {it.device.name.lower(): it for it in matches}
+        chosen = [by_name[it] for it in named if it in by_name] or cards.preferred(matches)
+        pools = (pool_of[it.device.name] for it in _with_a_share(chosen, settings))
+        return [*dict.fromkeys(pools)] or [HOST]
+
+    def spread(self, size: int, command: Command) -> Counter[str]:
+        """Shares some bytes out as llama-server does its layers, by the sizes of the cards."""
+        used, room = self.used_by(command), self.read()
+        totals = {it: room[it].total for it in used if it in room} or {HOST: 1}
+        return Counter({it: size * total // sum(totals.values()) for it, total in totals.items()})
+
+    def updated(self, stored: Mapping[str, int], command: Command) -> dict[str, int]:
+        """Earlier releases stored some cards by a device's name, and an APU's share as RAM."""
+        pool_of, used = self.of_devices(command), self.used_by(command)
+        self.read()
+        amounts: Counter[str] = Counter()
+        for name, size in stored.items():
+            amounts |= Counter({pool_of.get(name, name): size})
+        return dict.fromkeys(self.within_host & {*used}, amounts[HOST]) | amounts
 
     def with_host(self, amounts: Mapping[str, int]) -> Counter[str]:
         """Adds to `host` what is taken from a pool that lies within it."""
@@ -130,6 +145,15 @@ class Pools:
             regions = (gpu.borrowable, gpu.borrowed), (total - gpu.borrowable, used - gpu.borrowed)
             total, used = max(regions)
         return Pool(total, total - used)
+
+
+def _with_a_share(chosen: list[Match], settings: ServerSettings) -> list[Match]:
+    """Leaves out the devices to which the split gives no layers."""
+    if settings.value("-sm", "--split-mode") == "none":
+        main = settings.value("-mg", "--main-gpu") or "0"
+        return [it for index, it in enumerate(chosen) if str(index) == main]
+    shares = re.split("[,/]+", settings.value("-ts", "--tensor-split"))
+    return [it for it, share in zip(chosen, shares, strict=False) if share.strip("0.")] or chosen
 
 
 def _name(gpu: Gpu) -> str:

@@ -1,14 +1,16 @@
 """Says which backends `bench` compares, and gives each the same model with the same flags."""
 
 import contextlib
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from launcher.backends import devices
 from launcher.backends.builds import Build
 from launcher.backends.selection import BackendChoice, BackendSelector
 from launcher.chat.types import Json
+from launcher.config.problems import suggest
 from launcher.config.schema import BACKEND_KINDS
 from launcher.errors import LauncherError
 from launcher.llama import arguments
@@ -22,6 +24,7 @@ _PLACING = (
     *("--api-key", "--api-key-file", "--ssl-key-file", "--ssl-cert-file", "--slot-save-path"),
     *("--log-file", "-hf", "-hfr", "--hf-repo", "-hft", "--hf-token"),
 )
+_READ = ("--ctx-size", "--parallel", "--rpc")  # These decide how a model can be measured.
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,19 @@ class Subject:
     pins_devices: bool  # Its own flags have --device, which another backend could not follow.
     is_cmd: bool
     env: Sequence[str] = ()
+
+    def with_variables_as_flags(self) -> "Subject":
+        """Moves only those that are read or left out here. The server reads the rest itself."""
+        flags, env = [], []
+        for variable in self.env:
+            name, _, value = variable.partition("=")
+            flag = arguments.spelled(re.sub("^LLAMA_ARG_(N_)?", "--", name).lower())
+            if self.flags and flag in (*_PLACING, *_READ):
+                flags += [flag, value]
+            else:
+                env.append(variable)
+        pins = self.pins_devices or "--device" in flags
+        return replace(self, flags=[*flags, *self.flags], env=env, pins_devices=pins)
 
     def lengths(self, long: int) -> list[int]:
         """Returns the prompts' lengths, or raises LauncherError if it cannot be measured."""
@@ -57,6 +73,10 @@ def entrants(
     selector: BackendSelector, builds: Sequence[Build], names: Sequence[str], subject: Subject
 ) -> dict[str, BackendChoice]:
     """Names each by its kind where that leads to it, so that what is kept follows an upgrade."""
+    known = ["auto", *BACKEND_KINDS, *(it.name for it in builds)]
+    for name in (it for it in names if it not in known):
+        hint = suggest(name, known, "'llama-launcher backend list' shows them")
+        raise LauncherError(f"there is no kind or build called {name!r}; {hint}")
     if names:
         return {name: _choose(selector, name, subject) for name in names}
     found: dict[tuple[str, str | None, tuple[str, ...]], tuple[str, BackendChoice]] = {}

@@ -28,7 +28,9 @@ def of_model(entry: Entry, pools: Pools, measured: FootprintStore) -> Iterator[D
     yield from unstartable
     if not unstartable:
         known = measured.get(footprints.key_for(entry.spec.command))
-        amounts = dict(known.amounts) if known else estimates.estimate(command, pools)
+        amounts = (
+            pools.updated(known.amounts, command) if known else estimates.estimate(command, pools)
+        )
         yield from _of_memory(command, amounts or {}, pools, topic)
 
 

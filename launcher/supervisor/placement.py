@@ -12,6 +12,7 @@ from launcher.backends import devices
 from launcher.backends.inspector import Inspector
 from launcher.catalog import flag_checks
 from launcher.catalog.entries import Entry
+from launcher.host import gpus
 from launcher.llama import detection
 from launcher.llama.load_log import LoadLog
 from launcher.llama.settings import ServerSettings
@@ -48,7 +49,10 @@ def prepare(entry: Entry, command: Command, inspector: Inspector) -> Preparation
     """Has a build with a GPU log where it puts the model, which newer ones do not. It blocks."""
     if (build := flag_checks.build_of(entry)) is None:
         return Preparation(command)
-    listing = inspector.listing(build.argv[0], build.env, build.argv[1:])
+    ask = functools.partial(inspector.listing, build.argv[0], build.env, build.argv[1:])
+    if not ((listing := ask()).gpus or listing.failure) and entry.config.cmd and gpus.read():
+        inspector.forget_failures()  # At boot, the driver may have come after the build was asked.
+        listing = ask()
     if not (listing.gpus or listing.failure or entry.spec.rpc_servers):
         return Preparation(command, has_gpus=False)
     variable = _louder(build)

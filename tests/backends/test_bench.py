@@ -72,6 +72,18 @@ def test_a_model_of_the_config_is_told_its_line_and_a_failure_is_only_a_row(
         assert b"error" not in stream.read(1000)
 
 
+def test_a_cmds_variables_count_as_its_flags(installed, scripted, server, tmp_path):
+    variables = {"MODEL": scripted("Hi."), "API_PREFIX": "/x", "N_PARALLEL": 4, "CTX_SIZE": 2048}
+    model = {"cmd": f"{server} --port ${{PORT}} -t 1"}
+    model["env"] = [f"LLAMA_ARG_{name}={value}" for name, value in variables.items()]
+    config = {"backends": {"cpu": {"binary": server}}, "models": {"m": model}}
+    (tmp_path / "CONFIG/llama-launcher/config.yaml").write_text(json.dumps(config))
+    done = run("bench", "m", "-force", "-context", 400)
+    assert (done.returncode, "Generation at 400" in done.stdout) == (0, True), done.stderr
+    unknown = run("bench", "m", "-backends", "vulcan").stderr
+    assert "there is no kind or build called 'vulcan'; did you mean vulkan?" in unknown
+
+
 def test_whatever_else_takes_the_gpu_stops_the_measurement(launch, monkeypatch):
     launcher = launch({"models": {"other": standin("other")}})
     room = bench_room.Room(LauncherClient(launcher.url))

@@ -122,6 +122,20 @@ def test_auto_stays_on_the_old_build_if_the_new_one_cannot_serve(made_up, archiv
     assert cause in records.mark_of("cpu-10000").failure
 
 
+@pytest.mark.parametrize(("config", "status"), [("models: {}", 1), ("backend: cpu", 0)])
+def test_a_build_is_also_checked_on_another_device_that_it_would_be_used_for(
+    made_up, archive, tmp_path, config, status
+):
+    """conda-forge's CPU and CUDA builds have Vulkan too."""
+    made_up("cpu-9000", "Vulkan0")
+    (tmp_path / "CONFIG/llama-launcher/config.yaml").write_text(config)
+    listing = "--list-devices) echo '  Vulkan0: A card (8000 MiB, 8000 MiB free)'; exit;;"
+    broken = f'case "$*" in {listing} *Vulkan0*) echo DeviceLost; exit 1;; esac'
+    done = backend("install", "cpu", "-from", archive(10000, broken))
+    assert (done.returncode, auto()) == (status, "cpu-9000" if status else "cpu-10000")
+    assert ("it does not answer on Vulkan0" in done.stderr) == bool(status)
+
+
 def test_a_build_that_only_loses_saved_prompts_takes_over_with_a_warning(made_up, archive):
     made_up("cpu-9000")
     done = backend("install", "cpu", "-from", archive(10000, 'set -- "$@" --no-cache-prompt'))

@@ -1,24 +1,31 @@
 """The pools, the devices that are chosen and what is evicted, on whole made-up machines."""
 
+import json
 import os
 import re
 
 import pytest
 
 from launcher.backends import devices
+from launcher.backends.inspector import Inspector
 from launcher.host import gpu_usage, gpus
 from launcher.memory import estimates, footprints
 from launcher.memory.footprints import Footprint, FootprintStore
+from launcher.memory.planner import Planner, Shortage
 from launcher.memory.pools import Pools
 from launcher.process.command import Command
-from launcher.setup import host_checks
+from launcher.setup import host_checks, model_checks
+from launcher.supervisor import placement
 from tests.serving.test_vulkan import DRIVER, VISIBLE
-from tests.support import machines
+from tests.support import machines, releases
 from tests.support.machines import BUS_1, BUS_2, BUS_3, MIB, RTX_3090, RTX_4090
 
 MIXED = machines.nvidia({BUS_1: RTX_3090, BUS_2: RTX_4090}, cuda_order=[BUS_2, BUS_1])
 THREE = machines.nvidia({BUS_1: RTX_3090, BUS_2: RTX_3090, BUS_3: RTX_4090}, [BUS_3, BUS_1, BUS_2])
 TWINS = machines.nvidia({BUS_1: RTX_3090, BUS_2: RTX_3090}, [BUS_1, BUS_2])
+GTX_1650 = {"driver": "nvidia", "name": "NVIDIA GeForce GTX 1650", "vram": 4096}
+A100 = {"driver": "nvidia", "name": "NVIDIA A100-SXM4-40GB", "vram": 40960}
+RX_560 = {"driver": "amdgpu", "id": "0x67ef", "vram": 2048, "gtt": 16000}
 
 
 @pytest.fixture
@@ -121,6 +128,47 @@ async def test_a_size_that_the_release_stored_as_ram_counts_against_the_gtt(box,
     assert await loaded_after(launcher, "ab") == "b"
 
 
+async def test_a_size_that_the_release_stored_under_a_devices_name_counts_on_its_card(
+    box, tmp_path
+):
+    launcher = await box(machines.ARC, "sycl", a=[7000], b=[7000])
+    entry = launcher.runtime.catalog.entries["b"]
+    store = FootprintStore(tmp_path / "CACHE/llama-launcher/footprints")
+    store.put(footprints.key_for(entry.spec.command), Footprint({"SYCL0": 7168 * MIB}, 1))
+    assert [*model_checks.of_model(entry, Pools(), store)][-1].text.endswith("7.0 GiB of gpu1")
+    assert await loaded_after(launcher, "ab") == "b"
+
+
+async def test_what_a_model_wanted_is_shared_between_its_cards_by_their_sizes(box, tmp_path):
+    small = RTX_3090 | {"name": "NVIDIA GeForce RTX 3070", "vram": 8192}
+    unequal = machines.nvidia({BUS_1: RTX_3090, BUS_2: small}, [BUS_1, BUS_2])
+    entry = (await box(unequal, a=[1000])).runtime.catalog.entries["a"]
+    planner = Planner(Pools(), store := FootprintStore(tmp_path / "sizes"))
+    await planner.prepare(entry)
+    await planner.starting("a")
+    await planner.loaded(entry, os.getpid(), Shortage(28000 * MIB, 9000 * MIB))
+    stored = store.get(footprints.key_for(entry.spec.command)).amounts
+    assert [stored[it] // MIB for it in ("gpu0", "gpu1")] == [21000 + 256, 7000 + 256]
+
+
+@pytest.mark.parametrize(
+    ("cards", "device", "pool"),
+    [
+        ({BUS_1: GTX_1650}, ("CUDA0", GTX_1650["name"], 3714), "gpu0"),
+        ({BUS_1: RX_560}, ("Vulkan0", "AMD Radeon RX 560 (RADV POLARIS11)", 1792), "gpu0"),
+        ({BUS_3: machines.ARC_B580}, ("Vulkan0", "Intel(R) Graphics (BMG G21)", 12216), "gpu0"),
+        (machines.ARC["cards"], ("SYCL0", "Intel(R) Graphics [0xe20b]", 11605), "gpu1"),
+        (machines.ARC["cards"], ("SYCL0", "Intel(R) Graphics [0x4680]", 29000), "host"),
+        ({BUS_1: A100}, ("CUDA0", f"{A100['name']} MIG 1g.5gb", 4864), "CUDA0"),
+    ],
+)
+def test_a_card_is_found_although_a_build_gives_it_less_memory_or_a_vague_name(
+    machine, cards, device, pool
+):
+    made = machine({"ram": 32000, "cards": cards, "devices": [(*device, "unknown id")]})
+    assert pools_of(made) == {device[0]: pool}
+
+
 async def test_a_3090_beside_a_4090_each_get_their_own_pool(box):
     on = {n: {"devices": [f"CUDA{n}"]} for n in (0, 1)}
     launcher = await box(MIXED, a=[15000, on[0]], b=[15000, on[1]], c=[15000, on[0]])
@@ -154,6 +202,39 @@ def test_cuda_visible_devices_is_respected(machine, description, visible, expect
         Pools().of_devices(Command(("env", variable, made.server))),
     ):
         assert [pool for name, pool in found.items() if name.startswith("CUDA")] == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "used"),
+    [
+        ("", "A=1", ["gpu1", "gpu0"]),
+        ("-sm none", "A=1", ["gpu1"]),
+        ("--split-mode none -mg 1", "A=1", ["gpu0"]),
+        ("-sm none -mg -1", "A=1", ["host"]),
+        ("-sm layer -mg 1", "A=1", ["gpu1", "gpu0"]),
+        ("-dev CUDA1,CUDA0 -sm none", "A=1", ["gpu0"]),
+        ("-ts 0,1", "A=1", ["gpu0"]),
+        ("-ts 3/0.0", "A=1", ["gpu1"]),
+        ("-ts 0.5,0.5", "A=1", ["gpu1", "gpu0"]),
+        ("-ts 0,0", "A=1", ["gpu1", "gpu0"]),
+        ("", "LLAMA_ARG_DEVICE=CUDA1", ["gpu0"]),
+        ("", "LLAMA_ARG_N_GPU_LAYERS=0", ["host"]),
+        ("-ngl 99", "LLAMA_ARG_N_GPU_LAYERS=0", ["gpu1", "gpu0"]),
+    ],
+)
+def test_a_model_is_counted_only_on_the_cards_that_its_settings_leave(
+    machine, flags, variable, used
+):
+    assert Pools().used_by(Command((machine(MIXED).server, *flags.split()), (variable,))) == used
+
+
+async def test_a_cmd_is_not_said_to_run_on_the_cpu_once_a_late_driver_has_come(machine, serve):
+    made = machine(MIXED | {"devices": []})
+    launcher = await serve({"models": {"a": {"cmd": f"{made.server} --port ${{PORT}} -ngl 99"}}})
+    entry, inspector = launcher.runtime.catalog.entries["a"], Inspector()
+    assert placement.prepare(entry, entry.spec.command, inspector).has_gpus is False
+    (made.root / "machine.json").write_text(json.dumps(MIXED))
+    assert placement.prepare(entry, entry.spec.command, inspector).has_gpus is not False
 
 
 async def test_a_card_under_cuda_and_vulkan_is_one_pool_and_is_listed_once(box):
@@ -271,3 +352,14 @@ def test_a_real_build_names_its_devices_when_it_is_given_the_empty_model(
     monkeypatch.setattr(devices, "_ADDRESS", re.compile(r"using device (\S+) .*\((unknown id)\)"))
     listed = devices.ask(server, environment).gpus
     assert devices.addresses([server], environment, listed) == {"Vulkan0": "unknown id"}
+
+
+def test_a_trial_load_leaves_out_what_a_models_variables_would_load_or_fetch(each_server, tmp_path):
+    with releases.serving() as site:
+        variables = (
+            "LLAMA_ARG_HF_REPO=org/model",
+            f"MODEL_ENDPOINT={site.url}/",
+            f"LLAMA_CACHE={tmp_path}",
+        )
+        output = devices.begin_a_load([each_server, "-v"], Command((), variables).environment())
+    assert "print_info" in output

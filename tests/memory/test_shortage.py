@@ -128,6 +128,25 @@ def test_a_cmd_that_asks_a_cpu_build_for_a_gpu_is_told(launch, llama, each_serve
     )
 
 
+def test_a_model_on_the_cpu_evicts_nothing_for_lack_of_gpu_memory(launch, scripted, server):
+    """There --fit goes by the whole of the RAM, so no eviction could change what it does."""
+    flags = {"m": "-lv 4 -fitt 9999999", "other": "-c 256"}
+    launcher = launch(
+        {
+            "backend": "cpu",
+            "backends": {"cpu": {"binary": server}},
+            "routing": {"router": {"use": "memory"}},
+            "models": {name: {"model": scripted("Hi."), "flags": it} for name, it in flags.items()},
+        }
+    )
+    assert [launcher.chat(name).status for name in ("other", "m")] == [200, 200]
+    losses = {it["id"]: it["loss"] for it in launcher.get("/api/status").json["models"]}
+    assert losses == {
+        "other": "",
+        "m": "its context is 4,096 of 262,144 tokens, for lack of memory",
+    }
+
+
 def test_experts_in_ram_two_cards_and_a_draft_model_are_read_from_the_log():
     log = LoadLog()
     for line in (
