@@ -103,14 +103,15 @@ class _CatalogBuilder:
         settings, model = self._settings, self._settings.models[model_id]
         if model.model or model.hf:
             choice, unavailable = self._choose_backend(model_id)
-            room = self._rooms.of(None if unavailable else choice, model.flags)
+            env = (*choice.env, *model.env)
+            room = self._rooms.of(None if unavailable else choice, model.flags, env)
             located = weights.locate(self._config, model_id, choice.env)
             implied = weights.flags_for(model, located, self._headers, room)
             spec = specs.from_parts(model_id, model, choice, located, implied)
             backend, download = choice.kind or "", located.download
         else:
             spec, unavailable, backend, download = specs.from_cmd(model), "", "", None
-            room = self._rooms.of(None, spec.command.argv)
+            room = self._rooms.of(None, spec.command.argv, spec.command.env)
         spec = self._with_prompt_cache(model_id, spec)
         start_timeout = model.health_check_timeout or settings.health_check_timeout
         hang_timeout = model.hang_timeout

@@ -6,6 +6,8 @@ from launcher.backends.selection import BackendChoice
 from launcher.host import gpus, ram
 from launcher.library.sizing import Room
 from launcher.llama import arguments
+from launcher.llama.settings import ServerSettings
+from launcher.process.command import Command
 from launcher.quantities import MIB
 
 
@@ -13,17 +15,18 @@ class Rooms:
     def __init__(self) -> None:
         self._ram, self._cards = ram.read().total, gpus.read()
 
-    def of(self, choice: BackendChoice | None, flags: Sequence[str] = ()) -> Room:
+    def of(
+        self, choice: BackendChoice | None, flags: Sequence[str] = (), env: Sequence[str] = ()
+    ) -> Room:
         """With no choice, as for a `cmd`, it assumes every card that has memory of its own."""
-        named = arguments.last(flags, "-dev", "--device").lower().split(",")
-        if (
-            arguments.last(flags, "-ngl", "--gpu-layers", "--n-gpu-layers") == "0"
-            or "none" in named
-        ):
+        settings = ServerSettings(arguments.in_effect(flags, Command((), (*env,)).environment()))
+        if settings.keeps_to_the_cpu:
             return Room.of(self._ram, [])
         if choice is None:
-            return Room.of(self._ram, [it.memory_total for it in self._cards if not it.is_unified])
-        found = [it for it in choice.gpus if it.device.name.lower() in named] or choice.gpus
+            sizes = [it.memory_total for it in self._cards if not it.is_unified]
+            return Room.of(self._ram, settings.given_layers(sizes, {}))
+        by_name = {it.device.name.lower(): it for it in choice.gpus}
+        found = settings.given_layers(choice.gpus, by_name)
         if discrete := [it.device.total_mib * MIB for it in found if not it.shares_ram]:
             return Room.of(self._ram, discrete)
         if not found:

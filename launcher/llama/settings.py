@@ -1,8 +1,11 @@
 """Reads the settings that a running server has, from its flags, variables and preset files."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+T = TypeVar("T")
 _OFF = ("0", "false", "off", "disabled")
 
 
@@ -22,6 +25,25 @@ class ServerSettings:
             if name in on or name in off:
                 return name in on and not (values and values[0].lower() in _OFF)
         return None
+
+    @property
+    def devices(self) -> list[str]:
+        return self.value("-dev", "--device").lower().split(",")
+
+    @property
+    def keeps_to_the_cpu(self) -> bool:
+        return self.value("-ngl", "--gpu-layers", "--n-gpu-layers") == "0" or "none" in self.devices
+
+    def given_layers(self, usual: Sequence[T], by_name: Mapping[str, T]) -> list[T]:
+        """Returns the GPUs that get layers, of those that --device names or else the usual ones."""
+        chosen = [by_name[it] for it in self.devices if it in by_name] or list(usual)
+        if self.value("-sm", "--split-mode") == "none":
+            main = self.value("-mg", "--main-gpu") or "0"
+            return [it for index, it in enumerate(chosen) if str(index) == main]
+        shares = re.split("[,/]+", self.value("-ts", "--tensor-split"))
+        return [
+            it for it, share in zip(chosen, shares, strict=False) if share.strip("0.")
+        ] or chosen
 
     @property
     def has_full_window(self) -> bool:

@@ -5,7 +5,6 @@ name for any other card. What a GPU takes of the host's RAM counts in `host`. If
 limit to that, as amdgpu does, it counts in the GPU's own pool as well.
 """
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -73,8 +72,7 @@ class Pools:
         words = server.flags if server else arguments.words(command.argv)
         own = replace(command, env=(*command.env, *server.variables)) if server else command
         settings = ServerSettings(arguments.in_effect(words, own.environment()))
-        named = settings.value("-dev", "--device").lower().split(",")
-        if settings.value("-ngl", "--gpu-layers", "--n-gpu-layers") == "0" or "none" in named:
+        if settings.keeps_to_the_cpu:
             return [HOST]
         if not (server and command.find(server.program)):
             present, there = gpus.read(), self.read()
@@ -82,8 +80,8 @@ class Pools:
             return [_name(it) for it in discrete or present if _name(it) in there] or [HOST]
         matches, pool_of = self._matches(command), self.of_devices(command)
         by_name = {it.device.name.lower(): it for it in matches}
-        chosen = [by_name[it] for it in named if it in by_name] or cards.preferred(matches)
-        pools = (pool_of[it.device.name] for it in _with_a_share(chosen, settings))
+        chosen = settings.given_layers(cards.preferred(matches), by_name)
+        pools = (pool_of[it.device.name] for it in chosen)
         return [*dict.fromkeys(pools)] or [HOST]
 
     def spread(self, size: int, command: Command) -> Counter[str]:
@@ -145,15 +143,6 @@ class Pools:
             regions = (gpu.borrowable, gpu.borrowed), (total - gpu.borrowable, used - gpu.borrowed)
             total, used = max(regions)
         return Pool(total, total - used)
-
-
-def _with_a_share(chosen: list[Match], settings: ServerSettings) -> list[Match]:
-    """Leaves out the devices to which the split gives no layers."""
-    if settings.value("-sm", "--split-mode") == "none":
-        main = settings.value("-mg", "--main-gpu") or "0"
-        return [it for index, it in enumerate(chosen) if str(index) == main]
-    shares = re.split("[,/]+", settings.value("-ts", "--tensor-split"))
-    return [it for it, share in zip(chosen, shares, strict=False) if share.strip("0.")] or chosen
 
 
 def _name(gpu: Gpu) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 from launcher.backends import devices
 from launcher.backends.inspector import Inspector
+from launcher.catalog.rooms import Rooms
 from launcher.host import gpu_usage, gpus
 from launcher.memory import estimates, footprints
 from launcher.memory.footprints import Footprint, FootprintStore
@@ -226,6 +227,9 @@ def test_a_model_is_counted_only_on_the_cards_that_its_settings_leave(
     machine, flags, variable, used
 ):
     assert Pools().used_by(Command((machine(MIXED).server, *flags.split()), (variable,))) == used
+    room = Rooms().of(None, flags.split(), [variable])
+    cards = 0 if room.is_shared else round(room.fast / (21 << 30))
+    assert cards == len({*used} - {"host"}) or "DEVICE" in variable  # A `cmd` has no listing here.
 
 
 async def test_a_cmd_is_not_said_to_run_on_the_cpu_once_a_late_driver_has_come(machine, serve):
