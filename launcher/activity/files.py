@@ -7,7 +7,7 @@ import sqlite3
 from pathlib import Path
 
 from launcher.activity.store import Store, check_format
-from launcher.storage.database import DamagedError
+from launcher.storage.database import DamagedError, make_private_folder
 
 # SQLite's complaint about a garbled schema quotes it, and Python then fails to decode that.
 ERRORS = (OSError, sqlite3.Error, UnicodeDecodeError)
@@ -21,7 +21,7 @@ class ActivityFile:
         """Raises one of ERRORS."""
         self._path, self._real = path, _real(path)
         self._wal = Path(f"{self._real}-wal")
-        self._real.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(self._real.parent)
         if path.exists() and not path.is_file():
             raise OSError("it is a directory or a device")
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))

@@ -26,6 +26,7 @@ LAYOUT = Layout(
 MOST_UNWRITTEN = 10_000
 BATCH_WAIT = 0.2
 RETRY_WAIT = 5
+_LATEST = "SELECT * FROM entries WHERE time < ? ORDER BY time DESC LIMIT 1"
 _LATEST_OF_EACH = "SELECT max(time), model, text FROM entries WHERE time < ? GROUP BY model"
 
 
@@ -56,6 +57,7 @@ class Journal:
 
     def __init__(self, edit: Callable[[Entry], Entry] = lambda entry: entry) -> None:
         """`edit` sees each entry just before it is written, and never sooner than BATCH_WAIT."""
+        self.last_added: dict[str, Entry] = {}  # This has each model's latest entry of this run.
         self._edit = edit
         self._file = DatabaseWorker(LAYOUT)
         self._limits = Limits(0, math.inf)
@@ -70,8 +72,10 @@ class Journal:
         self._limits = limits
         self._write_soon()
 
-    def add(self, entry: Entry) -> None:
-        """Any thread may call it."""
+    def add(self, entry: Entry, is_own: bool = True) -> None:
+        """Any thread may call it. An entry about an earlier run is not this one's own."""
+        if is_own:
+            self.last_added[entry.model] = entry
         self._unwritten.append(entry)
         if self._file.path and not (self._writer or self._is_closed):
             self._loop.call_soon_threadsafe(self._write_soon)
@@ -85,7 +89,12 @@ class Journal:
 
     async def latest_of_each(self, before: float) -> list[Entry]:
         saved, unsaved = await self._select(_LATEST_OF_EACH, [before])
-        return sorted({it.model: it for it in (*saved, *unsaved) if it.time < before}.values())
+        entries = sorted((*saved, *unsaved), key=lambda it: it.time)
+        return sorted({it.model: it for it in entries if it.time < before}.values())
+
+    async def last_saved(self, of_each: bool = False) -> list[Entry]:
+        """Returns the file's latest entry, or that of each model."""
+        return (await self._select(_LATEST_OF_EACH if of_each else _LATEST, [math.inf]))[0]
 
     async def tidy(self) -> None:
         if self._file.path:

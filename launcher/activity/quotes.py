@@ -1,4 +1,4 @@
-"""Finds where an error's message begins to quote the request, which no row may hold."""
+"""Finds where an error's message begins to quote a request or a reply, which no row may hold."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -13,6 +13,7 @@ _PHRASE = 16  # This many characters in a row are not the same by chance.
 _WORD = re.compile(r"\w{2,}|[^\w\s\x00-\x7f]")
 _QUOTE_MAY_FOLLOW = re.compile(r"""[:=`"{(\[\n]|(?<!\w)'""")
 _ESCAPE = re.compile(r"\\[ux][0-9a-fA-F]{2}")
+_REPLY_FOLLOWS = re.compile(r"Failed to parse input at pos \d+: |Invalid diff: (?=')")
 _KEYWORDS = ("model", "role", "type")  # Their values are not the user's own words.
 
 
@@ -30,6 +31,7 @@ def start(message: str, bodies: Collection[bytes], is_a_servers: bool) -> int:
     values = {text for body in bodies for text in _texts_in(body)}
     texts = "\0".join(values)
     cuts = [it.start() for it in _ESCAPE.finditer(head)] if is_a_servers else []
+    cuts += (it.end() for it in _REPLY_FOLLOWS.finditer(head))
     if is_a_servers:
         short = (it for it in values if _WORD.search(it) and 2 < len(it) <= _PHRASE)
         cuts += (at for it in short if (at := head.find(it)) >= 0)
@@ -46,7 +48,8 @@ def start(message: str, bodies: Collection[bytes], is_a_servers: bool) -> int:
 def _has(texts: str, word: str) -> bool:
     """Some scripts have no spaces, and a quote may be cut short, so a part of a word counts."""
     is_tiny = word.isascii() and len(word) < 4
-    return bool(re.search(rf"\b{word}\b", texts)) if is_tiny else word[:_PHRASE] in texts
+    alone = rf"{word}\b(?<!\w{word})"  # A pattern that begins with \b is searched far more slowly.
+    return bool(re.search(alone, texts)) if is_tiny else word[:_PHRASE] in texts
 
 
 def _texts_in(body: bytes) -> Iterator[str]:

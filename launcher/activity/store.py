@@ -8,7 +8,7 @@ which is 0 in a file that only llama-swap has written.
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -122,7 +122,7 @@ def own(key: str) -> str:
     return noted(f"{_DETAILS}.{key}")
 
 
-def as_row(record: Record) -> Row:
+def as_row(record: Record, edit_error: Callable[[str], str] = str) -> Row:
     waited = round(1000 * (record.queued + record.loading))
     facts = record.client, record.remote, record.session, record.stamp, record.usage.prompt, waited
     metadata = record.metadata() | {_DETAILS: record.details()}
@@ -136,7 +136,7 @@ def as_row(record: Record) -> Row:
         _storable(record.reply_headers.get("Content-Type", "")),
         record.status,
         record.elapsed_ms,
-        _storable(record.error_without_quote),
+        _storable(edit_error(record.error_without_quote)),
         codec.dumps_text({key: _storable(text) for key, text in metadata.items()}),
         *record.usage.figures(),
     )

@@ -97,7 +97,8 @@ async def _fail(client: ClientStream, error: Exception) -> None:
     error = error.masked(client.request.app[MASK])
     record.note_error(error)
     if client.is_open:
-        log.warning("%s: the reply failed: %s", record.model, record.error_without_quote[:200])
+        headline = record.error_without_quote.partition("\n")[0]  # The rest is the server's log.
+        log.warning("%s: the reply failed: %s", record.model, headline[:200])
     await client.fail(error)
 
 

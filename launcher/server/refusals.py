@@ -10,12 +10,13 @@ from aiohttp import web
 from launcher.errors import ApiError
 from launcher.proxy import payloads, tracking
 from launcher.proxy.app_keys import BODY, CALLER, HISTORY, IS_RECORDED, MASK
-from launcher.proxy.endpoints import ENDPOINTS
+from launcher.proxy.endpoints import ENDPOINTS, served_at
 from launcher.proxy.responses import error_response
 
 MOST_AT_ONCE = 50  # Callers that are not let in get this many rows, and then one in each interval.
 INTERVAL = 60
 _LONGEST_NAME = 200
+_MOST_PARTS = max(path.count("/") for path in ENDPOINTS)
 
 
 class RefusalRecorder:
@@ -62,5 +63,7 @@ class RefusalRecorder:
 
 
 def _is_inference(request: web.Request) -> bool:
-    is_passed_on = request.path.startswith("/upstream/") and request.path.endswith((*ENDPOINTS,))
+    """A model's name may hold slashes, so any ending of an /upstream path may be the route."""
+    parts = request.path.split("/")[-_MOST_PARTS:] if request.path.startswith("/upstream/") else []
+    is_passed_on = any(served_at("/" + "/".join(parts[at:])) for at in range(len(parts)))
     return request.method == "POST" and (request.path in ENDPOINTS or is_passed_on)

@@ -89,8 +89,7 @@ class Database:
         return db
 
     def _make_private(self, path: Path) -> None:
-        for folder in (path.parent.parent, path.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(path.parent)
         # Closing a descriptor of an existing file would release this process's locks on it.
         with contextlib.suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
@@ -122,6 +121,12 @@ class Database:
 
     def _beside(self, suffix: str) -> Path:
         return Path(f"{self.path}{suffix}")
+
+
+def make_private_folder(folder: Path) -> None:
+    """Its parent may be the state folder, which is private too. One that exists keeps its mode."""
+    for each in (folder.parent, folder):
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
 def size(db: sqlite3.Connection) -> int:

@@ -41,7 +41,7 @@ function show() {
 function page(name, id, signal) {
   if (session.refusal) return withheldPage("No access", "this launcher");
   if (name in FOR_ADMINS && !isAdmin()) return withheldPage(...FOR_ADMINS[name]);
-  return name === "activity" && id ? inspector(signal, Number(id)) : pages.get(name)(signal);
+  return name === "activity" && id ? inspector(signal, id) : pages.get(name)(signal);
 }
 
 function followSession() {

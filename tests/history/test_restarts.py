@@ -159,6 +159,44 @@ def test_a_second_launcher_keeps_to_memory_until_the_first_has_gone(launch, fold
     assert b"started with --name b" in on_disk(folder)
 
 
+def runs(launcher):
+    return [it["state"] for it in launcher.get("/api/metrics/timeline").json["launcher"]]
+
+
+@pytest.mark.parametrize("ending", ["stopped", "killed"])
+def test_the_timeline_stays_true_when_a_second_launcher_takes_over(launch, folder, ending):
+    first = launch(MODELS)
+    second = launch(MODELS)
+    second.chat("a")
+    first.chat("a")
+    first.stop() if ending == "stopped" else kill_once_written(first, folder)
+    eventually(lambda: len(runs(second)) > 3)
+    assert runs(second) == ["started", "started", ending, "started"]
+    assert states(second, "a")[-2:] == [ending, "ready"]
+
+
+def test_a_model_that_is_loaded_for_longer_than_max_age_stays_on_the_timeline(launch, folder):
+    launcher = launch(MODELS)
+    launcher.chat("a")
+    launcher.reload(MODELS | {"history": {"maxAge": "1ms"}})
+    eventually(lambda: b"ready" in (folder / "timeline.sqlite-wal").read_bytes())
+    launcher.reload(MODELS | {"history": {"maxAge": "2ms"}})
+    assert (states(launcher, "a"), runs(launcher)) == (["ready"], ["started"])
+
+
+def test_a_deleted_folder_is_made_again_private_and_locked(launch, folder):
+    launcher = launch(MODELS)
+    launcher.chat("a")
+    eventually(lambda: b"ready" in (folder / "timeline.sqlite-wal").read_bytes())
+    folder.parent.rename(folder.parent.with_name("gone"))
+    launcher.chat("a")
+    assert len(launcher.rows()) == 1
+    assert [it.stat().st_mode & 0o777 for it in (folder, folder.parent)] == [0o700, 0o700]
+    assert (states(launcher, "a")[-1], runs(launcher)) == ("ready", ["started"])
+    eventually(lambda: "history is now kept" in launcher.log)
+    assert "in use by another launcher" in launch(MODELS).log
+
+
 def test_with_history_off_nothing_is_written(launch, folder):
     launcher = launch(MODELS | {"history": False})
     launcher.chat("a")

@@ -117,8 +117,10 @@ def test_a_servers_error_leaves_no_prompt_text_on_the_disk(
         {"messages": [user("Hi")], "tools": [{"type": "function", "description": secret}]},
         {"messages": [user("Hi"), answer("") | {"tool_calls": [call | {"type": 1}]}, user("Go")]},
         {"messages": [user("Hi")], "tool_choice": secret, "tools": TOOLS},
+        {"messages": [user("Hi")], "tool_choice": f"it's all in {secret}"},
     ]
     errors = [launcher.chat("a", path, **fields).text for fields in bad_requests]
+    launcher.chat("a", path, grammar=f'root ::= (\n"{secret}" |\n"x" ]')
     quoting = [number for number, text in enumerate(errors, 1) if "zanzibar" in text]
     assert quoting or path == CHAT
     for number in quoting:
@@ -127,6 +129,42 @@ def test_a_servers_error_leaves_no_prompt_text_on_the_disk(
     assert "zanzibar" not in str(launcher.rows())
     launcher.stop()
     assert b"zanzibar" not in on_disk(tmp_path / "STATE/llama-launcher/history")
+
+
+@pytest.mark.parametrize("path", [CHAT, f"/upstream/a{CHAT}"])
+def test_a_reply_that_its_server_cannot_parse_is_not_kept(
+    launch, llama, tmp_path, each_recent_server, path
+):
+    call = "<tool_call>\n<function=zanzibar>\n<parameter=p>\nzanzibar\n</parameter>\n</function>"
+    model = llama("Hm.\n</think>\n\n", call, template="xml_calls", binary=each_recent_server)
+    launcher = launch({"models": {"a": model}})
+    launcher.chat("a", path, tools=TOOLS)
+    eventually(lambda: "zanzibar" in launcher.get("/logs/history/a").text)
+    launcher.stop()
+    assert b"zanzibar" not in on_disk(tmp_path / "STATE/llama-launcher/history")
+
+
+def test_a_crash_does_not_repeat_what_the_log_quoted(launch, tmp_path):
+    said = (
+        "0.00.100.320 W common_chat_peg_parse: unparsed peg-native output: zanzibar",
+        "an error in zanzibar",
+        '0.00.100.321 W srv  f: got exception: {"error":{"code":500,"message":"Bad: zanzibar"}}',
+        "fatal error: out of cheese",
+    )
+    (log := tmp_path / "said").write_text("\n".join(said) + "\n")
+    launcher = launch({"models": {"a": {"cmd": f"sh -c 'cat {log}; exit 1' ${{PORT}}"}}})
+    assert launcher.chat("a").error.count("zanzibar") == 2
+    assert launcher.rows()[0]["error_msg"].endswith("Bad: …\nfatal error: out of cheese")
+    launcher.stop()
+    kept = on_disk(tmp_path / "STATE/llama-launcher/history")
+    assert (b"zanzibar" in kept, kept.count(b"out of cheese")) == (False, 3)
+
+
+def test_a_refused_request_has_a_row_under_each_of_a_servers_routes(launch):
+    launcher = launch(MODELS)
+    for path in ("/chat/completions", "/v1/tasks/run", "/no-route"):
+        launcher.chat("a", f"/upstream/no/body{path}")
+    assert [it["req_path"][17:] for it in launcher.rows()] == ["/v1/tasks/run", "/chat/completions"]
 
 
 LONG = "Please check that the model can load, and is not out of memory. " * 50
@@ -144,8 +182,9 @@ LONG = "Please check that the model can load, and is not out of memory. " * 50
         ("我的密码是一二三", "last read: '密码是'", "last read: '"),
         ("Grüße aus Köln und so weiter", r'got "\u00fc\u00dfe"', 'got "'),
         ("one\ntwo words here now", r'in {"content":"one\ntwo', 'in {"content":"'),
+        ("Hello", "Failed to parse input at pos 6: a reply", "Failed to parse input at pos 6: "),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_quote_is_found_however_the_server_words_it(prompt, message, kept):
     body = codec.dumps({"model": "model", "messages": [user(prompt)]})

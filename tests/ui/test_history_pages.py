@@ -102,6 +102,35 @@ def test_a_wait_includes_its_load_and_no_bar_covers_another(launch, visit):
     expect(page.get_by_role("heading", name="Request #5")).to_be_visible()
 
 
+def test_a_wait_stays_on_the_timeline_while_its_request_runs(launch, visit):
+    launcher = launch({"models": {"a": standin("a", "--slow-start=0.5")}})
+    page = visit(launcher.url)
+    go(page, "Timeline")
+    link = launcher.begin_chat("a", pause=600)
+    expect(page.get_by_role("link", name=re.compile("waited .*still running"))).to_be_visible()
+    link.close()
+
+
+def test_an_odd_address_asks_for_nothing_that_is_refused(launch, visit):
+    launcher = launch({"models": {"a": standin("a")}})
+    page = visit(launcher.url)
+    for number in ("1.5", "1e30", "abc"):
+        page.goto(f"{launcher.url}/ui/#/activity/{number}")
+        expect(page.get_by_role("heading", name=f"Request #{number}")).to_be_visible()
+        expect(page.get_by_text("There is no such request.")).to_be_visible()
+    page.goto(f"{launcher.url}/ui/#/activity?page={10**20}")
+    expect(page.get_by_text("No request yet.")).to_be_visible()
+
+
+def test_a_past_log_is_asked_for_again_after_a_failure(launch, visit):
+    launcher = launch({"models": {"a": standin("a")}})
+    page = visit(launcher.url)
+    page.route("**/logs/history/**", lambda route: route.abort(), times=1)
+    page.goto(f"{launcher.url}/ui/#/logs?start=2020-01-01T00:00:00Z")
+    expect(page.get_by_role("log")).to_contain_text("listening")
+    page.errors.clear()
+
+
 CALL = {"name": "read", "arguments": '{"file": "<i>.py"}'}
 CONVERSATIONS = {
     "/v1/chat/completions": lambda turns: {

@@ -18,6 +18,7 @@ async def changes(request: web.Request) -> web.Response:
     history, now = request.app[HISTORY], time.time()
     start, end = (parameters.moment(request, name) for name in ("start", "end"))
     wanted = Range(start or 0, end or Range.end)
+    await history.restate()
     entries = await history.states.read(wanted, MOST_CHANGES)
     first = entries[0].time if len(entries) == MOST_CHANGES else wanted.start
     entries = [*await history.states.latest_of_each(first), *entries]

@@ -29,7 +29,7 @@ export default function activity(signal) {
   }
 
   async function showRequests(asked) {
-    const query = new URLSearchParams({ ...asked, page: Math.max(parseInt(filter("page")) || 1, 1), min_status: filter("failed") && 400 });
+    const query = new URLSearchParams({ ...asked, page: Math.min(Math.max(parseInt(filter("page")) || 1, 1), 1e9), min_status: filter("failed") && 400 });
     const { data, page, total, total_pages: last } = await get(`api/metrics/activity?${query}`, signal);
     if (page > Math.max(last, 1)) change({}); // Older rows have been pruned.
     const turn = (text, to) => button(text, () => change({ page: to > 1 && to }), { disabled: to < 1 || to > last || to === page });

@@ -13,7 +13,7 @@ export default function inspector(signal, id) {
   const page = h("div");
   keepFresh(async () => {
     if (page.firstChild) return; // It stays, even once the launcher has forgotten it.
-    const [row] = id > 0 ? (await get(`api/metrics/activity?min_id=${id}&max_id=${id}`, signal)).data : [];
+    const [row] = /^[1-9]\d{0,14}$/.test(id) ? (await get(`api/metrics/activity?min_id=${id}&max_id=${id}`, signal)).data : [];
     if (!row) return fill(page, empty("There is no such request."));
     if (!row.has_capture) return fill(page, summary(row), h("h2", {}, "Bodies"), empty("They are not kept. captureBuffer sets how much stays in memory, and history.bodies keeps them on disk."));
     const [capture, changes] = await Promise.all([get(`api/captures/${id}`, signal), get(`api/captures/${id}/changes`, signal)]);

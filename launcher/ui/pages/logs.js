@@ -1,5 +1,5 @@
 import { filter, setFilters } from "../address.js";
-import { call, follow, keepFresh, live, texts } from "../api.js";
+import { call, follow, keepFresh, live, pause, texts } from "../api.js";
 import { button, h, labelled, setOptions } from "../dom.js";
 
 const KEPT = 1_000_000; // This counts characters.
@@ -62,6 +62,7 @@ export default function logs(signal) {
       otherwise = error.message;
       drawAnyway();
       if (error.status >= 400 && error.status < 500) return;
+      if (isOfThePast) return pause().then(() => until.aborted || listen());
     }
     if (!isOfThePast) follow(`logs/stream/${name}`, read, until);
   }

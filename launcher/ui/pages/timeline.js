@@ -34,8 +34,8 @@ export default function timeline(signal) {
     if (Math.abs(skew - earlierSkew) > 60) refresh();
     const end = Math.min(until || now, now);
     const span = { start: Math.min(Math.max(start, launcher[0]?.time ?? start), end - 1), end };
-    const queued = [...live.inflight.values()].filter(({ state }) => state === "queued");
-    const waits = [...waited.data.map(finishedWait), ...queued.map((it) => currentWait(it, now))];
+    const unfinished = [...live.inflight.values()].filter((it) => it.state === "queued" || it.waited_ms >= SHORTEST_WAIT);
+    const waits = [...waited.data.map(finishedWait), ...unfinished.map((it) => currentWait(it, now))];
     const moveTo = (time) => () => change({ end: time < now && iso(time) });
     redraw(moving,
       button("Earlier", moveTo(end - seconds), { disabled: !(launcher[0]?.time < start) }),

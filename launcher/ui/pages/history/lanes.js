@@ -21,6 +21,10 @@ export function finishedWait(row) {
 
 export function currentWait(request, now) {
   const [who, from] = [clientName(request.client) || "A request", Date.parse(request.timestamp) / 1000];
+  if (request.state !== "queued") { // It has no row until it ends, which may be minutes away.
+    const title = `${who} waited ${duration(request.waited_ms)}, and is still running`;
+    return { model: request.model, from, to: from + request.waited_ms / 1000, who, title, href: "#/activity", ink: "ink-0" };
+  }
   const title = `${who} has been waiting for ${duration(Math.max(now - from, 0) * 1000)}`;
   return { model: request.model, from, to: now, who, title, href: "#/activity", ink: "ink-0.current" };
 }
