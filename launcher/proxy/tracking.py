@@ -107,6 +107,8 @@ def _finish(app: web.Application, record: Record) -> None:
     was_cut = record.status == CLIENT_LEFT or (record.error and record.usage.chunks)
     if (was_cut or record.status >= 502) and record.usage.estimate():
         record.notes["estimated"] = ["tokens", "times"]
+    if dropped := record.notes.get("dropped"):  # The client chose these names.
+        record.notes["dropped"] = [*map(app[MASK], dropped)]
     app[IN_FLIGHT].leave(record)
     if record.is_inference and record.method == "POST":
         # A peer with `discover` takes any name, which must not become a metric's label.

@@ -167,6 +167,15 @@ def test_a_refused_request_has_a_row_under_each_of_a_servers_routes(launch):
     assert [it["req_path"][17:] for it in launcher.rows()] == ["/v1/tasks/run", "/chat/completions"]
 
 
+def test_a_key_in_a_dropped_field_is_masked(launch, llama):
+    key = {"x-api-key": "the-admins-key"}
+    launcher = launch({"models": {"a": llama("One")}, "apiKeys": ["the-admins-key"]})
+    body = {"model": "a", "input": "Hi", "tools": [{"type": "the-admins-key"}]}
+    launcher.post("/v1/responses", body, key)
+    (row,) = launcher.get("/api/metrics/activity", key).json["data"]
+    assert row["metadata"]["dropped"] == "tools[].type=[REDACTED]"
+
+
 LONG = "Please check that the model can load, and is not out of memory. " * 50
 
 
