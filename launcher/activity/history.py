@@ -51,7 +51,7 @@ class History:
         if self._keeper:
             self._keeper.cancel()
         if not settings.history.enabled:
-            self._release()
+            await self._leave_folder()
         elif obstacle := self._take_folder():
             log.warning("history stays in memory for now: %s %s", self._folder, obstacle)
         await self._place(settings)
@@ -134,6 +134,14 @@ class History:
         for entry in (it for it in states if it.text not in _ENDINGS):
             time_of_death = max(it.time for it in (*states, *last_line)) + _JUST_AFTER
             self.states.add(Entry(time_of_death, entry.model, "killed"), is_own=False)
+
+    async def _leave_folder(self) -> None:
+        """Ends this run in the file, or the next one would take it to have been killed."""
+        if self._claim is not None:
+            for own in [it for it in self.states.last_added.values() if it.text not in _ENDINGS]:
+                self.states.add(Entry(time.time(), own.model, "stopped"), is_own=False)
+            await self.states.flush()
+        self._release()
 
     async def _tidy(self, settings: Settings) -> None:
         for part in (self.rows, self.captures, self.states, self.logs):

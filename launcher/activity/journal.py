@@ -100,9 +100,12 @@ class Journal:
         if self._file.path:
             await self._file.write(lambda db: _prune(db, self._limits))
 
+    async def flush(self) -> None:
+        await self._write(MOST_UNWRITTEN)
+
     async def close(self) -> None:
         self._is_closed = True
-        await self._write(MOST_UNWRITTEN)
+        await self.flush()
         if self._writer:
             self._writer.cancel()
         await self._file.close()

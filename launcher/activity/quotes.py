@@ -8,7 +8,7 @@ from launcher.chat import codec
 
 LONGEST_MESSAGE = 2000
 _LONGEST_FROM_A_SERVER = 400
-_LARGEST_SEARCHED = 8 << 20
+_LARGEST_SEARCHED, _MOST_VALUES = 2 << 20, 100_000  # A longer search would hold up other requests.
 _PHRASE = 16  # This many characters in a row are not the same by chance.
 _WORD = re.compile(r"\w{2,}|[^\w\s\x00-\x7f]")
 _QUOTE_MAY_FOLLOW = re.compile(r"""[:=`"{(\[\n]|(?<!\w)'""")
@@ -26,8 +26,11 @@ def start(message: str, bodies: Collection[bytes], is_a_servers: bool) -> int:
     head = message[: _LONGEST_FROM_A_SERVER if is_a_servers else LONGEST_MESSAGE]
     mark = _QUOTE_MAY_FOLLOW.search(head)
     plain = mark.end() if mark else len(head)
-    if sum(map(len, bodies)) > _LARGEST_SEARCHED:
-        return plain if mark or not is_a_servers else 0
+    is_small = sum(map(len, bodies)) <= _LARGEST_SEARCHED
+    if not (is_small and sum(it.count(b",") for it in bodies) <= _MOST_VALUES):
+        if is_a_servers:
+            return plain if mark else 0
+        bodies = ()  # Our own words quote no prompt, and a server's log is cut by its shape.
     values = {text for body in bodies for text in _texts_in(body)}
     texts = "\0".join(values)
     cuts = [it.start() for it in _ESCAPE.finditer(head)] if is_a_servers else []

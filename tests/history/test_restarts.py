@@ -206,6 +206,15 @@ def test_with_history_off_nothing_is_written(launch, folder):
     assert not folder.exists()
 
 
+def test_a_launcher_that_turns_history_off_is_not_taken_for_killed(launch):
+    first = launch(MODELS)
+    first.chat("a")
+    first.reload(MODELS | {"history": False})
+    assert states(first, "a")[-1] == "ready"
+    first.stop()
+    assert states(launch(MODELS), "a")[-2:] == ["ready", "stopped"]
+
+
 @pytest.mark.parametrize("name", ["logs", "timeline", "bodies"])
 @pytest.mark.parametrize("trouble", ["damaged", "later"])
 def test_a_file_that_cannot_be_used_stops_nothing(launch, folder, name, trouble):

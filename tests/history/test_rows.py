@@ -200,6 +200,12 @@ def test_a_quote_is_found_however_the_server_words_it(prompt, message, kept):
     assert message[: quotes.start(message, [body], is_a_servers=True)] == kept
 
 
+def test_a_request_that_is_too_large_to_search_keeps_little_of_a_servers_error():
+    body, message = codec.dumps({"messages": [user("secret")] * 200_000}), "bad value: secret"
+    assert message[: quotes.start(message, [body], is_a_servers=True)] == "bad value:"
+    assert quotes.start(own := "a could not start: no file", [body], is_a_servers=False) == len(own)
+
+
 def test_sessions_are_told_apart_and_summed_up(launch, llama):
     launcher = launch({"models": {"a": llama("One")}})
     talk = [user("word " * 400), answer("One"), user("more " * 200)]

@@ -20,7 +20,7 @@ export default function timeline(signal) {
 
   const refresh = keepFresh(async () => {
     const [seconds, until] = [Number(length.value), Date.parse(filter("end")) / 1000];
-    const start = (until || Date.now() / 1000 + skew) - seconds;
+    const start = Math.min(until || Infinity, Date.now() / 1000 + skew) - seconds;
     const range = (slack) => `start=${iso(start)}&end=${until ? iso(until + slack) : ""}`;
     const [{ now, changes, launcher }, waited, { data: rows }, machine] = await Promise.all([
       get(`api/metrics/timeline?${range(0)}`, signal),
