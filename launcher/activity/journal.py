@@ -64,21 +64,21 @@ class Journal:
         self._unwritten: deque[Entry] = deque(maxlen=MOST_UNWRITTEN)
         self._writing = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
-        self._writer: asyncio.Task[None] | None = None
-        self._is_closed = False
+        self._has_work = asyncio.Event()
+        self._writer = asyncio.create_task(self._keep_writing())
 
     def configure(self, path: Path | None, limits: Limits) -> None:
         self._file.move_to(path)
         self._limits = limits
-        self._write_soon()
+        self._has_work.set()
 
     def add(self, entry: Entry, is_own: bool = True) -> None:
         """Any thread may call it. An entry about an earlier run is not this one's own."""
         if is_own:
             self.last_added[entry.model] = entry
         self._unwritten.append(entry)
-        if self._file.path and not (self._writer or self._is_closed):
-            self._loop.call_soon_threadsafe(self._write_soon)
+        if self._file.path and not (self._has_work.is_set() or self._writer.done()):
+            self._loop.call_soon_threadsafe(self._has_work.set)
 
     async def read(self, wanted: Range, most: int) -> list[Entry]:
         """Returns the latest entries in the range, oldest first."""
@@ -104,10 +104,8 @@ class Journal:
         await self._write(MOST_UNWRITTEN)
 
     async def close(self) -> None:
-        self._is_closed = True
         await self.flush()
-        if self._writer:
-            self._writer.cancel()
+        self._writer.cancel()
         await self._file.close()
 
     async def _select(
@@ -120,18 +118,15 @@ class Journal:
             saved = await self._file.read(select) if self._file.path else None
             return saved or [], list(self._unwritten)
 
-    def _write_soon(self) -> None:
-        if not (self._writer or self._is_closed):
-            self._writer = asyncio.create_task(self._keep_writing())
-
     async def _keep_writing(self) -> None:
-        if self._file.path and (count := len(self._unwritten)):
+        while await self._has_work.wait():
+            count = len(self._unwritten)
             await asyncio.sleep(BATCH_WAIT)
             if not await self._write(count):
                 await asyncio.sleep(RETRY_WAIT)
-        self._writer = None
-        if self._file.path and self._unwritten:
-            self._write_soon()
+            self._has_work.clear()
+            if self._file.path and self._unwritten:
+                self._has_work.set()
 
     async def _write(self, count: int) -> bool:
         async with self._writing:

@@ -17,7 +17,7 @@ from launcher.prompt_cache.saving import Slot, SlotSaver
 
 _NEGLIGIBLE = 32  # Losing this many tokens is not worth a save.
 _NEAREST_CHECKPOINT, _NEXT_CHECKPOINT = 4, 512  # A live slot can step back to about these.
-_LEAST_NAP = 1  # A server sleeps only after this many idle seconds.
+_LEAST_NAP = 0.5  # A server sleeps after a second at least, and falls idle before we see it.
 T = TypeVar("T")
 
 
@@ -119,8 +119,8 @@ class SlotPool:
 
     async def notice_sleep(self) -> None:
         """Forgets the slots if the server has dropped them. Call it before anything wakes it."""
-        is_idle = not self._running and time.monotonic() - self._idle_since >= _LEAST_NAP
-        if self.store.may_sleep and is_idle:
+        is_due = self._is_closing or time.monotonic() - self._idle_since >= _LEAST_NAP
+        if self.store.may_sleep and is_due and not self._running:
             async with self.store.best_effort("check", self.store.archive.settings.timeout):
                 if await self.store.slots.are_asleep() and not self._running:
                     self._slots = [Slot(it.number) for it in self._slots]

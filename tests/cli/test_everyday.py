@@ -59,7 +59,7 @@ def test_logs_shows_the_past_and_follows(launcher):
     run("load", "org/a", env=launcher.env)
     assert "org/a: ready" in run("logs", env=launcher.env).stdout
     line = json.loads(run("logs", "org/a", "--json", env=launcher.env).stdout)["line"]
-    assert line.startswith("started with")
+    assert line[20:].startswith("started with")
     with subprocess.Popen(
         [*COMMAND, "logs", "-f"], env=launcher.env, stdout=subprocess.PIPE
     ) as tail:

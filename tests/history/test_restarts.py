@@ -188,6 +188,7 @@ def test_a_deleted_folder_is_made_again_private_and_locked(launch, folder):
     launcher = launch(MODELS)
     launcher.chat("a")
     eventually(lambda: b"ready" in (folder / "timeline.sqlite-wal").read_bytes())
+    assert len(launcher.rows()) == 1
     folder.parent.rename(folder.parent.with_name("gone"))
     launcher.chat("a")
     assert len(launcher.rows()) == 1

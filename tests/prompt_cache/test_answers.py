@@ -45,7 +45,7 @@ def requests(seed, count, scale):
 
 
 def check_against_cold_runs(box, launch, flags, conversations, tolerance):
-    cold = launch(box.config(flags, promptCache=False))
+    cold = launch(box.config(flags, promptCache=False, history=False))
     warm = box.start(flags, promptCache={"minTokens": 64})
 
     def probabilities(launcher, messages, **fields):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import sqlite3
 import time
@@ -50,7 +51,7 @@ def soak(rig, seed, requests):
     clients, faults = Clients(launcher.port), Faults(rig, Random(seed))
     randoms = [Random(f"{seed} {number}") for number in range(CLIENTS)]
     try:
-        at_rest, memory = rig.holdings(), []
+        at_rest, memory = _holdings_with_every_file_open(rig), []
         for share in (WARM_UP, 1 - WARM_UP):
             with ThreadPoolExecutor(1) as thread:
                 faulting = thread.submit(faults.run)
@@ -91,10 +92,21 @@ def soak(rig, seed, requests):
     return report
 
 
+def _holdings_with_every_file_open(rig):
+    """The file of stored responses is made at its first use."""
+    assert (
+        rig.launcher.post("/v1/responses", {"model": next(iter(REAL)), "input": "Hi"}).status == 200
+    )
+    rig.launcher.post("/api/models/unload")
+    time.sleep(2)
+    return rig.holdings()
+
+
 def _fill_the_captures(launcher):
-    """A reload empties them, so a reading of memory would depend on when the last one came."""
+    """They fill slowly, which a reading of memory would take for a leak."""
     for _ in range(110):
-        assert launcher.chat("one", messages=[user("Pay no heed. " * 4000)]).status == 200
+        noise = os.urandom(50_000).hex()  # Neither compression nor an earlier copy makes it small.
+        assert launcher.chat("one", messages=[user(noise)]).status == 200
 
 
 def _check_at_rest(rig, wanted, report):
