@@ -102,6 +102,7 @@ DEMANDING = {
     ),
     "mutual recursion": defining(holding(a={"anyOf": [INTEGER, ref(1)]}), holding(b=ref(0))),
     "an empty cycle": defining(ref(1), ref(0)),
+    "a union that holds itself": defining({"anyOf": [ref(0), INTEGER]}),
     "a repeated type": nested(40, lambda it: holding(a=it) | {"type": ["object", "object"]}),
     "two types": nested(40, lambda it: holding(a=it) | {"type": ["string", "integer"]}),
     "quoted constraints": nested(
@@ -162,6 +163,15 @@ def test_many_definitions_of_one_name_are_kept_apart():
     (root,) = walk.each_root(fix(**as_tools(schema)).request)
     found = [walk.resolve(it["$ref"], root)["const"] for it in root["properties"].values()]
     assert found == [*range(500)]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_kept"),
+    [("an empty cycle", False), ("a union that holds itself", False), ("mutual recursion", True)],
+)
+def test_a_ref_that_leads_straight_back_to_itself_becomes_a_description(name, is_kept):
+    (root,) = walk.each_root(fix(**as_tools(DEMANDING[name])).request)
+    assert ('"$ref":' in json.dumps(root["$defs"])) == is_kept
 
 
 def test_a_real_server_survives_all_of_them(launch, llama, each_server):

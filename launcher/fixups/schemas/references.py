@@ -5,6 +5,7 @@ first, and its definition is copied to the root under a free name. Copies can mu
 fixups spend from a budget.
 """
 
+import functools
 import itertools
 from collections import deque
 from typing import Any
@@ -19,6 +20,7 @@ MOST_NODES = 5000  # Inlining may produce this many for one schema.
 MOST_COPIED = 4 << 20  # Each fixup may copy this many bytes of definitions for one request.
 _BYTES_FOR_AN_OBJECT = 40  # However short an object is, it has to be walked.
 _MOST_REFERENCES_DEEP = 16
+_LONGEST_CIRCLE = 32
 
 
 class CopiedTooMuchError(Exception):
@@ -53,16 +55,22 @@ def _hoist(root: Json, allowance: CopyBudget) -> Json:
     taken = root["$defs"] if isinstance(root.get("$defs"), dict) else {}
     new_names: dict[int, str] = {}  # The key is the identity of a definition.
     unvisited: deque[tuple[str, Json, tuple[Json, ...]]] = deque()
+    reached_from = functools.cache(lambda reference: _reached_at_once(reference, root))
 
     def visit(node: Json, scopes: tuple[Json, ...]) -> Json:
+        given = id(node)
         if node.keys() & walk.DEFINITIONS:
             scopes = (node, *scopes[: nesting.DEEPEST])
         node = walk.children(node, lambda child: visit(child, scopes))
         # llama-server follows a `$ref` anywhere, even in an example.
         unwalked = (key for key in node if key not in walk.KEYWORDS)
         node = walk.into_description(node, *(key for key in unwalked if _holds_a_ref(node[key])))
-        if "$ref" not in node or _is_sound(node["$ref"], root):
+        if "$ref" not in node:
             return node
+        if _is_sound(node["$ref"], root):
+            # No grammar may lead back to itself before it has read any text.
+            is_circular = given in reached_from(node["$ref"])
+            return walk.into_description(node, "$ref") if is_circular else node
         candidates = (walk.resolve(node["$ref"], scope) for scope in (*scopes, root))
         found = next((each for each in candidates if each is not None), None)
         if found is None:
@@ -100,6 +108,15 @@ def _is_sound(reference: Any, root: Json) -> bool:
         elif step not in ("items", "additionalProperties"):
             return False
     return True
+
+
+def _reached_at_once(reference: str, root: Json) -> set[int]:
+    """Returns the identities of the nearest schemas that only `$ref`s and unions lead to."""
+    reached = [walk.resolve(reference, root) or {}]
+    for schema in itertools.islice(reached, _LONGEST_CIRCLE):  # The list grows as it is read.
+        target = walk.resolve(schema.get("$ref"), root)
+        reached += walk.branches(schema)[:_LONGEST_CIRCLE] if target is None else [target]
+    return {*map(id, reached)}
 
 
 def _holds_a_ref(value: Any) -> bool:
