@@ -10,6 +10,7 @@ export default function connect(signal) {
   const choose = (key) => ({ target }) => (setFilters({ [key]: target.value }), refresh());
   const [client, model] = ["client", "model"].map((key) => h("select", { onchange: choose(key) }));
   const content = h("div.stack");
+  let shown = ""; // Drawing the same again would lose a selection, and a button's confirmation.
   const ask = (chosen) => get(`api/clients?${new URLSearchParams({ url: base.href, ...chosen })}`, signal);
 
   const refresh = keepFresh(async () => {
@@ -24,6 +25,9 @@ export default function connect(signal) {
     if (asked !== location.hash) return;
     setOptions(client, settings.clients.map((it) => [it]), settings.client);
     setOptions(model, settings.models.map((it) => [it]), settings.model);
+    const latest = JSON.stringify([settings, problem?.textContent]);
+    if (latest === shown) return;
+    shown = latest;
     fill(content, problem, settings.model ? steps(settings) : empty("There is no chat model to connect to."));
   }, signal, { on: ["uiConfig", "profileChanged"] });
 
