@@ -204,6 +204,33 @@ def test_a_model_is_pulled_changed_and_removed(box, hub, visit):
     expect(button(page, "Save")).to_have_count(0)
 
 
+def test_a_failed_download_shows_until_the_model_loads(box, hub, visit):
+    launcher = box(models={"late": {"hf": "org/late-GGUF", "flags": "-c 512"}})
+    launcher.chat("late")
+    page = visit(launcher.url)
+    expect(card(page, "late")).to_contain_text(re.compile("download failed.*org/late-GGUF"))
+    hub.repositories["org/late-GGUF"] = hub.repositories["org/tiny-GGUF"]
+    button(page, "Load late").click()
+    expect(card(page, "late")).to_contain_text("ready")
+    expect(page.get_by_text("download failed")).to_have_count(0)
+
+
+def test_restoring_a_found_models_defaults_keeps_its_file(box, hub, visit, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    (file := folder / "near.gguf").write_bytes(hub.weights)
+    launcher = box(modelDirs=[str(folder)])
+    page = visit(launcher.url)
+    page.get_by_role("link", name="near").click()
+    page.get_by_label("Context").fill("2k")
+    button(page, "Save").click()
+    button(page, "Restore its defaults…").click()
+    expect(page.get_by_text("This frees no space.")).to_be_visible()
+    button(page, "Restore its defaults now").click()
+    expect(page.get_by_text("The launcher did not download this model.")).to_be_visible()
+    expect(page.get_by_label("Context")).to_have_value("auto")
+    assert (launcher.shown("near")["origin"], file.read_bytes()) == ("found", hub.weights)
+
+
 def test_behind_a_proxy_with_no_keys_the_page_says_why_it_cannot_pull(launch, visit):
     page = visit(launch({"models": {}}).url, extra_http_headers={"X-Forwarded-For": "10.0.0.2"})
     button(page, "Pull a model").click()
