@@ -1,4 +1,4 @@
-"""Reads the errors that a server reports. No other module acts on llama-server's wording."""
+"""Reads the errors that a server reports."""
 
 import re
 

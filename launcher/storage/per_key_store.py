@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from launcher.chat import codec
@@ -17,20 +17,11 @@ class PerKeyStore:
         self._room = self._max_bytes = max_bytes
         self._entries: OrderedDict[bytes, bytes] = OrderedDict()
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._entries
-
     def get(self, owner: bytes, name: str) -> Any:
         if (key := _key(owner, name)) not in self._entries:
             return None
         self._entries.move_to_end(key)
         return codec.loads(self._entries[key])
-
-    def fetch(self, owner: bytes, names: Iterable[str]) -> dict[str, Any]:
-        """Returns those of the named values that are still there."""
-        found = ((name, self.get(owner, name)) for name in dict.fromkeys(names))
-        return {name: value for name, value in found if value is not None}
 
     def put(self, owner: bytes, values: Mapping[str, Any]) -> None:
         for name, value in values.items():

@@ -6,7 +6,8 @@ def test_it_forgets_what_was_used_longest_ago():
     store.put(b"key", dict.fromkeys("ab", "x" * 1000))
     store.get(b"key", "a")
     store.put(b"key", {"c": "x" * 1000, "too large": "x" * 9000})
-    assert list(store.fetch(b"key", ["a", "b", "c", "too large"])) == ["a", "c"]
+    kept = [it for it in ("a", "b", "c", "too large") if store.get(b"key", it) is not None]
+    assert kept == ["a", "c"]
 
 
 def test_owners_do_not_see_each_other():
