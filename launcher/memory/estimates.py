@@ -57,13 +57,11 @@ def estimate(command: Command, pools: Pools) -> dict[str, int] | None:
         except (gguf.GgufError, OSError):
             return None
         unplaced = sum(path.stat().st_size for path in weights) + context + _COMPUTE_BUFFERS
-    amounts.update(pools.spread(unplaced, command))
+    amounts.update(pools.spread(unplaced, command, room))
     for pool in amounts.keys() & room.keys() - {HOST}:
         amounts[pool] += DRIVER_OVERHEAD
-        # llama-server puts the excess in RAM.
-        amounts[HOST] += (
-            0 if pool in pools.within_host else max(amounts[pool] - room[pool].total, 0)
-        )
+        if pool not in pools.within_host:  # llama-server puts the excess in RAM.
+            amounts[HOST] += max(amounts[pool] - room[pool].total, 0)
     amounts[HOST] += PROCESS_OVERHEAD
     return dict(pools.with_host(amounts))
 

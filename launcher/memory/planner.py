@@ -156,7 +156,7 @@ class Planner:
         self._restarts.pop(entry.id, None)
         log.info("%s: takes %s", entry.id, _describe(amounts))
         if lacked:  # Its next load must get room for all of it, and not just for what it has now.
-            whole = await asyncio.to_thread(self._spread, entry, lacked.needed)
+            whole = await asyncio.to_thread(self._spread, entry, lacked.needed, after)
             self._peaks[entry.id] = dict(whole)
             size = replace(size, amounts=dict(amounts | whole))
         if not is_unsure and (key := self._keys.get(entry.id)):
@@ -273,8 +273,8 @@ class Planner:
             None if is_elsewhere else self._pools.held_under(root_pid),
         )
 
-    def _spread(self, entry: Entry, size: int) -> Counter[str]:
-        shares = self._pools.spread(size, entry.spec.command)
+    def _spread(self, entry: Entry, size: int, room: Mapping[str, Pool]) -> Counter[str]:
+        shares = self._pools.spread(size, entry.spec.command, room)
         return self._pools.with_host({k: v + estimates.DRIVER_OVERHEAD for k, v in shares.items()})
 
     async def _refresh_readings(self) -> None:

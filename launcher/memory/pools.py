@@ -7,7 +7,6 @@ limit to that, as amdgpu does, it counts in the GPU's own pool as well.
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
 from launcher.backends import cards, devices
 from launcher.backends.cards import Match
@@ -17,7 +16,7 @@ from launcher.host.gpus import Gpu
 from launcher.host.ram import Pool
 from launcher.llama import arguments, detection
 from launcher.llama.settings import ServerSettings
-from launcher.process.command import Command
+from launcher.process.command import Command, environment_with
 from launcher.quantities import MIB
 from launcher.system import process_tree
 
@@ -56,8 +55,6 @@ class Pools:
     def of_devices(self, command: Command) -> dict[str, str]:
         """Maps each of the build's GPUs to its pool, if the command runs llama-server directly."""
         matches = self._matches(command)
-        if not matches:
-            return {}
         first_names: dict[object, str] = {}
         return {
             it.device.name: self._pool_of(
@@ -70,12 +67,12 @@ class Pools:
         """Returns the pools in which the command will put its weights."""
         server = detection.invocation(command.argv)
         words = server.flags if server else arguments.words(command.argv)
-        own = replace(command, env=(*command.env, *server.variables)) if server else command
-        settings = ServerSettings(arguments.in_effect(words, own.environment()))
+        environment = environment_with([*command.env, *(server.variables if server else ())])
+        settings = ServerSettings(arguments.in_effect(words, environment))
         if settings.keeps_to_the_cpu:
             return [HOST]
         if not (server and command.find(server.program)):
-            present, there = gpus.read(), self.read()
+            present, there = gpus.read(), self.read(asks_builds=False)
             discrete = [it for it in present if not it.is_unified]
             return [_name(it) for it in discrete or present if _name(it) in there] or [HOST]
         matches, pool_of = self._matches(command), self.of_devices(command)
@@ -84,16 +81,16 @@ class Pools:
         pools = (pool_of[it.device.name] for it in chosen)
         return [*dict.fromkeys(pools)] or [HOST]
 
-    def spread(self, size: int, command: Command) -> Counter[str]:
+    def spread(self, size: int, command: Command, room: Mapping[str, Pool]) -> Counter[str]:
         """Shares some bytes out as llama-server does its layers, by the sizes of the cards."""
-        used, room = self.used_by(command), self.read()
+        used = self.used_by(command)
         totals = {it: room[it].total for it in used if it in room} or {HOST: 1}
         return Counter({it: size * total // sum(totals.values()) for it, total in totals.items()})
 
     def updated(self, stored: Mapping[str, int], command: Command) -> dict[str, int]:
         """Earlier releases stored some cards by a device's name, and an APU's share as RAM."""
         pool_of, used = self.of_devices(command), self.used_by(command)
-        self.read()
+        self.read(asks_builds=False)  # This finds the pools that lie within the host.
         amounts: Counter[str] = Counter()
         for name, size in stored.items():
             amounts |= Counter({pool_of.get(name, name): size})

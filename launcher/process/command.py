@@ -22,8 +22,7 @@ class Command:
         return Command(each(self.argv), each(self.env), each(self.stop_argv))
 
     def environment(self) -> dict[str, str]:
-        inherited = {k: v for k, v in os.environ.items() if k not in systemd.OWN_VARIABLES}
-        return inherited | dict(variable.split("=", 1) for variable in self.env)
+        return environment_with(self.env)
 
     def executable(self) -> str | None:
         return self.find(self.argv[0])
@@ -32,6 +31,12 @@ class Command:
         """As in llama-swap, a PATH in `env` does not hide the program that the command starts."""
         ours = shutil.which(program) if program == self.argv[0] else None
         return ours or shutil.which(program, path=self.environment().get("PATH"))
+
+
+def environment_with(variables: Iterable[str]) -> dict[str, str]:
+    """Returns what a child inherits, overridden by these NAME=value pairs."""
+    inherited = {k: v for k, v in os.environ.items() if k not in systemd.OWN_VARIABLES}
+    return inherited | dict(variable.split("=", 1) for variable in variables)
 
 
 def script_text(program: str) -> str:
