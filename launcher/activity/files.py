@@ -7,11 +7,10 @@ import sqlite3
 from pathlib import Path
 
 from launcher.activity.store import Store, check_format
-from launcher.storage.database import DamagedError, make_private_folder
+from launcher.storage.database import SIDECARS, DamagedError, make_private_folder
 
 # SQLite's complaint about a garbled schema quotes it, and Python then fails to decode that.
 ERRORS = (OSError, sqlite3.Error, UnicodeDecodeError)
-_SIDECARS = ("-wal", "-shm", "-journal")
 
 
 class ActivityFile:
@@ -49,7 +48,7 @@ class ActivityFile:
             is_ours = _stamp(self._wal)[:2] == self._wal_inode
             if is_ours and _stamp(self._real)[:2] != self._inode:
                 if self._wal.stat().st_size:
-                    move_aside(self._real, _SIDECARS)
+                    move_aside(self._real, SIDECARS)
                 for suffix in ("-wal", "-shm"):
                     Path(f"{self._real}{suffix}").unlink(missing_ok=True)
         self.store.close()
@@ -63,15 +62,11 @@ class ActivityFile:
             check_format(db)
 
 
-def result_code(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def move_aside(path: Path, suffixes: tuple[str, ...] = ("", *_SIDECARS)) -> str:
+def move_aside(path: Path, suffixes: tuple[str, ...] = ("", *SIDECARS)) -> str:
     """Returns the new name, which no earlier file has. The sidecars follow, so it still opens."""
     real = _real(path)
     names = (f"{real}.damaged-{number}" for number in itertools.count(1))
-    aside = next(it for it in names if not any(os.path.lexists(it + s) for s in ("", *_SIDECARS)))
+    aside = next(it for it in names if not any(os.path.lexists(it + s) for s in ("", *SIDECARS)))
     for suffix in suffixes:
         with contextlib.suppress(FileNotFoundError):
             Path(f"{real}{suffix}").rename(aside + suffix)

@@ -41,7 +41,7 @@ class History:
         self.states = Journal()
         self.states.add(Entry(self.started, "", "started"))
         self.metrics = Metrics()
-        self._folder = paths.state_dir() / "history"
+        self._folder = paths.history_dir()
         self._claim: int | None = None  # This descriptor holds the lock on the folder.
         self._keeper: asyncio.Task[None] | None = None
         self._has_had_the_folder = False
@@ -74,7 +74,7 @@ class History:
         It may have been pruned, deleted with its file, or followed by another launcher's.
         """
         last = {it.model: it for it in await self.states.latest_of_each(math.inf)}
-        for own in [it for it in self.states.last_added.values() if it.text not in _ENDINGS]:
+        for own in self._present_states():
             if (found := last.get(own.model)) is None:
                 self.states.add(own._replace(time=max(own.time, time.time() - self._max_age)))
             elif found.text != own.text and found.time > own.time:
@@ -138,7 +138,7 @@ class History:
     async def _leave_folder(self) -> None:
         """Ends this run in the file, or the next one would take it to have been killed."""
         if self._claim is not None:
-            for own in [it for it in self.states.last_added.values() if it.text not in _ENDINGS]:
+            for own in self._present_states():
                 self.states.add(Entry(time.time(), own.model, "stopped"), is_own=False)
             await self.states.flush()
         self._release()
@@ -151,6 +151,9 @@ class History:
             age = settings.history.max_age
             for unused in ("*.damaged*", *(() if settings.history.bodies else ["bodies.*"])):
                 await asyncio.to_thread(database.delete_if_old, self._folder, unused, age)
+
+    def _present_states(self) -> list[Entry]:
+        return [it for it in self.states.last_added.values() if it.text not in _ENDINGS]
 
     def _has_folder(self) -> bool:
         """A lock on a folder that has been deleted keeps no other launcher out."""

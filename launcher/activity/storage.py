@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from launcher.activity import files
 from launcher.activity.store import Row, Store
-from launcher.storage.database import Limits, is_damage
+from launcher.storage.database import Limits, is_damage, result_code
 
 MOST_UNWRITTEN = 20_000
 LOCK_WAIT = 2
@@ -154,7 +154,7 @@ class ActivityStorage:
         elif not self.is_failing:
             self.is_failing = True
             self._error(f"it cannot be written, so activity waits in memory: {cause}")
-        if files.result_code(error) not in _STILL_READABLE:
+        if result_code(error) not in _STILL_READABLE:
             self._disconnect()
         return bool(aside)
 

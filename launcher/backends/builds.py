@@ -1,12 +1,13 @@
 """Finds the builds in the config, those that `backend install` made, and the one on PATH."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from launcher.backends import devices, records
 from launcher.config.loader import Config
+from launcher.config.problems import suggest
 from launcher.config.schema import BackendKind
 
 BINARY = "llama-server"
@@ -55,6 +56,11 @@ def marks() -> dict[str, records.Mark]:
 
 def installed(name: str) -> Build:
     return Build(name, str(records.folder() / name / "bin" / BINARY), kind=devices.kind_of(name))
+
+
+def no_such(name: str, found: Iterable[Build]) -> str:
+    hint = suggest(name, [it.name for it in found], "'llama-launcher backend list' shows them")
+    return f"there is no build called {name!r}; {hint}"
 
 
 def rank(name: str, mark: records.Mark) -> int:

@@ -12,7 +12,7 @@ from launcher.backends import tools
 from launcher.catalog.entries import Catalog, Entry
 from launcher.config.problems import Problem, first_few, nearest
 from launcher.llama import arguments, detection
-from launcher.process.command import Command, script_text
+from launcher.process.command import environment_with, script_text
 from launcher.system import paths
 
 _FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
@@ -128,7 +128,7 @@ class ServerBuild(NamedTuple):
     version: str
 
     def ask_for_help(self, *words: str) -> tools.ToolResult:
-        return tools.run([*self.argv, "--help", *words], Command((), self.env).environment())
+        return tools.run([*self.argv, "--help", *words], environment_with(self.env))
 
 
 @functools.lru_cache(256)

@@ -7,7 +7,7 @@ from launcher.host import gpus, ram
 from launcher.library.sizing import Room
 from launcher.llama import arguments
 from launcher.llama.settings import ServerSettings
-from launcher.process.command import Command
+from launcher.process.command import environment_with
 from launcher.quantities import MIB
 
 
@@ -19,7 +19,7 @@ class Rooms:
         self, choice: BackendChoice | None, flags: Sequence[str] = (), env: Sequence[str] = ()
     ) -> Room:
         """With no choice, as for a `cmd`, it assumes every card that has memory of its own."""
-        settings = ServerSettings(arguments.in_effect(flags, Command((), (*env,)).environment()))
+        settings = ServerSettings(arguments.in_effect(flags, environment_with(env)))
         if settings.keeps_to_the_cpu:
             return Room.of(self._ram, [])
         if choice is None:

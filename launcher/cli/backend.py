@@ -14,7 +14,6 @@ from launcher.backends.selection import BackendSelector
 from launcher.config import loader
 from launcher.config.files import Source
 from launcher.config.loader import Config
-from launcher.config.problems import suggest
 from launcher.errors import LauncherError
 
 
@@ -44,10 +43,9 @@ def _list(config: Config) -> int:
 
 def _use(name: str, config: Config) -> int:
     found, inspector, backends = builds.discover(config), Inspector(), config.settings.backends
-    selector, names = BackendSelector(found, backends, inspector), [it.name for it in found]
+    selector = BackendSelector(found, backends, inspector)
     if not (build := selector.named(name)):
-        hint = suggest(name, names, "'llama-launcher backend list' shows them")
-        raise LauncherError(f"there is no build called {name!r}; {hint}")
+        raise LauncherError(builds.no_such(name, found))
     kind = selector.choose(name).kind
     if failure := selector.listing(build).failure if not build.configured else "":
         raise LauncherError(f"{name} does not start: {failure}")

@@ -1,8 +1,6 @@
 """`backend install` gets a build, and lets it take over only once it has shown that it serves."""
 
 import contextlib
-import os
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,9 +13,11 @@ from launcher.backends.selection import BackendSelector
 from launcher.catalog.entries import Catalog
 from launcher.catalog.reader import CatalogReader
 from launcher.cli import diagnoses, trials
+from launcher.cli.diagnoses import say
 from launcher.config.files import Source
 from launcher.config.problems import ConfigError
 from launcher.errors import LauncherError
+from launcher.process.command import environment_with
 from launcher.setup import build_checks
 from launcher.setup.diagnosis import Diagnosis
 from launcher.system.logs import Masker
@@ -30,32 +30,32 @@ def run(arguments: Namespace) -> int:
     try:
         catalog = reader.read()
     except ConfigError as error:  # It may lack only a variable that the service has.
-        _say(f"warning: the config's flags are not checked, since it does not load:\n{error}")
+        say(f"warning: the config's flags are not checked, since it does not load:\n{error}")
     backends = catalog.settings.backends if catalog else {}
     shared = backends[arguments.kind].env if arguments.kind in backends else ()
-    environment = dict(os.environ) | dict(it.split("=", 1) for it in shared)
+    environment = environment_with(shared)
     wanted = arguments.kind, arguments.build, arguments.source, arguments.sha256 or ""
     with install.exclusively():
         placed = Placed(f"{arguments.kind}-{arguments.build}")
         if not arguments.source and (mark := records.mark_of(placed.name)):
             placed = placed._replace(sha256=mark.sha256)
         else:
-            placed = install.place(Order(*wanted, environment, _say))
+            placed = install.place(Order(*wanted, environment, say))
         if (mark := records.mark_of(placed.name)) and not mark.failure:
-            _say(f"{placed.name} is already installed")
+            say(f"{placed.name} is already installed")
         else:
             by_number = bool(arguments.build and not arguments.source)
             _prove(placed, by_number, catalog, reader.inspector)
     with contextlib.suppress(LauncherError):
         found = builds.discover(catalog.config if catalog else None)
         picked = BackendSelector(found, backends, reader.inspector).choose("auto")
-        _say(f"auto picks {picked.build}")
+        say(f"auto picks {picked.build}")
     print(builds.installed(placed.name).binary)
     return 0
 
 
 def _prove(placed: Placed, by_number: bool, catalog: Catalog | None, inspector: Inspector) -> None:
-    _say(f"Checking {placed.name}")
+    say(f"Checking {placed.name}")
     admission, mask, findings = lineup.admission(*placed, by_number), Masker(), []
     mask.learn(catalog.secrets if catalog else ())
     for found in _examine(admission, catalog, inspector):
@@ -99,7 +99,3 @@ def _examine(
                 yield from trials.check(use)
         afterwards = BackendSelector(then.builds, backends, inspector)
         yield from build_checks.of_flags(catalog, choice, afterwards, topic)
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

@@ -4,13 +4,12 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 
-from launcher.backends import install, lineup, records
+from launcher.backends import builds, install, lineup, records
 from launcher.catalog.entries import Catalog
 from launcher.catalog.reader import CatalogReader
 from launcher.cli import show
 from launcher.cli.remote import LauncherClient, NoLauncherError, NotALauncherError
 from launcher.config.files import Source
-from launcher.config.problems import suggest
 from launcher.config.review import INSTALLED_BUILD
 from launcher.errors import LauncherError
 from launcher.setup import build_checks
@@ -36,9 +35,7 @@ def _why_not(name: str, catalog: Catalog) -> str:
     for build in (it for it in catalog.builds if it.name == name):
         where = "take it out of the config's backends" if build.configured else "delete it yourself"
         return f"'backend install' did not make {build.binary}, so {where}"
-    names = [it.name for it in catalog.builds]
-    hint = suggest(name, names, "'llama-launcher backend list' shows them")
-    return f"there is no build called {name!r}; {hint}"
+    return builds.no_such(name, catalog.builds)
 
 
 def _namers_in_the_launcher(launcher: LauncherClient, name: str) -> Iterator[str]:

@@ -11,7 +11,8 @@ from launcher.backends.selection import BackendChoice, BackendSelector
 from launcher.catalog.entries import Catalog
 from launcher.catalog.reader import CatalogReader
 from launcher.cli import show, tables, trials
-from launcher.cli.bench_room import Room, say, warn_of_a_busy_cpu
+from launcher.cli.bench_room import Room, warn_of_a_busy_cpu
+from launcher.cli.diagnoses import say
 from launcher.cli.remote import LauncherClient, NoLauncherError, NotALauncherError
 from launcher.config.files import Source
 from launcher.errors import LauncherError
@@ -79,12 +80,10 @@ def _subject(name: str, catalog: Catalog, launcher: LauncherClient | None) -> Su
     own, server = entry.config, detection.invocation(entry.spec.command.argv)
     is_own = catalog.origin_of(entry.id) == "config"
     return Subject(
-        *(
-            entry.id,
-            entry.kind,
-            _server_flags(entry.spec.command.argv, bool(own.cmd)),
-            entry.context,
-        ),
+        entry.id,
+        entry.kind,
+        _server_flags(entry.spec.command.argv, bool(own.cmd)),
+        entry.context,
         str(catalog.config.place_of(entry.id)) if is_own else "",
         pins_devices=bool(own.devices) or _pins_devices(own.flags),
         is_cmd=bool(own.cmd),

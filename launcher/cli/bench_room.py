@@ -2,13 +2,13 @@
 
 import contextlib
 import json
-import sys
 import time
 from collections.abc import Iterator
 
 import psutil
 
 from launcher.backends.builds import BINARY
+from launcher.cli.diagnoses import say
 from launcher.cli.remote import LauncherClient
 from launcher.errors import LauncherError
 from launcher.host import gpus
@@ -60,10 +60,6 @@ class Room:
                     self._launcher.ask("/models/load", json.dumps({"model": model}).encode())
         except LauncherError as error:
             say(f"warning: {error}")
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def warn_of_a_busy_cpu() -> None:

@@ -1,4 +1,6 @@
-"""Prints the result of a check."""
+"""Prints the progress and the result of a check."""
+
+import sys
 
 from rich.console import Console
 from rich.text import Text
@@ -7,6 +9,10 @@ from launcher.cli import tables
 from launcher.setup.diagnosis import Diagnosis
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
 def show(diagnosis: Diagnosis, stderr: bool = False) -> None:

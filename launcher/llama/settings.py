@@ -31,8 +31,12 @@ class ServerSettings:
         return self.value("-dev", "--device").lower().split(",")
 
     @property
+    def gpu_layers(self) -> str:
+        return self.value("-ngl", "--gpu-layers", "--n-gpu-layers")
+
+    @property
     def keeps_to_the_cpu(self) -> bool:
-        return self.value("-ngl", "--gpu-layers", "--n-gpu-layers") == "0" or "none" in self.devices
+        return self.gpu_layers == "0" or "none" in self.devices
 
     def given_layers(self, usual: Sequence[T], by_name: Mapping[str, T]) -> list[T]:
         """Returns the GPUs that get layers, of those that --device names or else the usual ones."""

@@ -22,7 +22,7 @@ REASONING_IN_MEMORY = 32 << 20
 
 class Stores:
     def __init__(self) -> None:
-        folder = paths.state_dir() / "history"
+        folder = paths.history_dir()
         self.responses = ListStore(folder / "responses.sqlite", RESPONSES_IN_MEMORY)
         self.reasoning = ListStore(folder / "reasoning.sqlite", REASONING_IN_MEMORY)
         self.files = Converter()

@@ -12,7 +12,7 @@ T = TypeVar("T")
 ERRORS = (OSError, sqlite3.Error)
 _LOCK_WAIT = 1
 _LOG_SIZE = 4 << 20  # The write-ahead log is merged into the file at about this size.
-_SIDECARS = ("-wal", "-shm", "-journal")
+SIDECARS = ("-wal", "-shm", "-journal")
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Database:
     def close(self) -> None:
         if self._db and self._has_moved():
             # A log that stayed behind would be applied to the next file of this name.
-            for suffix in _SIDECARS:
+            for suffix in SIDECARS:
                 if self._inode(suffix) == self._inodes.get(suffix):
                     with contextlib.suppress(OSError):
                         self._beside(suffix).unlink()
@@ -85,7 +85,7 @@ class Database:
         except BaseException:
             db.close()
             raise
-        self._inodes |= {it: self._inode(it) for it in _SIDECARS}
+        self._inodes |= {it: self._inode(it) for it in SIDECARS}
         return db
 
     def _make_private(self, path: Path) -> None:
@@ -93,7 +93,7 @@ class Database:
         # Closing a descriptor of an existing file would release this process's locks on it.
         with contextlib.suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
-        for file in map(self._beside, ("", *_SIDECARS)):  # New sidecars get the file's own mode.
+        for file in map(self._beside, ("", *SIDECARS)):  # New sidecars get the file's own mode.
             with contextlib.suppress(FileNotFoundError):
                 if file.is_file() and file.stat().st_mode & 0o077:
                     file.chmod(0o600)
@@ -102,7 +102,7 @@ class Database:
     def _set_aside(self, error: Exception) -> None:
         """Keeps only the latest damaged file, so that they cannot fill the disk."""
         if not self._has_moved():  # Another launcher may have been first.
-            for suffix in (*_SIDECARS, ""):
+            for suffix in (*SIDECARS, ""):
                 (aside := self._beside(f".damaged{suffix}")).unlink(missing_ok=True)
                 with contextlib.suppress(FileNotFoundError):
                     self._beside(suffix).rename(aside)
@@ -138,10 +138,13 @@ def size(db: sqlite3.Connection) -> int:
     return int(db.execute(query).fetchone()[0])
 
 
+def result_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def is_damage(error: Exception) -> bool:
     """A file that is only locked, full, unreadable or someone else's is not damaged."""
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    is_corrupt = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    is_corrupt = result_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
     return is_corrupt or isinstance(error, DamagedError | UnicodeDecodeError)
 
 

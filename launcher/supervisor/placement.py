@@ -16,12 +16,11 @@ from launcher.host import gpus
 from launcher.llama import detection
 from launcher.llama.load_log import LoadLog
 from launcher.llama.settings import ServerSettings
-from launcher.process.command import Command
+from launcher.process.command import Command, environment_with
 from launcher.quantities import size_text
 
 CPU = "CPU"
 _WORTH_KEEPING = re.compile(r"fit|error|fail|abort|assert| [WE] ", re.IGNORECASE)
-_LAYER_FLAGS = ("-ngl", "--gpu-layers", "--n-gpu-layers")
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def _louder(build: flag_checks.ServerBuild) -> str:
     """
     if name := flag_checks.variable_for(build, "--log-verbosity"):
         for variable in ("", f"{name}=4"):
-            environment = Command((), (*build.env, *filter(None, [variable]))).environment()
+            environment = environment_with([*build.env, *filter(None, [variable])])
             if "print_info" in devices.begin_a_load(build.argv, environment):
                 return variable
     return ""
@@ -83,7 +82,7 @@ def of(entry: Entry, prepared: Preparation, settings: ServerSettings, context: i
     is_on_cpu = has_gpus is False or log.has_no_gpu or (log.is_known and not log.gpu_weights)
     total = log.layers or (file.number("block_count") + 1 if file else 0)
     layers = {CPU: total} if is_on_cpu and total else _layers(log)
-    asked_layers, losses = settings.value(*_LAYER_FLAGS), []
+    asked_layers, losses = settings.gpu_layers, []
 
     wanted = settings.expected_context(file.trained_context if file else log.wanted_context)
     if context < wanted and not settings.number(0, "-c", "--ctx-size"):

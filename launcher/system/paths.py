@@ -13,6 +13,10 @@ def state_dir() -> Path:
     return _directory("STATE_DIRECTORY", "XDG_STATE_HOME", ".local/state")
 
 
+def history_dir() -> Path:
+    return state_dir() / "history"
+
+
 def data_dir() -> Path:
     return _xdg("XDG_DATA_HOME", ".local/share")
 
