@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 
 import rattler
 from rattler import RepoDataRecord
@@ -29,12 +30,24 @@ async def install(kind: str, number: int | None, report: Callable[[str], None]) 
                 f"Installing build {chosen.version}: {len(records)} packages, {megabytes:.0f} MB"
             )
             shutil.rmtree(prefix, ignore_errors=True)
-            await rattler.install(records, prefix, cache_dir=paths.cache_dir() / "packages")
+            await _unpack(records, chosen, prefix)
     except LauncherError:
         raise
     except Exception as error:  # py-rattler's errors share no base class.
         raise LauncherError(f"cannot install from {CHANNEL}: {error}") from error
     return prefix.name
+
+
+async def _unpack(records: list[RepoDataRecord], own: RepoDataRecord, prefix: Path) -> None:
+    """Links the large dependencies from the cache, and copies llama.cpp's own files.
+
+    Saved prompts know a build by its files' ctimes. With hard links those would change whenever
+    the same package was installed or removed elsewhere, or the cache was deleted.
+    """
+    cache = paths.cache_dir() / "packages"
+    await rattler.install([it for it in records if it is not own], prefix, cache_dir=cache)
+    copying = rattler.Config.from_toml("allow-hard-links = false")
+    await rattler.install(records, prefix, cache_dir=cache, config=copying)
 
 
 async def _resolve(

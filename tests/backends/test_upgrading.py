@@ -10,6 +10,7 @@ import yaml
 from launcher.backends import builds, lineup, records
 from launcher.backends.inspector import Inspector
 from launcher.backends.selection import BackendSelector
+from tests.support.conversations import user
 from tests.support.harness import ENDLESS, ROOT, eventually, run
 from tests.support.releases import LLAMA_CPP, tar, wrapper
 
@@ -81,6 +82,31 @@ def test_a_serving_launcher_is_upgraded_and_rolled_back(launch, installed, scrip
     assert backend("remove", "cpu-9222").returncode == 0
     assert [it.name for it in installed.glob("cpu-*")] == ["cpu-7880"]
     assert runs_on("cpu-7880")
+
+
+@pytest.mark.timeout(600)
+def test_saved_prompts_survive_another_install_of_their_package(
+    launch, installed, scripted, builds, tmp_path
+):
+    """conda-forge's cpu and vulkan builds are one package. A second folder stands for that."""
+
+    def install(**env):
+        done = backend("install", "cpu", "-build", 9222, XDG_CACHE_HOME=str(ROOT / ".cache"), **env)
+        assert done.returncode == 0, done.stderr
+
+    def reused():
+        timings = launcher.chat("m", messages=[user("word " * 300)]).json["timings"]
+        assert launcher.get("/unload").status == 200
+        return timings["cache_n"]
+
+    install()
+    model = {"model": scripted("Hi."), "flags": "--jinja -c 4096 -t 1"}
+    launcher = launch({"backend": "cpu", "models": {"m": model}})
+    assert reused() == 0
+    install(XDG_DATA_HOME=str(tmp_path / "other"))
+    assert reused() > 1500
+    assert backend("remove", "cpu-9222", XDG_DATA_HOME=str(tmp_path / "other")).returncode == 0
+    assert reused() > 1500
 
 
 def test_an_older_build_starts_although_a_newer_one_has_just_left_its_port(launch, llama, builds):
