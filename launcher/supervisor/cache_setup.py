@@ -193,17 +193,23 @@ class CacheSetup:
 
     def _saved_prompts(self, llama: LlamaServer, own: Identity | None) -> list[SavedPrompt]:
         store, model, found = self._archive.files, self._entry.id, []
+        outdated = 0
         command = self._entry.spec.on_port(self._entry.port).command
         with contextlib.suppress(OSError):
             for file in store.of(model) if own else ():
                 assert own
                 if file.is_legacy and legacy.is_valid(file, command, llama.loaded, own):
                     file = legacy.upgrade(file, store, model, own.key)
-                if file.key == own.key and (label := file.label()):
+                if file.key != own.key:
+                    outdated += 1
+                elif label := file.label():
                     found.append(SavedPrompt(file, label))
-                elif file.key == own.key:
+                else:
                     log.warning("%s: a saved prompt cache is damaged, and is removed", model)
                     file.remove()
+        if outdated:
+            why = "its files, its build or its cache's flags have changed"
+            log.info("%s: cannot use %d of its saved prompts, since %s", model, outdated, why)
         return found
 
 

@@ -88,6 +88,7 @@ def test_a_replacement_with_the_same_size_and_mtime_is_noticed(box, weights, rep
     assert [ask(box), ask(box)] == [("Old", False), ("Old", True)]
     replace(weights)
     assert [ask(box), ask(box)] == [("New", False), ("New", True)]
+    assert box.launcher.log.count("cannot use 1 of its saved prompts") == 1
 
 
 @pytest.mark.parametrize("is_hidden", [False, True])
