@@ -22,6 +22,10 @@ class Local:
         return self.entry.config
 
     @property
+    def kind(self) -> str | None:
+        return self.entry.kind
+
+    @property
     def sent_as(self) -> str | None:
         """Returns what replaces the request's `model`, if anything does."""
         return self.config.use_model_name or (self.name if self.is_renamed else None)
@@ -40,6 +44,10 @@ class Remote:
     @property
     def config(self) -> schema.PeerConfig:
         return self.peer.config
+
+    @property
+    def kind(self) -> str | None:
+        return self.peer.models.get(self.sent_as)
 
 
 Target = Local | Remote

@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from tests.support import taps
-from tests.support.harness import CHAT, HELLO, eventually, finish, free_port, standin
+from tests.support.harness import CHAT, HELLO, eventually, finish, free_port, run, standin
 
 
 def peer(launcher, *models, **keys):
@@ -165,6 +165,24 @@ def test_a_shutdown_waits_for_a_peers_reply_unless_it_is_hurried(launch, signals
         eventually(lambda: "shutting down" in near.log)
     *_, last, done = finish(stream).events
     assert ("error" in last, done, near.process.wait(30)) == (signals == 2, "[DONE]", 0)
+
+
+def test_a_discovered_model_keeps_its_kind_and_gives_it_to_a_selector(launch, scripted, server):
+    models = {
+        "embedder": {"model": scripted("Hi."), "kind": "embedding"},
+        "ranker": standin("ranker") | {"capabilities": {"reranker": True}},
+        "talker": {"model": scripted("Hi.")},
+        "unknown": standin("unknown"),
+    }
+    far = launch({"backend": "cpu", "backends": {"cpu": {"binary": server}}, "models": models})
+    near = launch(
+        {"peers": {"far": peer(far, discover=True)}, "selectors": first_of("far/embedder")}
+    )
+    eventually(lambda: "far/talker" in ids(near))
+    kinds = [it["meta"].get("kind") for it in near.get("/v1/models").json["data"]]
+    assert kinds == ["embedding", "embedding", "rerank", "chat", None]
+    settings = run("connect", "opencode", "-url", near.url).stdout
+    assert [it for it in models if it in settings] == ["talker", "unknown"]
 
 
 def test_two_launchers_discover_each_other_and_a_loop_is_cut(launch):

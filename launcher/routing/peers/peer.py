@@ -28,7 +28,8 @@ class Peer:
         url = URL(config.proxy)
         self.id = peer_id
         self.config = config
-        self.models = dict.fromkeys(config.models)  # The dict serves as an ordered set.
+        # Each model has its kind, if the peer has said that.
+        self.models: dict[str, str | None] = dict.fromkeys(config.models)
         self.client = ServerClient(session, url, http_client.proxy_for(url))
         self.credentials = _credentials(config.api_key, url)
         self.failure = ""  # This says why it is down, until it answers again.
@@ -89,8 +90,8 @@ class Peer:
         listed = (codec.loads_object(bytes(body)) or {}).get("data")
         if reply.status != 200 or not isinstance(listed, list):
             raise ValueError(f"/v1/models gave no list (HTTP {reply.status})")
-        found = [it["id"] for it in listed if _is_its_own_model(it)][:MOST_DISCOVERED]
-        self.models = dict.fromkeys([*self.config.models, *found])
+        found = [it for it in listed if _is_its_own_model(it)][:MOST_DISCOVERED]
+        self.models = dict.fromkeys(self.config.models) | {it["id"]: _kind_of(it) for it in found}
 
     def _get(
         self, path: str, timeout: aiohttp.ClientTimeout
@@ -120,3 +121,12 @@ def _is_its_own_model(listed: object) -> bool:
         case {"id": str(name)}:
             return 0 < len(name) <= 256 and name.isprintable()
     return False
+
+
+def _kind_of(listed: object) -> str | None:
+    match listed:
+        case {"meta": {"kind": "chat" | "embedding" | "rerank" | "other" as kind}}:
+            return str(kind)
+        case {"capabilities": {"reranker": True}}:  # llama-swap says no more than this.
+            return "rerank"
+    return None

@@ -11,6 +11,7 @@ from launcher.chat.types import Json
 from launcher.config.schema import Settings
 from launcher.proxy.app_keys import CALLER, MASK, NAMES, PEERS, SUPERVISOR
 from launcher.proxy.responses import json_response
+from launcher.routing.peers.peer import Peer
 from launcher.routing.targets import Local
 from launcher.scheduler.states import State
 from launcher.server.api import facts
@@ -64,10 +65,7 @@ def listed(request: web.Request) -> list[Json]:
     pinned = (name for name, pin in pins.items() if pin and name not in shadowed)
     items = [
         *(_item(name, {"type": "profile"}) for name in pinned),
-        *(
-            _item(f"{peer.id}/{model}", {"type": "peer", "peerID": peer.id}, f"{peer.id}: {model}")
-            for peer, model in request.app[PEERS].models()
-        ),
+        *(_on_peer(peer, model) for peer, model in request.app[PEERS].models()),
         *_selectors(settings, supervisor.states()),
         *_models(supervisor),
     ]
@@ -81,19 +79,18 @@ def listed(request: web.Request) -> list[Json]:
 
 
 def _describe_as_its_targets(item: Json, request: web.Request) -> None:
-    """Gives a pin or a selector the kind and capabilities that all its targets share."""
+    """Gives a pin or a selector the kind and capabilities that its targets are known to share."""
     names, supervisor = request.app[NAMES], request.app[SUPERVISOR]
     name = names.pins.get(item["id"], item["id"])
     is_selector = name in supervisor.catalog.settings.selectors
     targets = names.targets_of(name) if is_selector else [names.exactly(item["id"])]
-    if not (entries := [it.entry for it in targets if isinstance(it, Local)]):
-        return
     item["meta"].pop("kind", None)
     item.pop("capabilities", None)
-    if entries[0].kind and all(it.kind == entries[0].kind for it in entries):
-        item["meta"]["kind"] = entries[0].kind
+    if len(kinds := {it.kind for it in targets if it and it.kind}) == 1:
+        item["meta"]["kind"] = kinds.pop()
+    entries = [it.entry for it in targets if isinstance(it, Local)]
     flags = [facts.of(it, supervisor.last_seen(it)).flags() for it in entries]
-    if shared := {flag: True for flag in flags[0] if all(flag in it for it in flags)}:
+    if shared := {flag: True for own in flags for flag in own if all(flag in it for it in flags)}:
         item["capabilities"] = shared
 
 
@@ -120,6 +117,13 @@ def _models(supervisor: Supervisor) -> Iterator[Json]:
         if entry.kind:
             item["meta"]["kind"] = entry.kind
         yield item
+
+
+def _on_peer(peer: Peer, model: str) -> Json:
+    item = _item(f"{peer.id}/{model}", {"type": "peer", "peerID": peer.id}, f"{peer.id}: {model}")
+    if kind := peer.models[model]:
+        item["meta"]["kind"] = kind
+    return item
 
 
 def _kind(name: str, entry: Entry) -> Json:
