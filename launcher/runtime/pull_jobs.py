@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from launcher.errors import ApiError, internal_error
 from launcher.library.hub.download import Listener
 from launcher.library.hub.orders import Chosen, Progress
+from launcher.system import interrupts
 
 MOST_RUNNING = 4
 MOST_KEPT = 20
@@ -65,7 +66,8 @@ class PullJobs:
 
 async def _run(job: PullJob, pull: Callable[[Listener], Awaitable[str]]) -> None:
     try:
-        job.model = await pull(job.note)
+        with interrupts.as_errors():
+            job.model = await pull(job.note)
     except ApiError as error:
         job.error = error.message
     except Exception as error:  # No request is there to report it.

@@ -16,7 +16,7 @@ from launcher.proxy.app_keys import MASK, SUPERVISOR
 from launcher.proxy.responses import error_response, text_response
 from launcher.runtime.runtime import Runtime
 from launcher.server import access_log, bodies, browsers, cors, locality, routes, sign_ins
-from launcher.server.app_keys import RUNTIME
+from launcher.server.app_keys import AUTHENTICATOR, RUNTIME
 from launcher.server.auth import Authenticator
 from launcher.server.bodies import BodyReader
 from launcher.server.refusals import RefusalRecorder
@@ -40,6 +40,7 @@ class Applications:
     def new(self, as_ollama: bool = False) -> web.Application:
         app, runtime, access = web.Application(), self._runtime, {}
         app[RUNTIME] = runtime
+        app[AUTHENTICATOR] = self._authenticator
         app[SUPERVISOR] = runtime.supervisor
         app[MASK] = runtime.log.mask
         app[app_keys.NAMES] = runtime.names

@@ -38,6 +38,11 @@ class Authenticator:
         finally:
             del self._admitted[task]
 
+    def adopt(self, task: asyncio.Task[object], request: web.Request) -> None:
+        """Ends work that outlives its request, as that request would have been ended."""
+        self._admitted.setdefault(task, request)
+        task.add_done_callback(lambda _: self._admitted.pop(task, None))
+
     def check_again(self, catalog: Catalog) -> None:
         for task, request in self._admitted.items():
             if request.path == "/api/reload":  # It is owed the outcome of this very reload.

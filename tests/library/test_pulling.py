@@ -249,6 +249,22 @@ def test_two_pulls_at_once_download_the_file_once(box, hub, second_name):
     assert (len(hub.reads), launcher.library().keys()) == (1, {"tiny", second_name or "tiny"})
 
 
+@pytest.mark.parametrize("is_revoked", [True, False])
+def test_a_pull_in_the_background_ends_with_its_key(box, hub, is_revoked):
+    def job():
+        return launcher.get("/api/pulls", {"x-api-key": "the-owner"}).json["pulls"][0]
+
+    launcher, (reached, release) = box(apiKeys=["the-owner", "a-guest"]), hold_half_way(hub)
+    launcher.post("/api/pulls", {"model": "org/tiny-GGUF"}, {"x-api-key": "a-guest"})
+    assert reached.wait(30)
+    config = yaml.safe_load(launcher.config_file.read_text())
+    launcher.reload(config | {"apiKeys": ["the-owner", "another" if is_revoked else "a-guest"]})
+    release.set()
+    eventually(lambda: job()["error"] or job()["model"])
+    ended = job()["model"], job()["error"].partition(":")[0]
+    assert ended == (("", "unauthorized") if is_revoked else ("tiny", ""))
+
+
 def test_a_name_that_is_taken_is_never_overwritten(box, hub, scripted):
     hub.repositories["them/tiny-GGUF"] = Repository(
         {"tiny-Q8_0.gguf": Path(scripted("Theirs.")).read_bytes()}

@@ -18,7 +18,7 @@ from launcher.runtime import pulling
 from launcher.runtime.pull_jobs import PullJob
 from launcher.runtime.pulling import Pull
 from launcher.server.api import library, parameters
-from launcher.server.app_keys import RUNTIME
+from launcher.server.app_keys import AUTHENTICATOR, RUNTIME
 from launcher.system import interrupts
 
 _STOPPING = "the launcher is shutting down; pull again to resume"
@@ -32,6 +32,7 @@ async def pull(request: web.Request) -> web.StreamResponse:
 async def begin_job(request: web.Request) -> web.Response:
     runtime, asked = request.app[RUNTIME], _asked_in(request, payloads.json_object(request[BODY]))
     job = runtime.pulls.begin(asked.source, asked.name, partial(pulling.pull, runtime, asked))
+    request.app[AUTHENTICATOR].adopt(job.task, request)
     return json_response(_described(request, job), 202)
 
 
