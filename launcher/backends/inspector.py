@@ -4,7 +4,6 @@ Asking takes GPU memory, which a loaded model may have used up, so a reload must
 """
 
 import contextlib
-import os
 import shutil
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from launcher.backends import cards, devices
 from launcher.backends.cards import Match
 from launcher.backends.devices import Listing
 from launcher.host import gpus
+from launcher.system.environment import environment_with
 
 _Key = tuple[str, tuple[str, ...], tuple[str, ...], int]
 
@@ -26,14 +26,14 @@ class Inspector:
     ) -> Listing:
         key = _key(binary, env, subcommand)
         if (listing := self._listings.get(key)) is None:
-            listing = self._listings[key] = devices.ask(binary, _environment(env), subcommand)
+            listing = self._listings[key] = devices.ask(binary, environment_with(env), subcommand)
         return listing
 
     def matches(
         self, binary: str, env: tuple[str, ...], subcommand: tuple[str, ...] = ()
     ) -> list[Match]:
         """Returns each of the build's devices with the card behind it."""
-        key, environment = _key(binary, env, subcommand), _environment(env)
+        key, environment = _key(binary, env, subcommand), environment_with(env)
         if (matches := self._matches.get(key)) is None:
             listed, present = self.listing(binary, env, subcommand).gpus, gpus.read()
             unclear = cards.in_doubt(listed, present)
@@ -54,7 +54,3 @@ def _key(binary: str, env: tuple[str, ...], subcommand: tuple[str, ...]) -> _Key
     with contextlib.suppress(OSError):
         modified = Path(shutil.which(binary) or binary).stat().st_mtime_ns
     return binary, env, subcommand, modified
-
-
-def _environment(env: tuple[str, ...]) -> dict[str, str]:
-    return dict(os.environ) | dict(each.split("=", 1) for each in env)

@@ -12,8 +12,9 @@ from launcher.backends import tools
 from launcher.catalog.entries import Catalog, Entry
 from launcher.config.problems import Problem, first_few, nearest
 from launcher.llama import arguments, detection
-from launcher.process.command import environment_with, script_text
+from launcher.process.command import script_text
 from launcher.system import paths
+from launcher.system.environment import environment_with
 
 _FLAG = re.compile(r"--?[a-zA-Z][\w.-]*")
 _HELP_ENTRY = re.compile(

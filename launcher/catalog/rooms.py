@@ -7,8 +7,8 @@ from launcher.host import gpus, ram
 from launcher.library.sizing import Room
 from launcher.llama import arguments
 from launcher.llama.settings import ServerSettings
-from launcher.process.command import environment_with
 from launcher.quantities import MIB
+from launcher.system.environment import environment_with
 
 
 class Rooms:

@@ -17,9 +17,9 @@ from launcher.cli.diagnoses import say
 from launcher.config.files import Source
 from launcher.config.problems import ConfigError
 from launcher.errors import LauncherError
-from launcher.process.command import environment_with
 from launcher.setup import build_checks
 from launcher.setup.diagnosis import Diagnosis
+from launcher.system.environment import environment_with
 from launcher.system.logs import Masker
 
 _LONGEST_FAILURE = 300

@@ -16,9 +16,10 @@ from launcher.host.gpus import Gpu
 from launcher.host.ram import Pool
 from launcher.llama import arguments, detection
 from launcher.llama.settings import ServerSettings
-from launcher.process.command import Command, environment_with
+from launcher.process.command import Command
 from launcher.quantities import MIB
 from launcher.system import process_tree
+from launcher.system.environment import environment_with
 
 HOST = "host"
 _Query = tuple[str, dict[str, str], tuple[str, ...]]  # These are the arguments of `devices.ask`.

@@ -1,12 +1,11 @@
 """Describes a command to run, and the environment that it runs in."""
 
-import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher.system import systemd
+from launcher.system.environment import environment_with
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,6 @@ class Command:
         """As in llama-swap, a PATH in `env` does not hide the program that the command starts."""
         ours = shutil.which(program) if program == self.argv[0] else None
         return ours or shutil.which(program, path=self.environment().get("PATH"))
-
-
-def environment_with(variables: Iterable[str]) -> dict[str, str]:
-    """Returns what a child inherits, overridden by these NAME=value pairs."""
-    inherited = {k: v for k, v in os.environ.items() if k not in systemd.OWN_VARIABLES}
-    return inherited | dict(variable.split("=", 1) for variable in variables)
 
 
 def script_text(program: str) -> str:

@@ -16,8 +16,9 @@ from launcher.host import gpus
 from launcher.llama import detection
 from launcher.llama.load_log import LoadLog
 from launcher.llama.settings import ServerSettings
-from launcher.process.command import Command, environment_with
+from launcher.process.command import Command
 from launcher.quantities import size_text
+from launcher.system.environment import environment_with
 
 CPU = "CPU"
 _WORTH_KEEPING = re.compile(r"fit|error|fail|abort|assert| [WE] ", re.IGNORECASE)

@@ -56,6 +56,17 @@ def test_it_tells_of_readiness_the_loaded_models_reloads_and_the_stop(launch, ma
     assert manager.recv(999) == b"STOPPING=1\nEXTEND_TIMEOUT_USEC=75000000"
 
 
+def test_no_run_of_a_build_can_speak_for_the_service(launch, manager, scripted, server, tmp_path):
+    script, runs = tmp_path / "llama-server", tmp_path / "runs"
+    script.write_text(f'#!/bin/sh\necho "$1 $NOTIFY_SOCKET" >> {runs}\nexec {server} "$@"\n')
+    script.chmod(0o755)
+    config = {"backend": "cpu", "backends": {"cpu": {"binary": str(script)}}}
+    config["models"] = {"a": {"model": scripted("Hi."), "flags": "-c 512"}}
+    assert launch(config, env={"NOTIFY_SOCKET": manager.getsockname()}).chat("a").status == 200
+    assert "--list-devices" in runs.read_text()
+    assert manager.getsockname() not in runs.read_text()
+
+
 def test_the_watchdog_is_fed_while_it_runs_and_only_if_it_is_meant_for_this_process(
     launch, manager
 ):

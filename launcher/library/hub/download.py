@@ -16,6 +16,7 @@ from launcher.errors import ApiError
 from launcher.library.hub.orders import Chosen, Done, Event, Failed, Order, Progress
 from launcher.library.hub.records import LocalFiles
 from launcher.library.hub.references import HUB
+from launcher.system.environment import environment_with
 
 # From this folder, the worker imports the same copy of the package as the launcher did.
 _ROOT = Path(__file__).parents[3]
@@ -61,7 +62,7 @@ class Download:
             await worker.wait()
 
     async def _start(self) -> asyncio.subprocess.Process:
-        environment, pipe = {**os.environ, **self.env}, asyncio.subprocess.PIPE
+        environment, pipe = {**environment_with(()), **self.env}, asyncio.subprocess.PIPE
         environment["HF_ENDPOINT"] = self.endpoint
         for name in ("LLAMA_CACHE", "HF_HUB_CACHE", "HF_HOME"):
             if environment.get(name):
