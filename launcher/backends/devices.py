@@ -1,13 +1,10 @@
 """Asks a build which devices it can use. Its name and version say nothing reliable about that."""
 
 import re
-import struct
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from launcher.backends import tools
+from launcher.backends import tools, trial_load
 from launcher.config.schema import BackendKind
 
 _KINDS: dict[str, BackendKind] = {
@@ -23,11 +20,6 @@ _NOT_GPUS = ("cpu", "blas")
 _LINE = re.compile(r"^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)\s*$", re.MULTILINE)
 _ADDRESS = re.compile(
     r"using device (\S+) .*\(([0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d)\)", re.IGNORECASE
-)
-_MODELS_VARIABLE = re.compile(r"LLAMA_ARG_(?!LOG_VERBOSITY|RPC)")
-# This GGUF file names an architecture and nothing else, so its load fails right after it begins.
-_EMPTY_MODEL = struct.pack(
-    "<4sIQQQ20sIQ5s27x", b"GGUF", 3, 0, 1, 20, b"general.architecture", 8, 5, b"llama"
 )
 
 
@@ -78,16 +70,5 @@ def addresses(
 ) -> dict[str, str]:
     """Returns the devices' PCI addresses, which a build prints only as it begins a load."""
     flags = "-v", "--device", ",".join(it.name for it in devices)
-    output = begin_a_load([*server, *flags], environment)
+    output = trial_load.log_of([*server, *flags], environment)
     return {name: it.lower() for name, it in _ADDRESS.findall(output)}
-
-
-def begin_a_load(command: Sequence[str], environment: Mapping[str, str]) -> str:
-    """Returns what a server prints before it finds that its model is empty. It opens no port."""
-    # A model's variables could have it download weights, or load real ones.
-    environment = {k: v for k, v in environment.items() if not _MODELS_VARIABLE.match(k)}
-    with tempfile.TemporaryDirectory() as folder:
-        (model := Path(folder, "empty.gguf")).write_bytes(_EMPTY_MODEL)
-        flags = "-m", str(model), "--host", f"{folder}/unused.sock", "-fit", "off"
-        result = tools.run([*command, *flags], environment)
-    return result.stdout + result.stderr

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from launcher.backends import devices
+from launcher.backends import trial_load
 from launcher.backends.inspector import Inspector
 from launcher.catalog import flag_checks
 from launcher.catalog.entries import Entry
@@ -73,7 +73,7 @@ def _louder(build: flag_checks.ServerBuild) -> str:
     if name := flag_checks.variable_for(build, "--log-verbosity"):
         for variable in ("", f"{name}=4"):
             environment = environment_with([*build.env, *filter(None, [variable])])
-            if "print_info" in devices.begin_a_load(build.argv, environment):
+            if trial_load.is_logged_in_full(build.argv, environment):
                 return variable
     return ""
 

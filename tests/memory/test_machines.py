@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from launcher.backends import devices
+from launcher.backends import devices, trial_load
 from launcher.backends.inspector import Inspector
 from launcher.catalog.rooms import Rooms
 from launcher.host import gpu_usage, gpus
@@ -365,5 +365,12 @@ def test_a_trial_load_leaves_out_what_a_models_variables_would_load_or_fetch(eac
             f"MODEL_ENDPOINT={site.url}/",
             f"LLAMA_CACHE={tmp_path}",
         )
-        output = devices.begin_a_load([each_server, "-v"], Command((), variables).environment())
-    assert "print_info" in output
+        output = trial_load.log_of([each_server, "-v"], Command((), variables).environment())
+    assert "general.architecture" in output
+
+
+def test_a_trial_load_whose_log_is_lost_is_made_again(each_server, tmp_path):
+    losses = f"mkdir {tmp_path}/1 && exit 1; mkdir {tmp_path}/2 && {{ echo Loading; exit 1; }}"
+    (script := tmp_path / "llama-server").write_bytes(releases.wrapper(each_server, losses))
+    script.chmod(0o755)
+    assert trial_load.is_logged_in_full([str(script), "-v"], Command(()).environment())

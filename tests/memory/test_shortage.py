@@ -8,7 +8,10 @@ import json
 
 import pytest
 
+from launcher.backends import devices
 from launcher.llama.load_log import LoadLog
+from launcher.system.environment import environment_with
+from tests.conftest import EXTRA_BUILD
 from tests.serving.test_vulkan import DRIVER, VISIBLE
 from tests.support.harness import run
 from tests.support.scripted_gguf import write_scripted_gguf
@@ -26,13 +29,21 @@ case "$*" in --list-devices) {server} "$@" | sed s/llvmpipe/Card/; exit;; esac
 case "$*" in *"--alias m"*) mkdir {folder}/tried && set -- "$@" -fitt {margin};; esac
 exec {server} "$@"
 """
+# Build 10470 begins with such a line, at a level that shows nothing of the load.
+MISLEADING = """#!/bin/sh
+echo 'common_params_print_info: verbosity = 3' >&2
+exec {server} "$@"
+"""
 FLAGS = "--no-warmup -fa off -np 1 -ub 32 -b 32"
 
 
 @pytest.fixture
-def box(launch, server, needs, tmp_path):
+def box(launch, each_recent_server, needs, tmp_path):
     """The model has 7 layers, and its whole context of 262,144 tokens takes 97 MiB."""
     needs(DRIVER, "mesa-vulkan-drivers")
+    server = each_recent_server
+    if server in EXTRA_BUILD.values() and not devices.ask(server, environment_with(VISIBLE)).gpus:
+        pytest.skip("the extra build has no Vulkan")
 
     def start(margin, router="memory", flags="", text=SCRIPT, **others_keys):
         (script := tmp_path / "llama-server").write_text(
@@ -113,6 +124,11 @@ def test_layers_that_the_user_has_put_on_the_cpu_are_no_loss(box):
     assert (launcher.got["layers"], launcher.got["loss"]) == ({"Vulkan0": 3, "CPU": 4}, "")
     assert launcher.post("/v1/completions", {"model": "m", "prompt": "Private"}).status == 200
     assert "Private" not in launcher.get("/logs/history/m").text
+
+
+def test_a_line_that_only_looks_like_the_loaders_does_not_hide_the_layers(box):
+    launcher = box(margin=0, flags="-c 512 -ngl 3", text=MISLEADING)
+    assert launcher.got["layers"] == {"Vulkan0": 3, "CPU": 4}
 
 
 @pytest.mark.parametrize(("flags", "is_lost"), [("-ngl 99", True), ("", False), ("-ngl 0", False)])

@@ -110,7 +110,7 @@ def main():
                 f"using device {name} ({devices[name][0]}) ({address}) - 1 MiB free",
                 file=sys.stderr,
             )
-        sys.exit("failed to load model")
+        sys.exit("key not found in model: llama.context_length")
 
 
 if __name__ == "__main__":
