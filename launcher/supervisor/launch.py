@@ -244,6 +244,8 @@ class Launch:
                 is_blocked = any("couldn't bind" in line for line in child.output.lines)
                 if is_blocked and port and not self._has_lost_a_port:
                     raise readiness.PortTakenError(port)
+                if damage := await asyncio.to_thread(readiness.damage_in_weights, self.spec):
+                    ending += f", and {damage}"
             else:
                 load.result()
                 log.info("%s: ready in %.1f s", self.entry.id, time.monotonic() - began)

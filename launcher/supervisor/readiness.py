@@ -9,6 +9,7 @@ from yarl import URL
 
 from launcher.catalog.entries import LaunchSpec
 from launcher.errors import LauncherError
+from launcher.llama import arguments, gguf
 from launcher.process import ports
 from launcher.supervisor.health import HealthCheck
 
@@ -29,6 +30,21 @@ async def require_vacant_port(spec: LaunchSpec) -> None:
     address = _own_address(spec)
     if address and await _is_answering(*address):
         raise PortTakenError(address[1])
+
+
+def damage_in_weights(spec: LaunchSpec) -> str:
+    """Names the first damaged file of a llama-server that has exited, if any. It blocks.
+
+    The server's own log cannot be relied on for that, as newer builds exit without flushing it.
+    """
+    for file in arguments.weights(spec.command.argv) if spec.runs_llama_server else ():
+        try:
+            gguf.check_length(file)
+        except gguf.GgufError as error:
+            return f"{file} {error}"
+        except OSError:  # It may be in a container.
+            continue
+    return ""
 
 
 async def unreachable(servers: Iterable[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import time
+from pathlib import Path
 
 import anthropic
 import openai
@@ -122,19 +123,26 @@ def test_restarts_back_off(launch, tmp_path):
     assert third - second >= 1
 
 
-def test_a_failed_start_gives_every_waiter_the_servers_own_words(launch, each_server, tmp_path):
-    (tmp_path / "bad.gguf").write_text("This is no model.")
-    backends = {"cpu": {"binary": each_server}}
-    launcher = launch({"backends": backends, "models": {"a": {"model": "bad.gguf"}}})
+def test_a_failed_start_gives_every_waiter_the_servers_own_words(launch, llama, each_server):
+    launcher = launch({"models": {"a": llama(binary=each_server, flags="--no-such-flag")}})
     waiting = [launcher.begin_chat("a"), launcher.begin_chat("a", "/v1/messages", max_tokens=1)]
     for answer in (finish(connection.getresponse()) for connection in waiting):
         assert answer.status == 500
-        assert "invalid magic characters" in answer.error
+        assert "invalid argument: --no-such-flag" in answer.error
 
 
-def test_an_unknown_flag_is_named(launch, llama):
-    launcher = launch({"models": {"a": llama(flags="--no-such-flag")}})
-    assert "invalid argument: --no-such-flag" in launcher.chat("a").error
+def test_a_damaged_file_is_named_although_the_server_says_nothing(
+    launch, each_server, scripted, tmp_path
+):
+    whole = Path(scripted("Hi.")).read_bytes()
+    faults = {"is not a GGUF file": b"This is no model.", "is cut short": whole[:-1000]}
+    models = {}
+    for number, content in enumerate(faults.values()):
+        (tmp_path / f"{number}.gguf").write_bytes(content)
+        models[f"m{number}"] = {"model": f"{number}.gguf", "flags": "--log-disable"}
+    launcher = launch({"backends": {"cpu": {"binary": each_server}}, "models": models})
+    for number, cause in enumerate(faults):
+        assert f"{number}.gguf {cause}" in launcher.chat(f"m{number}").error
 
 
 def test_what_is_missing_is_found_before_a_healthy_model_is_evicted(launch, server, tmp_path):
