@@ -111,9 +111,9 @@ def _fill_the_captures(launcher):
 
 def _check_at_rest(rig, wanted, report):
     def becomes(expected):
+        found = {}  # A reading after the one that matched could count that one's connection.
         with contextlib.suppress(AssertionError):
-            eventually(lambda: expected.items() <= rig.holdings().items())
-        found = rig.holdings()
+            eventually(lambda: found.update(rig.holdings()) or expected.items() <= found.items())
         report.require(expected.items() <= found.items(), f"it holds {found}, not {expected}")
 
     becomes({"requests": 0, "leases": 0})  # first, since an unload would take them away
