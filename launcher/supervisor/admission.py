@@ -102,7 +102,10 @@ class Admission:
                 return
             began = time.monotonic()
             placement = await self.pool.place(prompt, job.takes_one_slot, self._spare)
-            record.loading += time.monotonic() - began
+            if placement.restored:
+                record.loading += time.monotonic() - began
+            else:  # It waited for the slot, perhaps while another conversation was saved.
+                record.queued += time.monotonic() - began
             if placement.slot and self._llama.total_slots > 1:
                 fields["id_slot"] = placement.slot.number
             if placement.must_start_afresh:

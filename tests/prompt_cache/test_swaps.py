@@ -86,6 +86,14 @@ def test_every_conversation_survives(box, each_server, flags):
     assert box.reused(going_on(LONG)) > 0.95 and box.reused(going_on(OTHER)) > 0.95
 
 
+def test_a_restore_counts_as_load_and_another_conversations_save_does_not(box):
+    launcher = box.start("-np 1")
+    for messages in (LONG, OTHER, going_on(LONG)):
+        box.reused(messages)
+    restored, displacing, _ = (it["times"] for it in launcher.rows())
+    assert (restored["load_ms"] > 0, displacing["load_ms"]) == (True, 0)
+
+
 @pytest.mark.parametrize("flags", ["", "-np 1"])
 def test_a_short_request_after_a_long_one_does_not_cost_it(box, flags):
     box.start(flags)
