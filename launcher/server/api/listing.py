@@ -88,9 +88,10 @@ def _describe_as_its_targets(item: Json, request: web.Request) -> None:
     item.pop("capabilities", None)
     if len(kinds := {it.kind for it in targets if it and it.kind}) == 1:
         item["meta"]["kind"] = kinds.pop()
-    entries = [it.entry for it in targets if isinstance(it, Local)]
+    if not (entries := [it.entry for it in targets if isinstance(it, Local)]):
+        return
     flags = [facts.of(it, supervisor.last_seen(it)).flags() for it in entries]
-    if shared := {flag: True for own in flags for flag in own if all(flag in it for it in flags)}:
+    if shared := {flag: True for flag in flags[0] if all(flag in it for it in flags)}:
         item["capabilities"] = shared
 
 
