@@ -131,6 +131,14 @@ def test_a_failed_start_gives_every_waiter_the_servers_own_words(launch, llama, 
         assert "invalid argument: --no-such-flag" in answer.error
 
 
+def test_a_failed_load_quotes_the_servers_log(launch, builds, tmp_path):
+    """Only this build is sure to flush its log before it exits."""
+    (tmp_path / "bad.gguf").write_text("This is no model.")
+    backends = {"cpu": {"binary": builds[7880]}}
+    launcher = launch({"backends": backends, "models": {"a": {"model": "bad.gguf"}}})
+    assert "invalid magic characters" in launcher.chat("a").error
+
+
 def test_a_damaged_file_is_named_although_the_server_says_nothing(
     launch, each_server, scripted, tmp_path
 ):
